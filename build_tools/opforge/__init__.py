@@ -1,0 +1,3 @@
+"""Build, check and release PyTorch C++/CUDA extension wheels."""
+
+__version__ = "0.1.0"

@@ -1,0 +1,26 @@
+// The CPU kernels. They borrow the caller's threads and need no torch header.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/problems.h"
+
+namespace normkernels::cpu {
+
+struct Context {
+  using Task = void (*)(void* state, int64_t index);
+
+  int threads;
+  // Calls task(state, index) for each index in [0, count), in any order, and waits for all.
+  void (*parallel_for)(int64_t count, Task task, void* state);
+};
+
+void run(const RowForward& problem, const Context& context);
+void run(const RowBackward& problem, const Context& context);
+void run(const GroupForward& problem, const Context& context);
+void run(const GroupBackward& problem, const Context& context);
+void run(const BatchForward& problem, const Context& context);
+void run(const BatchBackward& problem, const Context& context);
+void run(const QuantizedBatchForward& problem, const Context& context);
+
+}  // namespace normkernels::cpu
