@@ -1,0 +1,1 @@
+"""Turns an ops.yaml into registrations, C++ declarations and Python stubs."""
