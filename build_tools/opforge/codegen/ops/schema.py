@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 from opforge.errors import ConfigError, suggest
 
+MAX_LENGTH = 8192
 LISTABLE_TYPES = ("Tensor", "int", "SymInt", "float", "bool", "str")
 ENUM_TYPES = ("ScalarType", "Layout", "MemoryFormat", "Device")
 TYPES = (*LISTABLE_TYPES, *ENUM_TYPES, "Scalar", "Generator")
@@ -96,6 +97,11 @@ class Schema:
 
 def parse(text: str) -> Schema:
     """Errors say what is wrong; the caller adds where."""
+    if len(text) > MAX_LENGTH:
+        raise ConfigError(
+            f"the schema is longer than the limit of {MAX_LENGTH} characters",
+            fix="group its arguments in lists",
+        )
     text = re.sub(rf"({_STRING})|\s+", lambda found: found[1] or " ", text).strip()
     if re.match(rf"{_NAME}::", text):
         raise ConfigError("the schema names a namespace", fix="leave that to the 'namespace' key")
@@ -177,6 +183,8 @@ def _check_type(kind: Type) -> None:
         raise ConfigError(
             f"unsupported type '{kind}'", fix="use '(a!)', '(a)' and '?[]' on Tensor only"
         )
+    if kind.base == "Generator" and not kind.optional:
+        raise ConfigError(f"unsupported type '{kind}'", fix="write 'Generator?'")
     if kind.is_list and kind.base not in LISTABLE_TYPES:
         raise ConfigError(
             f"unsupported type '{kind}'", fix=f"use a list of: {', '.join(LISTABLE_TYPES)}"

@@ -17,6 +17,7 @@ VERSION = 1
 BACKENDS = ("CPU", "CUDA", "composite")
 RULES = ("fake", "vmap", "batched-decomposition")
 
+_BACKEND_SPELLINGS = {"cpu": "CPU", "cuda": "CUDA", "gpu": "CUDA"}
 _TAKEN_NAMESPACES = ("at", "aten", "c10", "prim", "prims", "std", "torch")
 
 
@@ -119,7 +120,8 @@ def _operator(table: _OperatorTable, abi: Abi | None) -> Operator:
 def _check_dispatch(kernels: dict[str, str], parsed: Schema) -> None:
     for backend, function in kernels.items():
         if backend not in BACKENDS:
-            raise ConfigError(f"unknown backend '{backend}'", fix=suggest(str(backend), BACKENDS))
+            fix = suggest(_BACKEND_SPELLINGS.get(str(backend).lower(), str(backend)), BACKENDS)
+            raise ConfigError(f"unknown backend '{backend}'", fix=fix)
         scopes = function.split("::")
         if not all(map(_is_cpp_name, scopes)):
             raise ConfigError(

@@ -68,7 +68,10 @@ struct Value<std::array<bool, N>> {
   }
   static std::array<bool, N> unbox(StableIValue boxed) {
     const auto items = Value<std::vector<bool>>::unbox(boxed);
-    STD_TORCH_CHECK(items.size() == N, "expected a list of ", N, " bools, got ", items.size());
+    if (items.size() != N) {
+      throw std::runtime_error("expected a list of " + std::to_string(N) + " bools, got " +
+                               std::to_string(items.size()));
+    }
     std::array<bool, N> mask{};
     std::copy(items.begin(), items.end(), mask.begin());
     return mask;

@@ -1,0 +1,5 @@
+import torch  # noqa: F401
+
+from operators_demo._opforge import load
+
+load()
