@@ -1,0 +1,129 @@
+// group_norm, instance_norm and batch_norm, backward.
+#include "cpu/tiling.h"
+#include "cpu/wide.h"
+
+namespace normkernels::cpu {
+namespace {
+
+// Group norm is a batch norm in training, on another layout.
+template <class R>
+class Backward {
+ public:
+  Backward(const BatchBackward& problem, const Layout& layout, const Context& context)
+      : problem_(problem),
+        layout_(layout),
+        tiling_(layout, context),
+        weight_(problem.types.params, problem.weight, layout.channels, 1),
+        sums_(tiling_.make_sums()),
+        coefficients_(4 * tiling_.workers(), tiling_.tile_channels()),
+        is_wide_(tiling_.workers(), tiling_.tile_channels()),
+        copies_(layout.samples == 1 ? 1 : tiling_.workers()),
+        totals_(2 * copies_, layout.channels) {}
+
+  void run() const {
+    const int64_t channels = layout_.channels;
+    for (int64_t array = 0; array < 2 * copies_; ++array) std::fill_n(totals_[array], channels, 0);
+    tiling_.for_jobs([&](const Job& job) { differentiate(job); });
+    const DType type = problem_.types.params;
+    write_gradient<R>(totals_, 0, copies_, type, problem_.grad_weight, channels);
+    write_gradient<R>(totals_, copies_, copies_, type, problem_.grad_bias, channels);
+  }
+
+ private:
+  void differentiate(const Job& job) const {
+    const DType type = problem_.types.data;
+    const int64_t width = layout_.width;
+    const R* mean = static_cast<const R*>(problem_.mean) + job.first_set;
+    const R* rstd = static_cast<const R*>(problem_.rstd) + job.first_set;
+    const R* weight = weight_.data() + job.first_channel;
+    double* grad_weight = totals_[job.worker % copies_] + job.first_channel;
+    double* grad_bias = totals_[copies_ + job.worker % copies_] + job.first_channel;
+    R *shift = coefficients_[4 * job.worker], *slope = coefficients_[4 * job.worker + 1];
+    R *offset = coefficients_[4 * job.worker + 2], *gain = coefficients_[4 * job.worker + 3];
+    bool* is_wide = is_wide_[job.worker];
+
+    for (int64_t set = 0; set < job.sets; ++set) {
+      is_wide[set] = !is_ordinary<R>(rstd[set]);
+      for (int64_t c = set * width; c < (set + 1) * width; ++c) {
+        shift[c] = mean[set];
+        gain[c] = rstd[set] * weight[c];
+      }
+    }
+
+    if (problem_.training || problem_.grad_weight || problem_.grad_bias) {
+      const ChannelSums sums = tiling_.sum(sums_, job.worker, type, job.tile, problem_.input,
+                                           problem_.grad_output, shift);
+      const double inverse_count = 1.0 / layout_.set_size();
+      for (int64_t set = 0; set < job.sets; ++set) {
+        const int64_t begin = set * width, end = begin + width;
+        Wide<R> deviation = 0, product = 0, grad = 0;
+        for (int64_t c = begin; c < end; ++c) {
+          if (problem_.training) deviation += sums.deviation[c];  // a running mean is exact
+          product += sums.product[c] * weight[c];
+          grad += sums.grad[c] * weight[c];
+        }
+        const Sums total{double(deviation), double(product), double(grad)};
+        const double r = rstd[set];
+        const GradientTerms terms = gradient_terms(total, r, inverse_count);
+        is_wide[set] = !is_ordinary<R>(r, terms);
+        for (int64_t c = begin; c < end; ++c) {
+          slope[c] = -terms.slope * r * r;
+          offset[c] = (terms.rest * r * terms.slope - terms.offset) * r;
+          if (is_wide[set]) continue;
+          grad_weight[c] += (sums.product[c] - terms.rest * sums.grad[c]) * r;
+          grad_bias[c] += sums.grad[c];
+        }
+      }
+    }
+
+    if (problem_.grad_input && problem_.training) {
+      tiling_.map(type, job.tile,
+                  {problem_.input, problem_.grad_output, shift, slope, offset, gain,
+                   problem_.grad_input, false});
+    } else if (problem_.grad_input) {
+      std::fill_n(shift, job.tile.channels, 0);
+      tiling_.map(
+          type, job.tile,
+          {problem_.grad_output, nullptr, shift, gain, shift, nullptr, problem_.grad_input, false});
+    }
+
+    for (int64_t set = 0; set < job.sets; ++set) {
+      if (!is_wide[set]) continue;
+      const auto kind = problem_.training ? wide::Statistics::centered : wide::Statistics::given;
+      const wide::Set<R> elements{type, job.tile_of(set), kind, problem_.input,
+                                  weight + set * width};
+      wide::differentiate(elements, mean[set], rstd[set], problem_.grad_output, nullptr,
+                          problem_.grad_input, grad_weight + set * width, grad_bias + set * width);
+    }
+  }
+
+  const BatchBackward problem_;
+  const Layout layout_;
+  const Tiling tiling_;
+  const Reals<R> weight_;
+  const Scratch<double> sums_;
+  const Scratch<R> coefficients_;
+  const Scratch<bool> is_wide_;
+  // Workers on different samples meet at a channel, so each has its own parameter gradients.
+  const int64_t copies_;
+  const Scratch<double> totals_;
+};
+
+void backward(const BatchBackward& problem, const Layout& layout, const Context& context) {
+  if (problem.types.data == DType::float64) return Backward<double>(problem, layout, context).run();
+  Backward<float>(problem, layout, context).run();
+}
+
+}  // namespace
+
+void run(const BatchBackward& problem, const Context& context) {
+  backward(problem, Layout::of_batch(problem.shape), context);
+}
+
+void run(const GroupBackward& p, const Context& context) {
+  backward({p.types, p.shape, true, p.grad_output, p.input, p.weight, p.mean, p.rstd, p.grad_input,
+            p.grad_weight, p.grad_bias},
+           Layout::of_groups(p.shape, p.groups), context);
+}
+
+}  // namespace normkernels::cpu

@@ -1,0 +1,187 @@
+// The vector layer that kernels are written in. A pack is two registers of float or double, which
+// is one register of 16-bit elements in memory.
+//
+// Files in this folder call no inline function from outside their level's namespace: the linker
+// could hand its AVX copy to a caller on an older processor.
+#pragma once
+
+#include <cstdint>
+#include <type_traits>
+
+#include "cpu/isa/registers.h"
+#include "kernels/problems.h"
+
+// For the bodies of loops, which must keep their sums in registers.
+#define NK_LAMBDA __attribute__((always_inline))
+
+namespace normkernels::cpu::OPFORGE_ISA {
+
+// The type that elements of type T are computed in.
+template <class T>
+using Real = std::conditional_t<std::is_same_v<T, double>, double, float>;
+
+// Calls visit with a value of the element type that `type` names.
+template <class Visit>
+NK_INLINE void with_type(DType type, Visit visit) {
+  switch (type) {
+    case DType::float32:
+      return visit(float{});
+    case DType::float64:
+      return visit(double{});
+    case DType::bfloat16:
+      return visit(BFloat16{});
+    case DType::float16:
+      return visit(Float16{});
+  }
+}
+
+template <class R>
+struct Pack {
+  static constexpr int kLanes = 2 * kRegisterBytes / sizeof(R);
+
+  Register<R> low, high;
+
+  NK_INLINE Pack(Register<R> low, Register<R> high) : low(low), high(high) {}
+  NK_INLINE Pack(R value = 0) : low(value - Register<R>{}), high(low) {}
+
+  friend NK_INLINE Pack operator+(Pack a, Pack b) { return {a.low + b.low, a.high + b.high}; }
+  friend NK_INLINE Pack operator-(Pack a, Pack b) { return {a.low - b.low, a.high - b.high}; }
+  friend NK_INLINE Pack operator*(Pack a, Pack b) { return {a.low * b.low, a.high * b.high}; }
+  friend NK_INLINE Pack fma(Pack a, Pack b, Pack c) {
+    return {OPFORGE_ISA::fma(a.low, b.low, c.low), OPFORGE_ISA::fma(a.high, b.high, c.high)};
+  }
+};
+
+// Which lanes of a pack exist in memory: all, or the first few at the end of a run.
+struct Whole {};
+struct Partial {
+  int count;
+};
+
+// Calls body(index, lanes) for each pack of `count` elements.
+template <class R, class Body>
+NK_INLINE void for_packs(int64_t count, Body body) {
+  int64_t index = 0;
+  for (; index + Pack<R>::kLanes <= count; index += Pack<R>::kLanes) body(index, Whole{});
+  if (index < count) body(index, Partial{static_cast<int>(count - index)});
+}
+
+template <class T>
+NK_INLINE Pack<Real<T>> load(const T* address, Whole) {
+  const T* second = address + Pack<Real<T>>::kLanes / 2;
+  if constexpr (std::is_floating_point_v<T>) {
+    return {read<Register<T>>(address), read<Register<T>>(second)};
+  } else {
+    return {widen(address), widen(second)};
+  }
+}
+
+// The missing lanes are zero.
+template <class T>
+NK_INLINE Pack<Real<T>> load(const T* address, Partial lanes) {
+  const int bytes = lanes.count * sizeof(T);
+  if constexpr (std::is_floating_point_v<T>) {
+    if (bytes <= kRegisterBytes) return {Register<T>(read_first(address, bytes)), Register<T>{}};
+    return {read<Register<T>>(address),
+            Register<T>(read_first(address + Pack<T>::kLanes / 2, bytes - kRegisterBytes))};
+  } else {
+    const Bits bits = read_first(address, bytes);
+    return load(reinterpret_cast<const T*>(&bits), Whole{});
+  }
+}
+
+NK_INLINE void write(void* address, Bits bits, bool streaming) {
+  if (streaming) return stream(address, bits);
+  std::memcpy(address, &bits, sizeof bits);
+}
+
+// `streaming` needs an address that is aligned to a register, and a fence() after the last store.
+template <class T>
+NK_INLINE void store(T* address, Pack<Real<T>> pack, Whole, bool streaming = false) {
+  if constexpr (std::is_floating_point_v<T>) {
+    write(address, Bits(pack.low), streaming);
+    write(address + Pack<T>::kLanes / 2, Bits(pack.high), streaming);
+  } else {
+    write(address, narrow(T{}, pack.low, pack.high), streaming);
+  }
+}
+
+template <class T>
+NK_INLINE void store(T* address, Pack<Real<T>> pack, Partial lanes, bool = false) {
+  const int bytes = lanes.count * sizeof(T);
+  if constexpr (std::is_floating_point_v<T>) {
+    if (bytes <= kRegisterBytes) return write_first(address, Bits(pack.low), bytes);
+    write(address, Bits(pack.low), false);
+    write_first(address + Pack<T>::kLanes / 2, Bits(pack.high), bytes - kRegisterBytes);
+  } else {
+    write_first(address, narrow(T{}, pack.low, pack.high), bytes);
+  }
+}
+
+// A pack of bytes as they are, in the first half of a register.
+NK_INLINE Bits read_bytes(const uint8_t* address, Whole) {
+  Bits bits{};
+  std::memcpy(&bits, address, Pack<float>::kLanes);
+  return bits;
+}
+NK_INLINE Bits read_bytes(const uint8_t* address, Partial lanes) {
+  return read_first(address, lanes.count);
+}
+NK_INLINE void write_bytes(uint8_t* address, Bits bits, Whole) {
+  std::memcpy(address, &bits, Pack<float>::kLanes);
+}
+NK_INLINE void write_bytes(uint8_t* address, Bits bits, Partial lanes) {
+  write_first(address, bits, lanes.count);
+}
+
+// Asks for the memory of one pack, `ahead` elements on. It may lie past the end of the buffer.
+template <class T>
+NK_INLINE void prefetch(const T* address, int64_t ahead) {
+  const uintptr_t start = reinterpret_cast<uintptr_t>(address) + ahead * sizeof(T);
+  for (unsigned line = 0; line < Pack<Real<T>>::kLanes * sizeof(T); line += 64) {
+    __builtin_prefetch(reinterpret_cast<const void*>(start + line), 0, 2);
+  }
+}
+
+// Zero in the missing lanes.
+template <class R>
+NK_INLINE Pack<R> existing(Pack<R> pack, Whole) {
+  return pack;
+}
+
+template <class R>
+NK_INLINE Pack<R> existing(Pack<R> pack, Partial lanes) {
+  static constexpr R kIndex[] = {0,  1,  2,  3,  4,  5,  6,  7,  8,  9,  10, 11, 12, 13, 14, 15,
+                                 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31};
+  const Pack<R> index = load(kIndex, Whole{});
+  const R count = lanes.count;
+  return {index.low < count ? pack.low : 0, index.high < count ? pack.high : 0};
+}
+
+template <class R, int kBytes>
+NK_INLINE R add_lanes(Register<R, kBytes> lanes) {
+  if constexpr (kBytes == 2 * sizeof(R)) {
+    return lanes[0] + lanes[1];
+  } else {
+    Register<R, kBytes / 2> halves[2];
+    std::memcpy(halves, &lanes, kBytes);
+    return add_lanes<R, kBytes / 2>(halves[0] + halves[1]);
+  }
+}
+
+template <class R>
+NK_INLINE R add_lanes(Pack<R> pack) {
+  return add_lanes<R, kRegisterBytes>(pack.low + pack.high);
+}
+
+// totals[lane] += pack[lane], in double.
+template <class R, class Lanes>
+NK_INLINE void add_to(double* totals, Pack<R> pack, Lanes lanes) {
+  R values[Pack<R>::kLanes];
+  store(values, pack, Whole{});
+  int count = Pack<R>::kLanes;
+  if constexpr (std::is_same_v<Lanes, Partial>) count = lanes.count;
+  for (int lane = 0; lane < count; ++lane) totals[lane] += values[lane];
+}
+
+}  // namespace normkernels::cpu::OPFORGE_ISA

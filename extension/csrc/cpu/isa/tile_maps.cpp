@@ -1,0 +1,86 @@
+#include "cpu/isa/pack.h"
+#include "cpu/loops.h"
+
+namespace normkernels::cpu::OPFORGE_ISA {
+namespace {
+
+template <class R>
+struct Coefficients {
+  Pack<R> shift, slope, offset, gain;
+};
+
+// Calls body(index, lanes, coefficients) for each pack of the tile, in the order of memory.
+template <bool kHasGain, class R, class Body>
+NK_INLINE void for_tile(const Tile tile, const ChannelMap& map, Body body) {
+  const R *shift = static_cast<const R*>(map.shift), *slope = static_cast<const R*>(map.slope);
+  const R *offset = static_cast<const R*>(map.offset), *gain = static_cast<const R*>(map.gain);
+  const auto gather = [&](auto get) NK_LAMBDA {
+    return Coefficients<R>{get(shift), get(slope), get(offset), kHasGain ? get(gain) : Pack<R>()};
+  };
+  for (int64_t run = 0; run < tile.runs; ++run) {
+    const int64_t start = tile.offset + run * tile.run_stride;
+    if (tile.channel_stride == 1) {
+      for_packs<R>(tile.channels, [&](int64_t channel, auto lanes) NK_LAMBDA {
+        body(start + channel, lanes,
+             gather([&](const R* array) NK_LAMBDA { return load(array + channel, lanes); }));
+      });
+      continue;
+    }
+    for (int64_t channel = 0; channel < tile.channels; ++channel) {
+      const auto coefficients = gather([&](const R* array) { return Pack<R>(array[channel]); });
+      const int64_t plane = start + channel * tile.channel_stride;
+      for_packs<R>(tile.length,
+                   [&](int64_t i, auto lanes) NK_LAMBDA { body(plane + i, lanes, coefficients); });
+    }
+  }
+}
+
+template <bool kHasGrad, class T, class R = Real<T>>
+void map_elements(const Tile& tile, const ChannelMap& map) {
+  const T *x = static_cast<const T*>(map.input), *dy = static_cast<const T*>(map.grad);
+  T* y = static_cast<T*>(map.output);
+  const bool streaming = map.streaming;
+  // The next tile arrives while this one is written.
+  const int64_t ahead = tile.channels * tile.channel_stride;
+  for_tile<kHasGrad, R>(tile, map, [&](int64_t i, auto lanes, const Coefficients<R>& c) NK_LAMBDA {
+    prefetch(x + i, ahead);
+    Pack<R> result = fma(load(x + i, lanes) - c.shift, c.slope, c.offset);
+    if constexpr (kHasGrad) {
+      prefetch(dy + i, ahead);
+      result = fma(load(dy + i, lanes), c.gain, result);
+    }
+    store(y + i, result, lanes, streaming);
+  });
+  if (streaming) fence();
+}
+
+}  // namespace
+
+void map_tile(DType type, const Tile& tile, const ChannelMap& map) {
+  with_type(type, [&](auto element) {
+    using T = decltype(element);
+    (map.grad ? map_elements<true, T> : map_elements<false, T>)(tile, map);
+  });
+}
+
+void map_bytes(const Tile& tile, const ChannelMap& map, const ByteRange& bytes) {
+  const uint8_t* x = static_cast<const uint8_t*>(map.input);
+  uint8_t* y = static_cast<uint8_t*>(map.output);
+  const ByteRange range = bytes;
+  const Bits flip = Bits{} + (range.is_signed ? ~0x7f7f7f7f7f7f7f7fll : 0);
+  const auto quantize = [&](Floats value) NK_LAMBDA {
+    constexpr float kRounder = 0x1.8p23f;  // a float this large has no fraction
+    value = value > range.least ? value : range.least;
+    value = value < range.most ? value : range.most;
+    return __builtin_convertvector(value + kRounder - kRounder, Ints) + range.zero;
+  };
+  for_tile<false, float>(tile, map, [&](int64_t i, auto lanes, const auto& c) NK_LAMBDA {
+    const Bits in = read_bytes(x + i, lanes) ^ flip;
+    const auto value = load(reinterpret_cast<const uint8_t*>(&in), Whole{});
+    const Pack<float> result = fma(value - c.shift, c.slope, c.offset);
+    write_bytes(y + i, narrow(uint8_t{}, quantize(result.low), quantize(result.high)) ^ flip,
+                lanes);
+  });
+}
+
+}  // namespace normkernels::cpu::OPFORGE_ISA

@@ -1,0 +1,66 @@
+// The vector loops in isa/, each on one thread. The files beside this one divide the work.
+//
+// "Real" arrays hold double for float64 data, and float otherwise.
+#pragma once
+
+#include <opforge/isa.h>
+
+#include <cstdint>
+
+#include "cpu/statistics.h"
+#include "kernels/problems.h"
+
+namespace normkernels::cpu {
+
+// Element (run, channel, i) is at offset + run * run_stride + channel * channel_stride + i.
+// With a channel stride of 1 (and so a length of 1), vectors go across the channels.
+struct Tile {
+  int64_t offset;
+  int64_t runs, run_stride;
+  int64_t channels, channel_stride;
+  int64_t length;
+};
+
+// Sums as one array each, indexed by a tile's channels.
+struct ChannelSums {
+  double *deviation, *product, *grad;
+};
+
+// output = (input - shift) * slope + offset + grad * gain, with real arrays indexed by a tile's
+// channels. `grad` is optional.
+struct ChannelMap {
+  const void *input, *grad;
+  const void *shift, *slope, *offset, *gain;
+  void* output;
+  bool streaming;
+};
+
+// The result of a map on bytes is clamped to [least, most] and rounded; then zero is added.
+struct ByteRange {
+  float least, most;
+  int32_t zero;
+  bool is_signed;  // if so, the map sees each byte 128 higher, in and out
+};
+
+struct RowRange {
+  int64_t begin, end;
+  bool streaming;
+};
+
+// Between elements of `type` and reals.
+OPFORGE_ISA_DECLARE(void to_reals(DType type, const void* from, void* to, int64_t count));
+OPFORGE_ISA_DECLARE(void from_reals(DType type, const void* from, void* to, int64_t count));
+
+// Here the parameters are real arrays, and never absent; nor is a bias when `centered`.
+OPFORGE_ISA_DECLARE(void normalize_rows(const RowForward& problem, const RowRange& range));
+// Likewise, and the parameter gradients are real arrays to add to.
+OPFORGE_ISA_DECLARE(void differentiate_rows(const RowBackward& problem, const RowRange& range));
+
+// Adds to `sums`: the forward ones if `grad` is null.
+OPFORGE_ISA_DECLARE(void sum_tile(DType type, const Tile& tile, const void* input, const void* grad,
+                                  const void* shift, const ChannelSums& sums));
+OPFORGE_ISA_DECLARE(void map_tile(DType type, const Tile& tile, const ChannelMap& map));
+OPFORGE_ISA_DECLARE(void map_bytes(const Tile& tile, const ChannelMap& map,
+                                   const ByteRange& range));
+
+}  // namespace normkernels::cpu

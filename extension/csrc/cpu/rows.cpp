@@ -1,0 +1,74 @@
+// layer_norm and rms_norm: each thread takes a range of rows.
+#include "cpu/support.h"
+
+namespace normkernels::cpu {
+namespace {
+
+// A parameter gradient is summed in reals over this many rows, and in double beyond.
+constexpr int64_t kRowsPerBlock = 128;
+// Each thread has parameter gradients of its own. This keeps them small beside its rows.
+constexpr int64_t kLeastRowsPerPart = 8;
+
+template <class R>
+void forward(RowForward problem, const Context& context) {
+  const int64_t rows = problem.rows, cols = problem.cols;
+  const Reals<R> weight(problem.types.params, problem.weight, cols, 1);
+  const Reals<R> bias(problem.types.params, problem.bias, problem.centered ? cols : 0, 0);
+  problem.weight = weight.data();
+  problem.bias = bias.data();
+  const bool streaming = should_stream(problem.output, problem.types.data, rows * cols, cols);
+  const int64_t parts = std::min(rows, useful_threads(rows * cols, context));
+  in_parts(context, rows, parts, [&](int64_t, int64_t begin, int64_t end) {
+    OPFORGE_ISA_SELECT(normalize_rows)(problem, {begin, end, streaming});
+  });
+}
+
+template <class R>
+void backward(const RowBackward& problem, const Context& context) {
+  const int64_t rows = problem.rows, cols = problem.cols;
+  const Reals<R> weight(problem.types.params, problem.weight, cols, 1);
+  const bool streaming = should_stream(problem.grad_input, problem.types.data, rows * cols, cols);
+  // Array `gradient * parts + part` belongs to the weight (0) or the bias (1).
+  const int gradients = problem.grad_bias ? 2 : problem.grad_weight ? 1 : 0;
+  const int64_t most_parts = gradients ? std::max<int64_t>(1, rows / kLeastRowsPerPart) : rows;
+  const int64_t parts = std::min(most_parts, useful_threads(rows * cols, context));
+  const bool has_blocks = divide_up(rows, parts) > kRowsPerBlock;
+  const Scratch<R> sums(gradients * parts, cols);
+  const Scratch<double> totals(has_blocks ? gradients * parts : 0, cols);
+
+  in_parts(context, rows, parts, [&](int64_t part, int64_t begin, int64_t end) {
+    RowBackward own = problem;
+    own.weight = weight.data();
+    if (problem.grad_weight) own.grad_weight = sums[part];
+    if (problem.grad_bias) own.grad_bias = sums[parts + part];
+    for (int64_t block = begin; block < end; block += kRowsPerBlock) {
+      for (int g = 0; g < gradients; ++g) std::fill_n(sums[g * parts + part], cols, 0);
+      const RowRange range{block, std::min(end, block + kRowsPerBlock), streaming};
+      OPFORGE_ISA_SELECT(differentiate_rows)(own, range);
+      for (int g = 0; has_blocks && g < gradients; ++g) {
+        const R* sum = sums[g * parts + part];
+        double* total = totals[g * parts + part];
+        if (block == begin) std::fill_n(total, cols, 0);
+        for (int64_t i = 0; i < cols; ++i) total[i] += sum[i];
+      }
+    }
+  });
+
+  const auto finish = [&](const auto& arrays) {
+    write_gradient<R>(arrays, 0, parts, problem.types.params, problem.grad_weight, cols);
+    write_gradient<R>(arrays, parts, parts, problem.types.params, problem.grad_bias, cols);
+  };
+  has_blocks ? finish(totals) : finish(sums);
+}
+
+}  // namespace
+
+void run(const RowForward& problem, const Context& context) {
+  (problem.types.data == DType::float64 ? forward<double> : forward<float>)(problem, context);
+}
+
+void run(const RowBackward& problem, const Context& context) {
+  (problem.types.data == DType::float64 ? backward<double> : backward<float>)(problem, context);
+}
+
+}  // namespace normkernels::cpu

@@ -1,0 +1,107 @@
+// Threads, scratch memory and parameters, for the files that divide the work.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <memory>
+
+#include "cpu/loops.h"
+#include "kernels/cpu.h"
+
+namespace normkernels::cpu {
+
+constexpr int64_t kCacheLine = 64;
+
+inline int64_t element_bytes(DType type) {
+  return type == DType::float64 ? 8 : type == DType::float32 ? 4 : 2;
+}
+
+inline int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+// How many threads `elements` are worth waking.
+inline int64_t useful_threads(int64_t elements, const Context& context) {
+  constexpr int64_t kElementsPerThread = 1 << 15;
+  return std::max<int64_t>(1, std::min<int64_t>(context.threads, elements / kElementsPerThread));
+}
+
+// Calls body(part, begin, end) for even parts of [0, count). Results depend on the number of parts,
+// never on which thread took which.
+template <class Body>
+void in_parts(const Context& context, int64_t count, int64_t parts, Body body) {
+  if (parts == 1) return body(0, 0, count);
+  auto task = [&](int64_t part) { body(part, count * part / parts, count * (part + 1) / parts); };
+  context.parallel_for(
+      parts, [](void* state, int64_t part) { (*static_cast<decltype(task)*>(state))(part); },
+      &task);
+}
+
+// Whether to write an output past the cache, which saves reading it first. It pays only when the
+// output could not have stayed there, and needs each run of `length` to start a cache line.
+inline bool should_stream(const void* output, DType type, int64_t elements, int64_t length) {
+  constexpr int64_t kLeastBytes = 16 << 20;
+  return elements * element_bytes(type) >= kLeastBytes &&
+         length * element_bytes(type) % kCacheLine == 0 &&
+         reinterpret_cast<uintptr_t>(output) % kCacheLine == 0;
+}
+
+// Uninitialized arrays of equal length, each on cache lines of its own.
+template <class T>
+class Scratch {
+ public:
+  Scratch(int64_t arrays, int64_t length)
+      : stride_(divide_up(length, kPerLine) * kPerLine),
+        memory_(arrays == 0 ? nullptr : new T[arrays * stride_ + kPerLine]),
+        first_(memory_.get() +
+               -reinterpret_cast<uintptr_t>(memory_.get()) % kCacheLine / sizeof(T)) {}
+
+  T* operator[](int64_t array) const { return first_ + array * stride_; }
+
+ private:
+  static constexpr int64_t kPerLine = kCacheLine / sizeof(T);
+
+  int64_t stride_;
+  std::unique_ptr<T[]> memory_;
+  T* first_;
+};
+
+// A parameter as reals: itself, a widened copy, or copies of `absent` if it is null.
+template <class R>
+class Reals {
+ public:
+  Reals(DType type, const void* values, int64_t count, R absent)
+      : is_copy_(count > 0 && (!values || element_bytes(type) != sizeof(R))),
+        copy_(is_copy_, count),
+        data_(is_copy_ ? copy_[0] : static_cast<const R*>(values)) {
+    if (is_copy_ && values) OPFORGE_ISA_SELECT(to_reals)(type, values, copy_[0], count);
+    if (is_copy_ && !values) std::fill_n(copy_[0], count, absent);
+  }
+
+  const R* data() const { return data_; }
+  R operator[](int64_t index) const { return data_[index]; }
+
+ private:
+  bool is_copy_;
+  Scratch<R> copy_;
+  const R* data_;
+};
+
+// Adds up `parts` arrays of `totals`, from `first` on, into a gradient, if that is wanted.
+template <class R, class Total>
+void write_gradient(const Scratch<Total>& totals, int64_t first, int64_t parts, DType type,
+                    void* gradient, int64_t count) {
+  constexpr int64_t kBlock = 512;
+  for (int64_t start = 0; gradient && start < count; start += kBlock) {
+    const int64_t size = std::min(kBlock, count - start);
+    Total* sums = totals[first] + start;
+    for (int64_t part = 1; part < parts; ++part) {
+      const Total* addend = totals[first + part] + start;
+      for (int64_t i = 0; i < size; ++i) sums[i] += addend[i];
+    }
+    R rounded[kBlock];
+    std::copy_n(sums, size, rounded);
+    void* destination = static_cast<char*>(gradient) + start * element_bytes(type);
+    OPFORGE_ISA_SELECT(from_reals)(type, rounded, destination, size);
+  }
+}
+
+}  // namespace normkernels::cpu

@@ -1,0 +1,35 @@
+// Runs the common suite on the CPU kernels. Arguments are filters on the names of cases.
+#include <thread>
+
+#include "kernels/cpu.h"
+#include "tests/suite/suite.h"
+
+using namespace normkernels;
+
+namespace {
+
+void run_on_threads(int64_t count, cpu::Context::Task task, void* state) {
+  std::vector<std::thread> threads;
+  for (int64_t index = 0; index < count; ++index) threads.emplace_back(task, state, index);
+  for (std::thread& thread : threads) thread.join();
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  const cpu::Context context{3, run_on_threads};
+  testing::Backend backend;
+  backend.run = [&](const testing::Problem& problem) {
+    std::visit([&](const auto& chosen) { cpu::run(chosen, context); }, problem);
+  };
+  backend.rows = {
+      {2, 4500},  // several blocks in a row
+      {700, 95},  // threads, each with several blocks of rows
+  };
+  backend.features = {
+      {4, 12, 1400, 4},  // workers on whole tiles
+      {1, 1, 66000, 1},  // one tile, split along its plane
+      {2, 4200, 1, 6},   // several tiles across the channels
+  };
+  return testing::run_suite(backend, {argv + 1, argv + argc});
+}
