@@ -33,6 +33,8 @@ ALIAS_BOMB = "a0: &a0 [x, x]\n" + "".join(
 MISTAKES = {
     "empty": ("", "declares nothing"),
     "syntax": (f"{GOOD}  doc: a: b\n", "line 6: not valid YAML"),
+    "tab": (GOOD.replace("  dispatch", "\tdispatch"), "'\\tdispatch"),
+    "pasted space": (GOOD.replace("version: ", "version:\xa0"), "no-break spaces"),
     "control character": (f"{GOOD}\0", "not valid YAML"),
     "impossible date": (f"{GOOD}  doc: 2030-13-01\n", "not valid YAML"),
     "python tag": (f"{GOOD}  doc: !!python/name:len\n", "not valid YAML"),

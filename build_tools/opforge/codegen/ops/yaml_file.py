@@ -29,17 +29,26 @@ def read_yaml(path: Path) -> Any:
         _check_structure(path, text)
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as problem:
-        line = f", line {problem.problem_mark.line + 1}" if problem.problem_mark else ""
-        raise ConfigError(
-            f"{path}{line}: not valid YAML",
-            " ".join(filter(None, [problem.context, problem.problem])),
-            fix="indent with spaces, and put quotes around text that holds ': ' or ' #'",
-        ) from None
+        raise _syntax_error(path, text, problem) from None
     # PyYAML lets the last three out for an impossible date or a value that belies its !!tag.
     except (yaml.YAMLError, ValueError, LookupError, AttributeError) as problem:
         raise ConfigError(
             f"{path} is not valid YAML", str(problem), fix="correct or quote that value"
         ) from None
+
+
+def _syntax_error(path: Path, text: str, problem: yaml.MarkedYAMLError) -> ConfigError:
+    lines = text.split("\n")
+    index = min(problem.problem_mark.line if problem.problem_mark else 0, len(lines) - 1)
+    fix = "indent with spaces, and put quotes around text that holds ': ' or ' #'"
+    if "\N{NO-BREAK SPACE}" in text:
+        fix = "replace the file's no-break spaces (U+00A0) with plain ones"
+    return ConfigError(
+        f"{path}, line {index + 1}: not valid YAML",
+        f"{lines[index]!r:.100}",  # repr shows tabs
+        " ".join(filter(None, [problem.context, problem.problem])),
+        fix=fix,
+    )
 
 
 def _check_structure(path: Path, text: str) -> None:
