@@ -1,0 +1,1 @@
+"""From a project to an index: sdist, cibuildwheel, audit, smoke matrix, publication."""
