@@ -1,0 +1,40 @@
+// Enqueues a problem on the current stream of its input's device.
+#pragma once
+
+#include <torch/csrc/stable/accelerator.h>
+#include <torch/csrc/stable/ops.h>
+#include <torch/csrc/stable/tensor.h>
+
+#include <vector>
+
+#include "kernels/cuda.h"
+
+namespace normkernels::cuda {
+
+inline bool serves(const torch::stable::Tensor& tensor) { return tensor.is_cuda(); }
+
+// Torch's allocator reuses memory in stream order, so scratch may be released once the work that
+// needs it is enqueued. The same allocator keeps it alive in a captured CUDA graph.
+struct Scratch {
+  const torch::stable::Tensor& input;
+  std::vector<torch::stable::Tensor> blocks;
+
+  static void* allocate(void* state, size_t bytes) {
+    auto& self = *static_cast<Scratch*>(state);
+    self.blocks.push_back(torch::stable::new_empty(self.input, {static_cast<int64_t>(bytes)},
+                                                   torch::headeronly::ScalarType::Byte));
+    return self.blocks.back().mutable_data_ptr();
+  }
+};
+
+template <typename Problem>
+void launch(const Problem& problem, const torch::stable::Tensor& input) {
+  const int32_t device = input.get_device_index();
+  const torch::stable::accelerator::DeviceGuard guard(device);
+  void* stream = nullptr;
+  TORCH_ERROR_CODE_CHECK(aoti_torch_get_current_cuda_stream(device, &stream));
+  Scratch scratch{input, {}};
+  run(problem, Context{stream, Scratch::allocate, &scratch});
+}
+
+}  // namespace normkernels::cuda

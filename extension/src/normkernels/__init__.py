@@ -1,0 +1,21 @@
+"""Fast, accurate normalization kernels for PyTorch."""
+
+try:
+    from ._opforge import build_info, load
+except ModuleNotFoundError as error:
+    if error.name != f"{__name__}._opforge":
+        raise
+    raise ImportError(
+        f"normkernels is not built: {__path__[0]} holds only its sources\n"
+        "  fix: run `nox -s rebuild` in the checkout, or `pip install ./extension`"
+    ) from None
+
+# The modules below register their rules on operators that the libraries define.
+load()
+del load
+
+from . import functional, nn, serving
+from ._decompositions import decomposition_table
+from .nn import convert
+
+__all__ = ["build_info", "convert", "decomposition_table", "functional", "nn", "serving"]

@@ -1,0 +1,83 @@
+"""Gives a native operator its place in PyTorch. The uses of torch's private API are all here."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch._C import (  # type: ignore[attr-defined]
+    _any_requires_grad,
+    _are_functorch_transforms_active,
+    _AutoDispatchBelowADInplaceOrView,
+    _dispatch_has_kernel_for_dispatch_key,
+    _is_any_autocast_enabled,
+    _is_tracing,
+    is_grad_enabled,
+)
+from torch._ops import OpOverload
+from torch.autograd import forward_ad
+from torch.compiler import is_dynamo_compiling
+from torch.overrides import has_torch_function
+
+from . import _meta, _vmap
+from ._decompositions import decomposition_table
+
+Function = Callable[..., Any]
+
+_library = torch.library.Library("normkernels", "FRAGMENT")  # type: ignore[no-untyped-call]
+
+
+def below_autograd(op: OpOverload, *args: Any) -> Any:
+    with _AutoDispatchBelowADInplaceOrView():
+        return op(*args)
+
+
+def register(
+    op: OpOverload, differentiate: Function | None = None
+) -> Callable[..., tuple[torch.Tensor, ...]]:
+    """Registers the operator's rules, and returns a quicker way to call it from Python.
+
+    `differentiate` records a call for reverse-mode autograd. Whatever needs more than that
+    (forward mode, torch.func.grad, a derivative of a backward pass) differentiates the
+    decomposition, which is right to every order.
+    """
+    fake = getattr(_meta, op._opname)
+    decomposition = decomposition_table()[op]
+
+    def decomposed(*args: Any) -> Any:
+        fake(*args)  # for its checks
+        return decomposition(*args)
+
+    record = differentiate or decomposed
+
+    def autograd(*args: Any) -> Any:
+        if forward_ad._current_level >= 0 or _are_functorch_transforms_active():
+            return decomposed(*args)
+        if is_grad_enabled() and _any_requires_grad(*args):
+            return record(*args)
+        with _AutoDispatchBelowADInplaceOrView():
+            return op(*args)
+
+    def call(*args: Any) -> Any:
+        # Entering the dispatcher only to come back to Python costs more than a small kernel. Start
+        # at autograd, unless something is active that comes before it.
+        if (
+            is_dynamo_compiling()
+            or has_torch_function(args)
+            or _are_functorch_transforms_active()
+            or _is_any_autocast_enabled()
+            or _is_tracing()
+        ):
+            return op(*args)
+        return autograd(*args)
+
+    _library.impl(op, autograd, "Autograd")  # type: ignore[no-untyped-call]
+    _library.impl(op, decomposed, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
+    torch.library.register_fake(op, fake, lib=_library)
+    torch.library.register_vmap(op, _vmap.rule(op), lib=_library)
+    return call
+
+
+def autocast_like(op: OpOverload, name: str) -> None:
+    """Runs the operator in float32 under CUDA autocast, if this torch runs its own that way."""
+    if _dispatch_has_kernel_for_dispatch_key(f"aten::{name}", "AutocastCUDA"):
+        torch.library.register_autocast(op, "cuda", torch.float32, lib=_library)

@@ -1,0 +1,135 @@
+"""The native operators, with each forward kernel joined to its backward kernel."""
+
+from typing import Any
+
+from torch import Tensor
+from torch.autograd import Function
+
+from . import _ops
+from ._dispatch import autocast_like, below_autograd, register
+from ._meta import Gradients
+
+
+def _save(ctx: Any, tensors: tuple[Tensor | None, ...], *statistics: Tensor) -> None:
+    ctx.save_for_backward(*tensors)
+    ctx.mark_non_differentiable(*statistics)
+    # Otherwise every backward pass starts by filling a gradient of zeros for each statistic.
+    ctx.set_materialize_grads(False)
+
+
+class LayerNorm(Function):
+    @staticmethod
+    def forward(ctx: Any, *args: Any) -> Any:
+        input, ctx.shape, weight, bias, _ = args
+        _, mean, rstd = results = below_autograd(_ops.layer_norm_forward, *args)
+        _save(ctx, (input, weight, bias, mean, rstd), mean, rstd)
+        return results
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor | None) -> Gradients:
+        if grads[0] is None:
+            return (None,) * 5
+        input, weight, bias, mean, rstd = ctx.saved_tensors
+        needs = ctx.needs_input_grad
+        grad_input, grad_weight, grad_bias = layer_norm_backward(
+            grads[0], input, ctx.shape, weight, bias, mean, rstd, (needs[0], needs[2], needs[3])
+        )
+        return grad_input, None, grad_weight, grad_bias, None
+
+
+class RmsNorm(Function):
+    @staticmethod
+    def forward(ctx: Any, *args: Any) -> Any:
+        input, ctx.shape, weight, _ = args
+        _, rstd = results = below_autograd(_ops.rms_norm_forward, *args)
+        _save(ctx, (input, weight, rstd), rstd)
+        return results
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor | None) -> Gradients:
+        if grads[0] is None:
+            return (None,) * 4
+        input, weight, rstd = ctx.saved_tensors
+        needs = ctx.needs_input_grad
+        grad_input, grad_weight = rms_norm_backward(
+            grads[0], None, input, ctx.shape, weight, rstd, (needs[0], needs[2])
+        )
+        return grad_input, None, grad_weight, None
+
+
+class AddRmsNorm(Function):
+    @staticmethod
+    def forward(ctx: Any, *args: Any) -> Any:
+        _, _, ctx.shape, weight, _ = args
+        _, total, rstd = results = below_autograd(_ops.add_rms_norm_forward, *args)
+        _save(ctx, (total, weight, rstd), rstd)
+        return results
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor | None) -> Gradients:
+        grad_output, grad_sum, _ = grads
+        if grad_output is None:
+            return grad_sum, grad_sum, None, None, None
+        total, weight, rstd = ctx.saved_tensors
+        needs = ctx.needs_input_grad
+        grad_input, grad_weight = rms_norm_backward(
+            grad_output, grad_sum, total, ctx.shape, weight, rstd, (needs[0] or needs[1], needs[3])
+        )
+        return grad_input, grad_input, None, grad_weight, None
+
+
+class GroupNorm(Function):
+    @staticmethod
+    def forward(ctx: Any, *args: Any) -> Any:
+        input, ctx.groups, weight, bias, _ = args
+        _, mean, rstd, var = results = below_autograd(_ops.group_norm_forward, *args)
+        _save(ctx, (input, weight, bias, mean, rstd), mean, rstd, var)
+        return results
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor | None) -> Gradients:
+        if grads[0] is None:
+            return (None,) * 5
+        input, weight, bias, mean, rstd = ctx.saved_tensors
+        needs = ctx.needs_input_grad
+        grad_input, grad_weight, grad_bias = group_norm_backward(
+            grads[0], input, ctx.groups, weight, bias, mean, rstd, (needs[0], needs[2], needs[3])
+        )
+        return grad_input, None, grad_weight, grad_bias, None
+
+
+class BatchNorm(Function):
+    @staticmethod
+    def forward(ctx: Any, *args: Any) -> Any:
+        input, running_mean, _, weight, bias, _ = args
+        ctx.training = running_mean is None
+        _, mean, rstd, var = results = below_autograd(_ops.batch_norm_forward, *args)
+        _save(ctx, (input, weight, bias, mean, rstd), mean, rstd, var)
+        return results
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor | None) -> Gradients:
+        if grads[0] is None:
+            return (None,) * 6
+        input, weight, bias, mean, rstd = ctx.saved_tensors
+        needs = ctx.needs_input_grad
+        grad_input, grad_weight, grad_bias = batch_norm_backward(
+            grads[0], input, weight, bias, mean, rstd, ctx.training, (needs[0], needs[3], needs[4])
+        )
+        return grad_input, None, None, grad_weight, grad_bias, None
+
+
+layer_norm_forward = register(_ops.layer_norm_forward, LayerNorm.apply)
+rms_norm_forward = register(_ops.rms_norm_forward, RmsNorm.apply)
+add_rms_norm_forward = register(_ops.add_rms_norm_forward, AddRmsNorm.apply)
+group_norm_forward = register(_ops.group_norm_forward, GroupNorm.apply)
+batch_norm_forward = register(_ops.batch_norm_forward, BatchNorm.apply)
+layer_norm_backward = register(_ops.layer_norm_backward)
+rms_norm_backward = register(_ops.rms_norm_backward)
+group_norm_backward = register(_ops.group_norm_backward)
+batch_norm_backward = register(_ops.batch_norm_backward)
+quantized_batch_norm = register(_ops.quantized_batch_norm)
+
+autocast_like(_ops.layer_norm_forward, "layer_norm")
+autocast_like(_ops.rms_norm_forward, "rms_norm")
+autocast_like(_ops.group_norm_forward, "group_norm")
