@@ -78,4 +78,6 @@ def _describe(kind: Any) -> str:
 
 
 def _child(key: str, name: object) -> str:
+    if " " in key:  # a description, such as "operator scale"
+        return f"'{name}' of {key}"
     return f'{key}."{name}"' if "." in str(name) else f"{key}.{name}"

@@ -1,0 +1,186 @@
+"""The `opforge` command: parse, call, report. Each command imports only what it runs."""
+
+import argparse
+import errno
+import signal
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from opforge import __version__, log
+from opforge.errors import BuildError, ConfigError, OpforgeError
+
+if TYPE_CHECKING:
+    from opforge.pipeline import Request
+
+Arguments = argparse.Namespace
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    passed_on: list[str] = []
+    if words[:1] == ["test"] and "--" in words:
+        words, passed_on = words[: words.index("--")], words[words.index("--") + 1 :]
+    arguments = _parser().parse_args(words, Arguments(passed_on=passed_on))
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        arguments.run(arguments)
+    except (OpforgeError, OSError) as problem:
+        error = explain(problem)
+        log.error(str(error))
+        return error.exit_code
+    except KeyboardInterrupt:
+        log.error("interrupted")
+        return 130
+    return 0
+
+
+def explain(problem: OpforgeError | OSError) -> OpforgeError:
+    if isinstance(problem, OpforgeError):
+        return problem
+    where = f": {problem.filename}" if problem.filename else ""
+    if problem.errno in (errno.ENOSPC, errno.EDQUOT):
+        return BuildError(f"the disk is full{where}", fix="free some space and run it again")
+    return BuildError(f"{problem.strerror or problem}{where}", fix="correct that and run it again")
+
+
+def _request(arguments: Arguments) -> "Request":
+    from opforge.pipeline import Request
+
+    given = {}
+    for assignment in arguments.flags:
+        name, equals, given[name] = assignment.partition("=")
+        if not equals:
+            raise ConfigError(f"-C {assignment} has no value", fix=f"write -C {assignment}=1")
+    options = {"explain": arguments.explain, "link": not arguments.no_link}
+    return Request(arguments.project, arguments.python, given, **options)
+
+
+def _rebuild(arguments: Arguments) -> None:
+    from opforge import pipeline
+
+    if arguments.watch:
+        from opforge.watch import watch
+
+        watch(_request(arguments))
+    else:
+        pipeline.rebuild(_request(arguments))
+
+
+def _wheel(arguments: Arguments) -> None:
+    from opforge import pipeline
+    from opforge.package.packing import Identity
+
+    pipeline.wheel(_request(arguments), arguments.out, Identity())
+
+
+def _smoke(arguments: Arguments) -> None:
+    from opforge.check import smoke
+
+    wheel = smoke.newest_wheel(arguments.wheel)
+    python = arguments.python or smoke.default_python(arguments.project)
+    smoke.smoke(wheel, python, require_gpu=arguments.require_gpu)
+
+
+def _test(arguments: Arguments) -> None:
+    from opforge import pipeline
+    from opforge.check import suite
+
+    suite.run(pipeline.rebuild(_request(arguments)), arguments.passed_on, arguments.extra)
+
+
+def _snapshot(arguments: Arguments) -> None:
+    from opforge import config
+    from opforge.check import contract_snapshot
+
+    project = config.load(arguments.project)
+    if project.settings.ops is None:
+        raise ConfigError(f"{project.name} declares no operators", fix='add ops = "ops.yaml"')
+    contract_snapshot.update(project.root / project.settings.ops)
+
+
+def _info(arguments: Arguments) -> None:
+    import json
+
+    from opforge import pipeline, report
+
+    plan = pipeline.describe(_request(arguments))
+    if arguments.json:
+        print(json.dumps(report.as_json(plan), indent=2))
+    else:
+        report.show_details(plan)
+
+
+def _clean(arguments: Arguments) -> None:
+    from opforge import pipeline
+
+    pipeline.clean(arguments.project, ignored=arguments.ignored, dry_run=arguments.dry_run)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="opforge", description="Build, check and release PyTorch C++/CUDA extensions."
+    )
+    parser.add_argument("--version", action="version", version=f"opforge {__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+    def command(name: str, run: Callable[[Arguments], None], does: str) -> argparse.ArgumentParser:
+        added = commands.add_parser(name, help=does, description=does)
+        added.set_defaults(run=run)
+        return added
+
+    rebuild = command("rebuild", _rebuild, "build what changed, and make the package importable")
+    _add_build_options(rebuild)
+    rebuild.add_argument("--watch", action="store_true", help="rebuild whenever a file is saved")
+    rebuild.add_argument("--no-link", action="store_true", help="write nothing into the target")
+
+    wheel = command("wheel", _wheel, "build one wheel, for the current flags")
+    _add_build_options(wheel)
+    wheel.add_argument("--out", type=Path, metavar="DIR", help="default: PROJECT/wheels/{variant}")
+
+    smoke = command("smoke", _smoke, "install a wheel away from its sources, and run it")
+    smoke.add_argument("wheel", type=Path, metavar="WHEEL", help="or a folder, for its newest")
+    _add_python(smoke)
+    smoke.add_argument("--project", type=Path, default=Path(), help="whose target is the default")
+    smoke.add_argument("--require-gpu", action="store_true", help="fail unless CUDA kernels ran")
+
+    test = command("test", _test, "rebuild; run ctest, the operator contract and pytest (-- ARGS)")
+    _add_build_options(test)
+    test.add_argument(
+        "--with", dest="extra", action="append", default=[], metavar="REQ", help="install it too"
+    )
+
+    snapshot = command("snapshot", _snapshot, "record the operators' schemas as released")
+    _add_project(snapshot)
+
+    info = command("info", _info, "show the plan, and where each flag's value came from")
+    _add_build_options(info, builds=False)
+    info.add_argument("--json", action="store_true", help="print it as JSON")
+
+    clean = command("clean", _clean, "remove what opforge made")
+    _add_project(clean)
+    clean.add_argument("--ignored", action="store_true", help="also remove what git ignores")
+    clean.add_argument("--dry-run", action="store_true", help="only list it")
+    return parser
+
+
+def _add_project(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "project", nargs="?", type=Path, default=Path(), metavar="PROJECT", help="default: ."
+    )
+
+
+def _add_python(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--python", metavar="PY", help="an interpreter or environment with torch")
+
+
+def _add_build_options(parser: argparse.ArgumentParser, *, builds: bool = True) -> None:
+    _add_project(parser)
+    _add_python(parser)
+    parser.add_argument(
+        "-C", dest="flags", action="append", default=[], metavar="FLAG=VALUE", help="set a flag"
+    )
+    parser.set_defaults(explain=False, no_link=False)
+    if builds:
+        parser.add_argument("--explain", action="store_true", help="say why each step runs")

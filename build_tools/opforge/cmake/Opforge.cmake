@@ -1,0 +1,177 @@
+# The CMake side of opforge.
+#
+# opforge generates the top-level CMakeLists.txt. It sets the OPFORGE_* variables and one variable
+# per flag, and makes a target for each library and test in pyproject.toml. A project's own
+# CMakeLists.txt runs after that and adds to those targets.
+include_guard(GLOBAL)
+
+if(NOT DEFINED OPFORGE_TORCH_DIR)
+  message(FATAL_ERROR "This CMakeLists.txt is run by opforge: use `opforge rebuild`.")
+endif()
+
+set(OPFORGE_ISA_LEVELS baseline)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64)$")
+  list(APPEND OPFORGE_ISA_LEVELS avx2 avx512)
+endif()
+set(OPFORGE_ISA_FLAGS_avx2 -mavx2 -mfma -mf16c)
+set(OPFORGE_ISA_FLAGS_avx512 ${OPFORGE_ISA_FLAGS_avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+
+add_custom_target(opforge-package)    # what a wheel needs; `all` adds the tests
+add_custom_target(opforge-generated)  # headers that must exist before anything compiles
+
+add_library(opforge::torch INTERFACE IMPORTED)
+target_include_directories(opforge::torch INTERFACE
+  "${OPFORGE_TORCH_DIR}/include" "${OPFORGE_TORCH_DIR}/include/torch/csrc/api/include")
+target_link_options(opforge::torch INTERFACE "-L${OPFORGE_TORCH_DIR}/lib")
+target_link_libraries(opforge::torch INTERFACE ${OPFORGE_TORCH_LIBRARIES})
+
+# opforge_target_sources(<target> [SOURCES <file>...] [ISA_SOURCES <file>...])
+#
+# ISA_SOURCES are compiled once per instruction set; see <opforge/isa.h>.
+function(opforge_target_sources target)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;ISA_SOURCES")
+  if(NOT TARGET ${target})
+    message(FATAL_ERROR "opforge builds no '${target}'. Declare it in pyproject.toml; "
+      "if it has a `when`, put this call inside if(TARGET ${target}).")
+  endif()
+  target_sources(${target} PRIVATE ${arg_SOURCES})
+  if(arg_ISA_SOURCES)
+    foreach(level IN LISTS OPFORGE_ISA_LEVELS)
+      if(NOT TARGET ${target}.${level})
+        _opforge_add_isa_level(${target} ${level})
+      endif()
+      target_sources(${target}.${level} PRIVATE ${arg_ISA_SOURCES})
+    endforeach()
+  endif()
+endfunction()
+
+function(_opforge_add_isa_level target level)
+  set(objects ${target}.${level})
+  add_library(${objects} OBJECT)
+  add_dependencies(${objects} opforge-generated)
+  target_include_directories(${objects} PRIVATE $<TARGET_PROPERTY:${target},INCLUDE_DIRECTORIES>)
+  target_include_directories(${objects} SYSTEM PRIVATE "${OPFORGE_TORCH_DIR}/include")
+  target_compile_definitions(${objects} PRIVATE
+    $<TARGET_PROPERTY:${target},COMPILE_DEFINITIONS> OPFORGE_ISA=${level})
+  target_compile_options(${objects} PRIVATE
+    $<TARGET_PROPERTY:${target},COMPILE_OPTIONS> ${OPFORGE_ISA_FLAGS_${level}})
+  # Of an inline function's copies the linker keeps the first. Linking the levels last, and in
+  # rising order, keeps wide instructions out of the code that a lower level runs.
+  target_link_libraries(${target} PRIVATE $<TARGET_OBJECTS:${objects}>)
+  add_dependencies(${target} ${objects})
+  if(level STREQUAL "avx2")
+    target_link_options(${target} PRIVATE "-Wl,--version-script=runtime/hide_std.map")
+  endif()
+endfunction()
+
+function(_opforge_link_into target file)
+  cmake_path(GET file PARENT_PATH folder)
+  cmake_path(GET file FILENAME name)
+  set_target_properties(${target} PROPERTIES
+    PREFIX "" SUFFIX "" OUTPUT_NAME "${name}"
+    LIBRARY_OUTPUT_DIRECTORY "${CMAKE_BINARY_DIR}/${folder}"
+    RUNTIME_OUTPUT_DIRECTORY "${CMAKE_BINARY_DIR}/${folder}")
+  add_dependencies(${target} opforge-generated)
+  if(OPFORGE_LINKER_LISTS_INPUTS)
+    target_link_options(${target} PRIVATE "-Wl,--dependency-file=${file}.d")
+  endif()
+endfunction()
+
+function(_opforge_add_library target file rpath)
+  add_library(${target} MODULE runtime/library.cpp)
+  _opforge_link_into(${target} "${file}")
+  set_target_properties(${target} PROPERTIES
+    DEFINE_SYMBOL "" BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH "${rpath}")
+  target_link_libraries(${target} PRIVATE opforge::torch)
+  add_dependencies(opforge-package ${target})
+endfunction()
+
+function(_opforge_add_test target name)
+  add_executable(${target})
+  _opforge_link_into(${target} "tests/${name}")
+  target_link_libraries(${target} PRIVATE -pthread)
+endfunction()
+
+function(_opforge_test_uses_torch target)
+  target_link_libraries(${target} PRIVATE opforge::torch)
+  set_target_properties(${target} PROPERTIES BUILD_RPATH "$ORIGIN/../torch/lib")
+  # Unlike a RUNPATH, an RPATH also serves the project's libraries when they look for torch.
+  target_link_options(${target} PRIVATE -Wl,--disable-new-dtags)
+endfunction()
+
+# The program names no symbol of the library, which only registers operators when it loads.
+function(_opforge_test_loads target library file)
+  add_dependencies(${target} ${library})
+  set_property(TARGET ${target} APPEND PROPERTY LINK_DEPENDS "${CMAKE_BINARY_DIR}/${file}")
+  target_link_libraries(${target} PRIVATE "-Wl,--push-state,--no-as-needed,${file},--pop-state")
+endfunction()
+
+function(_opforge_register_test target name)
+  if(TARGET ${target}.baseline)
+    foreach(level IN LISTS OPFORGE_ISA_LEVELS)
+      add_test(NAME ${name}.${level} COMMAND ${target})
+      set_tests_properties(${name}.${level} PROPERTIES
+        SKIP_RETURN_CODE 77 ENVIRONMENT OPFORGE_ISA=${level})
+    endforeach()
+  else()
+    add_test(NAME ${name} COMMAND ${target})
+    set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77)
+  endif()
+endfunction()
+
+# A generator rewrites only the outputs that change, so a stamp records that it ran.
+function(_opforge_generate name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "COMMAND;INPUTS;OUTPUTS")
+  set(stamp "${CMAKE_BINARY_DIR}/${name}.stamp")
+  list(TRANSFORM arg_OUTPUTS PREPEND "${CMAKE_BINARY_DIR}/")
+  add_custom_command(
+    OUTPUT "${stamp}"
+    BYPRODUCTS ${arg_OUTPUTS}
+    COMMAND ${arg_COMMAND}
+    COMMAND touch "${name}.stamp"
+    DEPENDS ${arg_INPUTS}
+    COMMENT "generate ${name}"
+    VERBATIM)
+  add_custom_target(opforge-${name} DEPENDS "${stamp}")
+  add_dependencies(opforge-package opforge-${name})
+  add_dependencies(opforge-generated opforge-${name})
+endfunction()
+
+function(_opforge_use_cuda target)
+  target_include_directories(${target} SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
+  target_link_options(${target} PRIVATE -Wl,--exclude-libs,libcudart_static.a)
+  set_target_properties(${target} PROPERTIES CUDA_ARCHITECTURES OFF LINKER_LANGUAGE CXX)
+  # NVIDIA's pip packages keep the runtime in lib/, though their nvcc names lib64/.
+  find_library(OPFORGE_CUDART cudart_static REQUIRED NO_DEFAULT_PATH
+    PATHS ${CMAKE_CUDA_IMPLICIT_LINK_DIRECTORIES} "${CMAKE_CUDA_COMPILER_TOOLKIT_ROOT}/lib")
+  set_target_properties(${target} PROPERTIES CUDA_RUNTIME_LIBRARY None)
+  target_link_libraries(${target} PRIVATE "${OPFORGE_CUDART}" -ldl -lrt -pthread)
+endfunction()
+
+# Stands in for libtorch_cuda.so at link time, so that a CPU-only torch can build a CUDA library.
+# It has that soname and the C functions of torch's headers, and never leaves the build folder.
+function(_opforge_link_torch_cuda_stub target)
+  if(NOT TARGET opforge-torch-cuda)
+    set(names)
+    foreach(header inductor/aoti_torch/c/shim.h inductor/aoti_torch/generated/c_shim_cuda.h
+                   stable/c/shim.h)
+      set(path "${OPFORGE_TORCH_DIR}/include/torch/csrc/${header}")
+      if(EXISTS "${path}")
+        file(READ "${path}" text)
+        string(REGEX MATCHALL "(aoti_)?torch_[a-z0-9_]*cuda[A-Za-z0-9_]*\\(" found "${text}")
+        list(APPEND names ${found})
+      endif()
+    endforeach()
+    list(REMOVE_DUPLICATES names)
+    list(TRANSFORM names REPLACE "(.+)" "extern \"C\" void \\1) {}\n")
+    list(JOIN names "" source)
+    file(CONFIGURE OUTPUT "${CMAKE_BINARY_DIR}/runtime/torch_cuda_stub.cpp" CONTENT "${source}")
+    add_library(opforge-torch-cuda SHARED "${CMAKE_BINARY_DIR}/runtime/torch_cuda_stub.cpp")
+    set_target_properties(opforge-torch-cuda PROPERTIES
+      OUTPUT_NAME torch_cuda LIBRARY_OUTPUT_DIRECTORY "${CMAKE_BINARY_DIR}/stub")
+  endif()
+  add_dependencies(${target} opforge-torch-cuda)
+  # By flag and not by target, so that CMake adds no RPATH to the stand-in's folder.
+  target_link_libraries(${target} PRIVATE
+    -ltorch_cpu "-Wl,--push-state,--as-needed,stub/libtorch_cuda.so,--pop-state")
+endfunction()

@@ -1,0 +1,86 @@
+"""The generators that run as ninja edges: what each reads and writes.
+
+Outputs are relative to the build folder, where the edges run.
+"""
+
+import importlib.util
+from dataclasses import dataclass
+from pathlib import Path
+
+from opforge.config import Project
+from opforge.errors import ConfigError
+
+OPS_SOURCES = ("ops/library.cpp", "ops/register_cpu.cpp", "ops/register_composite.cpp")
+OPS_CUDA_SOURCE = "ops/register_cuda.cpp"
+OPS_INCLUDE_DIRS = ("ops/public", "ops/private")
+
+_HERE = Path(__file__).parent
+
+
+@dataclass(frozen=True)
+class Edge:
+    name: str
+    module: str
+    arguments: list[str]
+    inputs: list[Path]
+    shipped: dict[str, str]
+    """Path in a wheel, to output."""
+    private: tuple[str, ...] = ()
+
+    @property
+    def outputs(self) -> list[str]:
+        return [*self.shipped.values(), *self.private]
+
+
+def of(project: Project) -> list[Edge]:
+    return [edge for edge in (_operators(project), protos(project)) if edge]
+
+
+def _operators(project: Project) -> Edge | None:
+    if not project.settings.ops:
+        return None
+    spec, package = project.root / project.settings.ops, project.package
+    shipped = {
+        f"{package}/_ops.{kind}": f"ops/python/_ops.{kind}" for kind in ("py", "pyi", "json")
+    }
+    shipped[f"{package}/include/{package}/ops.h"] = f"ops/public/{package}/ops.h"
+    return Edge(
+        name="operators",
+        module="opforge.codegen.ops.generate",
+        arguments=[str(spec), "--package", package, "--abi", project.settings.abi, "--out", "ops"],
+        inputs=[spec, *sorted(path for path in (_HERE / "ops").iterdir() if path.is_file())],
+        shipped=shipped,
+        private=(*OPS_SOURCES, OPS_CUDA_SOURCE, f"ops/private/{package}/kernels.h"),
+    )
+
+
+def protos(project: Project) -> Edge | None:
+    settings = project.settings.protos
+    if settings is None:
+        return None
+    root, names = project.root / settings.root, project.proto_files()
+    if not names:
+        raise ConfigError(
+            f"{project.file}: protos.root ({root}) holds no .proto file",
+            fix="add one, or remove the `protos` key",
+        )
+    folder = settings.package.replace(".", "/")
+    modules = [name.removesuffix(".proto").replace("-", "_").replace(".", "/") for name in names]
+    members = [f"{folder}/{module}_pb2.{kind}" for module in modules for kind in ("py", "pyi")]
+    return Edge(
+        name="protos",
+        module="opforge.codegen.protos",
+        arguments=[str(root), folder, "protos", *names],
+        inputs=[*(root / name for name in names), _HERE / "protos.py", *_protoc_files()],
+        shipped={member: f"protos/{member}" for member in members},
+    )
+
+
+def _protoc_files() -> list[Path]:
+    spec = importlib.util.find_spec("grpc_tools")
+    if spec is None or spec.origin is None:
+        raise ConfigError(
+            "the project has protos, but protoc is not installed beside opforge",
+            fix="install opforge with its `proto` extra, or run `pip install grpcio-tools` there",
+        )
+    return sorted(Path(spec.origin).parent.glob("_protoc_compiler*.so"))

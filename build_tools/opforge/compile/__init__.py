@@ -1,0 +1,1 @@
+"""Brings a plan's build folder up to date, through CMake and ninja."""

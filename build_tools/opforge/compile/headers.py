@@ -1,0 +1,51 @@
+"""Notices headers that appear or vanish.
+
+No depfile lists them, yet a new header can hide another of its name further down the include
+path, or change what `__has_include` answers.
+"""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from opforge.config import Project
+from opforge.config.globs import SOURCE_SUFFIXES, walk
+
+_HEADER_SUFFIXES = (".h", ".hh", ".hpp", ".hxx", ".cuh", ".inc", ".inl", ".ipp", ".tpp", ".def")
+
+
+def listing(project: Project, ignored: Iterable[Path]) -> list[str]:
+    """The headers in every top-level folder that holds sources or is searched for includes."""
+    root, settings = project.root, project.settings
+    named = [os.path.dirname(path) for paths in project.matches.values() for path in paths]
+    named += [folder for binary in project.binaries for folder in binary.include_dirs]
+    named += settings.headers
+    suffixes: tuple[str, ...] = _HEADER_SUFFIXES
+    if settings.cmake:  # it may glob for sources
+        named.append(os.path.dirname(settings.cmake))
+        suffixes += SOURCE_SUFFIXES
+    tops = {_top_folder(folder) for folder in set(named)}
+    skip = [project.build_root.parent]
+    found = {os.path.normpath(f"{top}/{name}") for top in tops for name in walk(root / top, skip)}
+    generated = {os.path.relpath(path, root) for path in ignored}
+    return sorted(path for path in found - generated if path.endswith(suffixes))
+
+
+def _top_folder(folder: str) -> str:
+    folder = os.path.normpath(folder)
+    return folder if folder.startswith(("..", "/")) else folder.partition("/")[0]
+
+
+def affected_by(names: set[str], inputs: Iterable[str], root: Path) -> set[str]:
+    """The inputs whose readers must compile again when headers with these names come or go."""
+    return {
+        path for path in inputs if os.path.basename(path) in names or _asks_for(names, path, root)
+    }
+
+
+def _asks_for(names: set[str], path: str, root: Path) -> bool:
+    is_own = path.startswith(f"{root}/") and not path.startswith(f"{root}/build/")
+    if not is_own or not os.path.isfile(path):
+        return False
+    text = Path(path).read_bytes()
+    return b"__has_include" in text and any(os.fsencode(name) in text for name in names)

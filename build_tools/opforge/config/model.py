@@ -1,0 +1,62 @@
+"""The keys of `[tool.opforge]`. docs/configuration.md describes each."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+FIRST_STABLE_TORCH = "2.10"
+
+
+@dataclass(frozen=True)
+class Flag:
+    default: bool = False
+    help: str = ""
+    requires: str | tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Binary:
+    sources: tuple[str, ...] = ()
+    isa_sources: tuple[str, ...] = ()
+    include_dirs: tuple[str, ...] = ()
+    defines: tuple[str, ...] = ()
+    cxx_flags: tuple[str, ...] = ()
+    cuda_flags: tuple[str, ...] = ()
+    link_flags: tuple[str, ...] = ()
+    when: str | None = None
+
+
+@dataclass(frozen=True)
+class Library(Binary):
+    python_module: Literal[True, False, "abi3"] = False
+
+
+@dataclass(frozen=True)
+class TestProgram(Binary):
+    torch: bool = False
+    libraries: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Protos:
+    root: str
+    package: str
+    extra: str | None = None
+
+
+@dataclass(frozen=True)
+class Settings:
+    packages: tuple[str, ...]
+    libraries: dict[str, Library]
+    abi: Literal["stable", "aten"] = "stable"
+    min_torch: str | None = None
+    build_torch: str | None = None
+    exclude: tuple[str, ...] = ()
+    ops: str | None = None
+    protos: Protos | None = None
+    headers: tuple[str, ...] = ()
+    cmake: str | None = None
+    smoke: str | None = None
+    test_requires: tuple[str, ...] = ("pytest",)
+    tests: dict[str, TestProgram] = field(default_factory=dict)
+    flags: dict[str, Flag | bool | int | str] = field(default_factory=dict)
+    release: dict = field(default_factory=dict)  # type: ignore[type-arg]  # read by release/

@@ -1,0 +1,114 @@
+"""A project: its checked settings, the files that they name, and where the tool keeps its own."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from opforge import documents, tables
+from opforge.config import validation
+from opforge.config.globs import expand, walk
+from opforge.config.model import FIRST_STABLE_TORCH, Binary, Settings
+from opforge.errors import ConfigError, near_match
+
+BUILD_FOLDER = "build/opforge"
+STATE_FOLDER = ".opforge"
+
+
+@dataclass(frozen=True)
+class Project:
+    root: Path
+    document: dict[str, Any]
+    settings: Settings
+    matches: dict[tuple[str, ...], tuple[str, ...]]
+    """For each list of source patterns, its files relative to the root."""
+
+    @property
+    def file(self) -> Path:
+        return self.root / "pyproject.toml"
+
+    @property
+    def name(self) -> str:
+        return str(self.document["project"]["name"])
+
+    @property
+    def file_name(self) -> str:
+        """The name as wheels and sdists spell it."""
+        return re.sub(r"[-_.]+", "_", self.name).lower()
+
+    @property
+    def packages(self) -> dict[str, Path]:
+        return {Path(folder).name: self.root / folder for folder in self.settings.packages}
+
+    @property
+    def package(self) -> str:
+        """The first package, which receives the loader, the headers and the operator stubs."""
+        return Path(self.settings.packages[0]).name
+
+    @property
+    def min_torch(self) -> str | None:
+        stable = self.settings.abi == "stable"
+        return self.settings.min_torch or (FIRST_STABLE_TORCH if stable else None)
+
+    @property
+    def build_root(self) -> Path:
+        return self.root / BUILD_FOLDER
+
+    @property
+    def state_root(self) -> Path:
+        """Apart from the build folder, so that deleting that one forgets no placed file."""
+        return self.root / STATE_FOLDER
+
+    @property
+    def compile_commands(self) -> Path:
+        return self.root / "build" / "compile_commands.json"
+
+    @property
+    def binaries(self) -> list[Binary]:
+        return [*self.settings.libraries.values(), *self.settings.tests.values()]
+
+    def in_place(self, member: str) -> Path:
+        """Where a file with this path in a wheel lies in the source tree."""
+        packages = self.packages
+        return packages.get(member.partition("/")[0], packages[self.package]).parent / member
+
+    def proto_files(self) -> list[str]:
+        """Relative to the protos' root."""
+        protos = self.settings.protos
+        found = walk(self.root / protos.root) if protos else []
+        return [name for name in found if name.endswith(".proto")]
+
+
+def load(root: Path, *, check_files: bool = True) -> Project:
+    """`check_files=False` is for `clean`, which must work though sources are missing."""
+    root = root.resolve()
+    file = root / "pyproject.toml"
+    if not file.is_file():
+        raise ConfigError(
+            f"there is no pyproject.toml in {root}",
+            fix="name the project's folder, or start one with `opforge init DIR`",
+        )
+    document = documents.read_toml(file)
+    settings = tables.read_table(Settings, _own_table(file, document), file, "tool.opforge")
+    validation.check(file, document, settings)
+    if not check_files:
+        return Project(root, document, settings, {})
+    validation.check_files(file, settings)
+    matches = {
+        patterns: expand(root, patterns, f'{file}: {table}."{name}"', skip=BUILD_FOLDER)
+        for table, binaries in (("libraries", settings.libraries), ("tests", settings.tests))
+        for name, binary in binaries.items()
+        for patterns in (binary.sources, binary.isa_sources)
+    }
+    return Project(root, document, settings, matches)
+
+
+def _own_table(file: Path, document: dict[str, Any]) -> object:
+    tools = document.get("tool")
+    if isinstance(tools, dict) and "opforge" in tools:
+        return tools["opforge"]
+    typo = near_match("opforge", tools, cutoff=0.8) if isinstance(tools, dict) else None
+    raise ConfigError(
+        f"{file} has no [tool.opforge] table",
+        fix=f"rename [tool.{typo}]" if typo else "add one, or name the folder of another project",
+    )

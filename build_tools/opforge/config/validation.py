@@ -1,0 +1,142 @@
+"""The rules of `[tool.opforge]` that go beyond the type of each key."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from opforge.config.model import FIRST_STABLE_TORCH, Binary, Settings
+from opforge.errors import ConfigError, suggest
+
+_DISTRIBUTION_NAME = r"[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?"
+_DOTTED_NAME = r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)*"
+
+
+def release_of(version: str) -> tuple[int, ...]:
+    """(2, 13) for "2.13.0+cpu"."""
+    return tuple(int(number) for number in re.findall(r"\d+", version)[:2])
+
+
+def check(file: Path, document: dict[str, Any], settings: Settings) -> None:
+    with _naming(file):
+        _check_metadata(document)
+        _check_min_torch(settings)
+        _check_names(settings)
+        for name, binary in (*settings.libraries.items(), *settings.tests.items()):
+            _check_binary(name, binary, settings)
+
+
+def check_files(file: Path, settings: Settings) -> None:
+    with _naming(file):
+        _check_paths(file.parent, settings)
+
+
+@contextmanager
+def _naming(file: Path) -> Iterator[None]:
+    try:
+        yield
+    except ConfigError as error:
+        raise ConfigError(f"{file}: {error.message}", *error.details, fix=error.fix) from None
+
+
+def _check_metadata(document: dict[str, Any]) -> None:
+    table = document.get("project")
+    name = table.get("name") if isinstance(table, dict) else None
+    if not isinstance(name, str) or not re.fullmatch(_DISTRIBUTION_NAME, name):
+        raise ConfigError(
+            "[project] has no valid name", fix='add `name = "my-extension"` under [project]'
+        )
+    computed = document["tool"].get("setuptools", {}).get("dynamic", {})
+    if not isinstance(document["project"].get("version"), str) and "version" not in computed:
+        raise ConfigError(
+            "[project] has no version",
+            fix='add `version = "0.1.0"`, or give it in [tool.setuptools.dynamic]',
+        )
+
+
+def _check_min_torch(settings: Settings) -> None:
+    version = settings.min_torch
+    if version is None:
+        return
+    if not re.fullmatch(r"[0-9]{1,2}\.[0-9]{1,2}(\.0)?", version):
+        raise ConfigError(f"min-torch cannot be '{version}'", fix='write it like "2.10"')
+    if settings.abi == "stable" and release_of(version) < release_of(FIRST_STABLE_TORCH):
+        raise ConfigError(
+            f"min-torch is {version}, but the stable ABI starts at {FIRST_STABLE_TORCH}",
+            fix='raise min-torch, or set abi = "aten"',
+        )
+
+
+def _check_paths(root: Path, settings: Settings) -> None:
+    for folder in settings.packages:
+        _require(root, "packages", folder, is_folder=True)
+        if not (root / folder).resolve().parent.is_relative_to(root):
+            raise ConfigError(
+                f"packages names '{folder}', which is not inside the project",
+                fix="move the package below the folder of pyproject.toml",
+            )
+    for folder in settings.headers:
+        _require(root, "headers", folder, is_folder=True)
+    for name, binary in (*settings.libraries.items(), *settings.tests.items()):
+        for folder in binary.include_dirs:
+            _require(root, f"include-dirs of '{name}'", folder, is_folder=True)
+    if settings.protos:
+        _require(root, "protos.root", settings.protos.root, is_folder=True)
+    for key, path in (("ops", settings.ops), ("smoke", settings.smoke), ("cmake", settings.cmake)):
+        if path is not None:
+            _require(root, key, path, is_folder=False)
+    if settings.cmake and Path(settings.cmake).name != "CMakeLists.txt":
+        raise ConfigError("cmake must name a CMakeLists.txt", fix='write cmake = "CMakeLists.txt"')
+
+
+def _require(root: Path, key: str, path: str, *, is_folder: bool) -> None:
+    if "\0" in path or not ((root / path).is_dir() if is_folder else (root / path).is_file()):
+        raise ConfigError(
+            f"{key} names {path!r}, but there is no such {'folder' if is_folder else 'file'}",
+            fix=f"create it or correct the path, which is relative to {root}",
+        )
+
+
+def _check_names(settings: Settings) -> None:
+    if not settings.packages:
+        raise ConfigError("packages is empty", fix='name a package\'s folder: ["src/demo"]')
+    packages = [Path(folder).name for folder in settings.packages]
+    dotted = [*settings.libraries, *([settings.protos.package] if settings.protos else [])]
+    if not settings.libraries:
+        raise ConfigError(
+            "there is no library to build", fix=f'add [tool.opforge.libraries."{packages[0]}._C"]'
+        )
+    for name in (*packages, *dotted):
+        if not re.fullmatch(_DOTTED_NAME, name, re.ASCII):
+            raise ConfigError(
+                f"Python could not import {name!r}", fix="use letters, digits and underscores"
+            )
+    for name in dotted:
+        package, _, inside = name.partition(".")
+        if package not in packages and (inside or name not in settings.libraries):
+            raise ConfigError(
+                f"'{name}' is in none of the packages", fix=suggest(package, packages)
+            )
+    for name, test in settings.tests.items():
+        if not re.fullmatch(r"[A-Za-z0-9_-]+", name):
+            raise ConfigError(
+                f"a test cannot be named {name!r}", fix="use letters, digits, - and _"
+            )
+        for library in test.libraries:
+            if library not in settings.libraries:
+                raise ConfigError(
+                    f"the test '{name}' needs the unknown library '{library}'",
+                    fix=suggest(library, settings.libraries),
+                )
+
+
+def _check_binary(name: str, binary: Binary, settings: Settings) -> None:
+    if not (binary.sources or binary.isa_sources or settings.cmake):
+        raise ConfigError(f"'{name}' has no sources", fix='add sources = ["csrc/**/*.cpp"]')
+    for define in binary.defines:
+        if not re.match(r"[A-Za-z_]\w*($|=|\()", define):
+            raise ConfigError(
+                f"{define!r} in the defines of '{name}' is no macro",
+                fix='write "NAME" or "NAME=value"',
+            )

@@ -1,0 +1,1 @@
+"""Delivers what was built: beside the Python sources, in a wheel, or as an sdist."""

@@ -1,0 +1,93 @@
+"""Removes what the tool made and, on request, what git ignores."""
+
+import functools
+from contextlib import suppress
+from pathlib import Path
+
+from opforge import environments, files, git, log
+from opforge.config import Project
+from opforge.config.globs import is_environment
+from opforge.errors import ConfigError
+from opforge.package import link
+from opforge.package.placement import Placement
+
+KEEP_MARKER = "# BEGIN NOT-CLEAN-FILES"
+
+
+def clean(project: Project, *, ignored: bool, dry_run: bool) -> int:
+    """Returns how many things were, or would be, removed."""
+    placement = Placement(project)
+    tracked = {project.root / name for name in git.list_files(project.root, "--cached") or ()}
+    placed = [path for path in sorted(placement.paths - tracked) if placement.is_removable(path)]
+    caches = _caches(project)
+    ours = {*placed, project.build_root, project.state_root, project.compile_commands}
+    others = (
+        [p for p in _ignored(project.root) if ours.isdisjoint((p, *p.parents))] if ignored else []
+    )
+    pythons = link.linked_pythons(project)
+    verb = "would remove" if dry_run else "remove"
+    for python in pythons:
+        log.say(f"  {verb} {project.name} from {python}")
+    for path in (*placed, *caches, *others):
+        log.say(f"  {verb} {path.relative_to(project.root)}")
+    if not dry_run:
+        for python in pythons:
+            link.uninstall(project, python)
+        placement.remove(placed)
+        for path in (*caches, *others, project.state_root):
+            files.remove(path)
+            _remove_empty_parents(path, project.root)
+    return len(pythons) + len(placed) + len(caches) + len(others)
+
+
+def _caches(project: Project) -> list[Path]:
+    """The tool's own environment stays: it is large to fetch, and may be in use."""
+    found = [project.compile_commands] if project.compile_commands.is_file() else []
+    if not project.build_root.is_dir():
+        return found
+    own = environments.own_environment(project)
+    if not own.exists():
+        return [*found, project.build_root]
+    kept = (own.name, ".gitignore")
+    return found + sorted(path for path in project.build_root.iterdir() if path.name not in kept)
+
+
+def _ignored(root: Path) -> list[Path]:
+    from pathspec import GitIgnoreSpec
+
+    names = git.list_files(root, "--others", "--ignored", "--exclude-standard")
+    top = git.top_level(root)
+    if names is None or top is None:
+        raise ConfigError(f"{root} is in no git repository", fix="leave out --ignored")
+    if not git.list_files(root, "--cached"):
+        raise ConfigError(
+            f"git tracks no file in {root}, so its sources may count as ignored",
+            fix="commit the project first, or leave out --ignored",
+        )
+
+    @functools.cache
+    def protected_in(folder: Path) -> GitIgnoreSpec:
+        file = folder / ".gitignore"
+        text = file.read_text("utf-8-sig", errors="replace") if file.is_file() else ""
+        return GitIgnoreSpec.from_lines(text.partition(KEEP_MARKER)[2].splitlines()[1:])
+
+    @functools.cache
+    def is_off_limits(folder: Path) -> bool:
+        return folder != top and (is_environment(folder) or (folder / ".git").exists())
+
+    def is_kept(path: Path) -> bool:
+        folders = [folder for folder in path.parents if folder.is_relative_to(top)]
+        if path.is_dir() and (not path.is_symlink() or is_environment(path)):
+            return True  # git lists a folder only when it is another repository
+        return any(
+            is_off_limits(folder) or protected_in(folder).match_file(path.relative_to(folder))
+            for folder in folders
+        )
+
+    return [root / name for name in names if not is_kept(root / name)]
+
+
+def _remove_empty_parents(path: Path, root: Path) -> None:
+    with suppress(OSError):  # the first folder that is not empty ends it
+        for folder in path.relative_to(root).parents[:-1]:
+            (root / folder).rmdir()

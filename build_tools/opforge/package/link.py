@@ -1,0 +1,67 @@
+"""Makes the source tree importable in the target, as `pip install -e` would."""
+
+import json
+from pathlib import Path
+
+from opforge import environments, files
+from opforge.config import Project
+from opforge.package.contents import torch_requirement
+from opforge.plan import BuildPlan
+
+_FORMAT = 1
+
+
+def file_name(project: Project) -> str:
+    return f"__editable__.{project.file_name}.pth"
+
+
+def folders(project: Project) -> list[str]:
+    return list(dict.fromkeys(str(folder.parent) for folder in project.packages.values()))
+
+
+def text(plan: BuildPlan) -> str:
+    """The .pth file. Its comment changes with the metadata that is installed along with it."""
+    stamp = files.fingerprint(plan.project.document["project"], torch_requirement(plan))
+    return f"# opforge {stamp}\n{environments.path_file(folders(plan.project))}"
+
+
+def is_current(plan: BuildPlan) -> bool:
+    return _read(plan.project, plan.machine.target.python.site_packages) == text(plan)
+
+
+def install(plan: BuildPlan, editable_wheel: Path) -> None:
+    """pip takes away any other copy of the distribution, which would hide this one."""
+    project, python = plan.project, plan.machine.target.python
+    known = files.load_state(_record(project), _FORMAT)
+    files.save_state(_record(project), _FORMAT, known | {python.executable: python.site_packages})
+    environments.pip(
+        python.executable,
+        ["install", "--no-deps", "--no-index", "--force-reinstall", str(editable_wheel)],
+        failure=f"cannot make {project.name} importable in {python.executable}",
+    )
+    origin = {"url": project.root.as_uri(), "dir_info": {"editable": True}}
+    for file in Path(python.site_packages).glob(f"{project.file_name}-*.dist-info/direct_url.json"):
+        file.write_text(json.dumps(origin))  # `pip freeze` would name the temporary wheel
+
+
+def linked_pythons(project: Project) -> list[str]:
+    """The targets that `rebuild` linked to this tree and that still point at it."""
+    pointer = environments.path_file(folders(project))
+    known = files.load_state(_record(project), _FORMAT)
+    return [
+        python for python, site in known.items() if _read(project, site).endswith(f"\n{pointer}")
+    ]
+
+
+def uninstall(project: Project, python: str) -> None:
+    failure = f"cannot uninstall {project.name} from {python}"
+    environments.pip(python, ["uninstall", "--yes", project.name], failure=failure)
+
+
+def _record(project: Project) -> Path:
+    return project.state_root / "linked.json"
+
+
+def _read(project: Project, site_packages: str) -> str:
+    file = Path(site_packages, file_name(project))
+    return file.read_text(errors="replace") if file.is_file() else ""

@@ -1,0 +1,160 @@
+"""Has setuptools write metadata and wheels, from a staged project with a resolved pyproject.toml.
+
+setuptools ignores computed requirements beside static ones, and its build folder keeps deleted
+files. A fresh stage for each wheel avoids both.
+"""
+
+import copy
+import json
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import tomlkit
+
+from opforge import TEMPLATES, files, process
+from opforge.config import Project
+from opforge.errors import BuildError, ConfigError
+from opforge.package.contents import Contents
+
+Tag = tuple[str, str, str]
+
+_ZIP_EPOCH = 315532800  # 1980, the earliest time that a zip file can hold
+_NOT_STAGED = ("build", "pyproject.toml", "setup.py", "setup.cfg", "MANIFEST.in")
+_CALL_HOOK = "import sys, setuptools.build_meta as b; print(getattr(b, sys.argv[1])(sys.argv[2]))"
+
+
+@dataclass(frozen=True)
+class Identity:
+    """What a release may change of a distribution's name and version."""
+
+    name: str | None = None
+    version: str | None = None
+    label: str | None = None
+
+
+@dataclass(frozen=True)
+class Metadata:
+    identity: Identity = field(default_factory=Identity)
+    requirements: dict[str | None, list[str]] = field(default_factory=dict)
+    """Computed requirements by extra; None holds the unconditional ones."""
+
+
+def timestamp() -> int:
+    text = os.environ.get("SOURCE_DATE_EPOCH", "").strip() or "0"
+    if not text.isdecimal():
+        raise ConfigError(f"SOURCE_DATE_EPOCH cannot be {text!r}", fix="give seconds since 1970")
+    return max(int(text), _ZIP_EPOCH)
+
+
+def pack(project: Project, metadata: Metadata, contents: Contents, tag: Tag, out: Path) -> Path:
+    with _stage(project, metadata, contents, tag) as stage:
+        built = _call_setuptools("build_wheel", stage, project)
+        files.copy(built, out / built.name)
+    return out / built.name
+
+
+def core_metadata(project: Project, metadata: Metadata) -> str:
+    with _stage(project, metadata, {}, ("py3", "none", "any")) as stage:
+        folder = _call_setuptools("prepare_metadata_for_build_wheel", stage, project)
+        return (folder / "METADATA").read_text(encoding="utf-8")
+
+
+def _call_setuptools(hook: str, stage: Path, project: Project) -> Path:
+    out = stage.with_name("out")
+    out.mkdir()
+    env = os.environ | {"SOURCE_DATE_EPOCH": str(timestamp())}
+    result = process.attempt(
+        [sys.executable, "-P", "-c", _CALL_HOOK, hook, out], cwd=stage, env=env
+    )
+    if result.returncode == 0:
+        return out / result.stdout.splitlines()[-1]
+    reasons = [line for line in result.stderr.splitlines() if line and not line.startswith(" ")]
+    if reasons and "No space left" in reasons[-1]:
+        raise BuildError("the disk is full", fix="free some space and run the command again")
+    raise ConfigError(
+        f"setuptools cannot pack {project.name}",
+        *[line for line in reasons if not line.startswith("Traceback")][-2:],
+        fix=f"correct the [project] table of {project.file}",
+    )
+
+
+@contextmanager
+def _stage(project: Project, metadata: Metadata, contents: Contents, tag: Tag) -> Iterator[Path]:
+    table = _project_table(project, metadata)
+    with tempfile.TemporaryDirectory(prefix="opforge-") as scratch:
+        stage, payload = Path(scratch, "project"), Path(scratch, "payload")
+        stage.mkdir()
+        payload.mkdir()
+        for entry in project.root.iterdir():  # for the readme, licences and a dynamic version
+            if entry.name not in _NOT_STAGED and entry.suffix != ".egg-info":
+                (stage / entry.name).symlink_to(entry)
+        for member, source in contents.items():
+            _stage_file(source, payload / member)
+        setuptools = {
+            "packages": [],
+            "package-dir": {
+                n: str(f.relative_to(project.root)) for n, f in project.packages.items()
+            },
+            "dynamic": {
+                name: directive
+                for name, directive in _dynamic_directives(project).items()
+                if name in table.get("dynamic", ())
+            },
+        }
+        document = {"project": table, "tool": {"setuptools": setuptools}}
+        (stage / "pyproject.toml").write_text(tomlkit.dumps(document), encoding="utf-8")
+        (stage / ".opforge-stage.json").write_text(
+            json.dumps({"payload": str(payload), "tag": tag})
+        )
+        shutil.copyfile(TEMPLATES / "staged_setup.py", stage / "setup.py")
+        yield stage
+
+
+def _stage_file(source: Path | bytes, destination: Path) -> None:
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    if isinstance(source, bytes):
+        destination.write_bytes(source)
+    else:
+        shutil.copyfile(source, destination)
+    executable = isinstance(source, Path) and source.stat().st_mode & 0o100
+    destination.chmod(0o755 if executable else 0o644)
+
+
+def _dynamic_directives(project: Project) -> dict[str, Any]:
+    return dict(project.document["tool"].get("setuptools", {}).get("dynamic", {}))
+
+
+def _project_table(project: Project, metadata: Metadata) -> dict[str, Any]:
+    table: dict[str, Any] = copy.deepcopy(project.document["project"])
+    identity = metadata.identity
+    table["name"] = identity.name or table["name"]
+    if identity.version or identity.label:
+        version = identity.version or table.get("version") or _dynamic_version(project)
+        table["version"] = f"{version}+{identity.label}" if identity.label else version
+    for extra, computed in metadata.requirements.items():
+        holder = table.setdefault("optional-dependencies", {}) if extra else table
+        key = extra or "dependencies"
+        stated = holder.get(key) or ([] if extra else _dynamic_dependencies(project))
+        holder[key] = list(dict.fromkeys([*stated, *computed]))
+    table["dynamic"] = [name for name in table.get("dynamic", ()) if name not in table]
+    return table
+
+
+def _dynamic_version(project: Project) -> str:
+    lines = core_metadata(project, Metadata()).splitlines()
+    return next(line.removeprefix("Version: ") for line in lines if line.startswith("Version: "))
+
+
+def _dynamic_dependencies(project: Project) -> list[str]:
+    if "dependencies" not in _dynamic_directives(project):
+        return []
+    head = core_metadata(project, Metadata()).partition("\n\n")[0].splitlines()
+    listed = [line.partition(": ")[2] for line in head if line.startswith("Requires-Dist: ")]
+    return [requirement for requirement in listed if "extra ==" not in requirement]

@@ -1,0 +1,95 @@
+"""Packs a project's sources, reproducibly."""
+
+import gzip
+import io
+import os
+import re
+import tarfile
+from pathlib import Path
+
+import opforge
+from opforge import files, git
+from opforge.config import Project
+from opforge.config.globs import walk
+from opforge.errors import ConfigError
+from opforge.package import contents, packing
+from opforge.package.contents import Contents
+from opforge.package.packing import Identity, Metadata
+from opforge.package.placement import Placement
+
+_OUTPUT_FOLDERS = ("build", "dist", "wheels")
+
+
+def build(project: Project, out: Path, identity: Identity | None = None) -> Path:
+    """`identity` only names the archive: wheels built from it need the same config-settings."""
+    metadata = _pkg_info(project, identity or Identity())
+    name, version = (re.findall(rf"(?m)^{key}: (.*)$", metadata)[0] for key in ("Name", "Version"))
+    stem = f"{re.sub(r'[-_.]+', '_', name).lower()}-{version}"
+    members = _sources(project, out) | _tool_copy(project) | {"PKG-INFO": metadata.encode()}
+    archive = out / f"{stem}.tar.gz"
+    with (
+        files.replacing(archive) as partial,
+        open(partial, "wb") as raw,
+        gzip.GzipFile("", "wb", fileobj=raw, mtime=0) as compressed,
+        tarfile.open(fileobj=compressed, mode="w", format=tarfile.PAX_FORMAT) as tar,
+    ):
+        for member, source in sorted(members.items()):
+            data = source if isinstance(source, bytes) else source.read_bytes()
+            entry = tarfile.TarInfo(f"{stem}/{member}")
+            entry.size, entry.mtime = len(data), packing.timestamp()
+            executable = isinstance(source, Path) and source.stat().st_mode & 0o100
+            entry.mode = 0o755 if executable else 0o644
+            tar.addfile(entry, io.BytesIO(data))
+    return archive
+
+
+def _pkg_info(project: Project, identity: Identity) -> str:
+    """The wheel's torch and protobuf requirements are known only once it is built."""
+    protos = project.settings.protos
+    extras: dict[str | None, list[str]] = {protos.extra: []} if protos and protos.extra else {}
+    head, _, body = packing.core_metadata(project, Metadata(identity, extras)).partition("\n\n")
+    return f"{head.rstrip()}\nDynamic: Requires-Dist\n\n{body}"
+
+
+def _sources(project: Project, out: Path) -> Contents:
+    """What git does not ignore, and whatever the settings name even if it does."""
+    root, settings = project.root, project.settings
+    placed = Placement(project).paths
+    outputs = [out.resolve(), *(root / name for name in _OUTPUT_FOLDERS)]
+    names = {name for name in walk(root, outputs) if ".egg-info/" not in name}
+    visible = git.list_files(root, "--cached", "--others", "--exclude-standard")
+    if visible and "pyproject.toml" in visible:
+        submodules = tuple(f"{name.rstrip('/')}/" for name in visible if (root / name).is_dir())
+        names = (names & set(visible)) | {name for name in names if name.startswith(submodules)}
+    names = {name for name in names if not name.endswith((".so", ".o", ".pyc"))}
+    named = [settings.ops, settings.smoke, settings.cmake]
+    named += [path for paths in project.matches.values() for path in paths]
+    named += [str(file) for file in contents.written(project, placed).values()]
+    folders = [*settings.headers, *([settings.protos.root] if settings.protos else [])]
+    folders += [folder for binary in project.binaries for folder in binary.include_dirs]
+    for folder in folders:
+        if not os.path.isabs(folder) and os.path.normpath(folder) != ".":
+            named += [f"{folder}/{name}" for name in walk(root / folder, outputs)]
+    names |= {_inside(project, path) for path in named if path}
+    return {name: root / name for name in names if root / name not in placed}
+
+
+def _inside(project: Project, path: str) -> str:
+    name = os.path.relpath(project.root / path, project.root)
+    if name.startswith("../"):
+        raise ConfigError(
+            f"an sdist cannot hold {path}, which lies outside the project",
+            fix=f"move it below {project.root}, or link to it from there",
+        )
+    return name
+
+
+def _tool_copy(project: Project) -> Contents:
+    """A project that reaches opforge through `backend-path` has no other way to get it."""
+    build_system = project.document.get("build-system", {})
+    required = any(re.match(r"opforge\b", item) for item in build_system.get("requires", ()))
+    if required or not build_system.get("backend-path"):
+        return {}
+    tool = Path(opforge.__file__).parent
+    folder = os.path.normpath(f"{build_system['backend-path'][0]}/opforge")
+    return {f"{folder}/{name}": tool / name for name in walk(tool)}

@@ -1,0 +1,43 @@
+"""Packs what a plan built into a wheel."""
+
+import re
+from pathlib import Path
+
+from opforge.codegen import edges
+from opforge.codegen.protos import runtime_requirement
+from opforge.config.validation import release_of
+from opforge.package import contents, link, packing
+from opforge.package.packing import Identity, Metadata, Tag
+from opforge.plan import BuildPlan
+
+
+def pack(plan: BuildPlan, placed: set[Path], identity: Identity, out: Path) -> Path:
+    members = contents.written(plan.project, placed) | contents.generated(
+        plan, placed, identity.name
+    )
+    return packing.pack(plan.project, _metadata(plan, identity), members, _tag(plan), out)
+
+
+def pack_editable(plan: BuildPlan, out: Path) -> Path:
+    """A wheel that holds only a pointer to the source tree."""
+    members: contents.Contents = {link.file_name(plan.project): link.text(plan).encode()}
+    return packing.pack(plan.project, _metadata(plan, Identity()), members, _tag(plan), out)
+
+
+def _metadata(plan: BuildPlan, identity: Identity) -> Metadata:
+    requirements: dict[str | None, list[str]] = {None: [contents.torch_requirement(plan)]}
+    protos, edge = plan.project.settings.protos, edges.protos(plan.project)
+    if protos and edge:
+        protobuf = runtime_requirement(plan.build_dir / edge.outputs[0])
+        requirements.setdefault(protos.extra, []).append(protobuf)
+    return Metadata(identity, requirements)
+
+
+def _tag(plan: BuildPlan) -> Tag:
+    python = plan.machine.target.python
+    platform = re.sub(r"[-.]", "_", python.platform)
+    kinds = {library.settings.python_module for library in plan.libraries}
+    if True in kinds:
+        interpreter = "cp{}{}".format(*release_of(python.version))
+        return interpreter, interpreter + python.abi_flags, platform
+    return ("cp311", "abi3", platform) if "abi3" in kinds else ("py3", "none", platform)

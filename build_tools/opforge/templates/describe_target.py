@@ -1,0 +1,58 @@
+"""Runs under the target's Python and prints what a build needs to know of it, as JSON."""
+
+import importlib.util
+import json
+import os
+import platform
+import re
+import runpy
+import site
+import sys
+import sysconfig
+
+
+def describe_torch() -> "dict[str, object] | None":
+    """Read from torch's files, because importing it takes seconds."""
+    spec = importlib.util.find_spec("torch")
+    if spec is None or spec.origin is None:
+        return None
+    folder = os.path.dirname(spec.origin)
+    facts = runpy.run_path(os.path.join(folder, "version.py"))
+    version = str(facts["__version__"])
+    cxx11_abi = True
+    if [int(number) for number in version.split(".")[:2]] < [2, 7]:
+        cxx11_abi = importlib.import_module("torch").compiled_with_cxx11_abi()
+    standard = None
+    config = os.path.join(folder, "share", "cmake", "Torch", "TorchConfig.cmake")
+    if os.path.exists(config):
+        with open(config, encoding="utf-8") as file:
+            standard = re.search(r"CXX_STANDARD\s+(\d+)", file.read())
+    return {
+        "version": version,
+        "cuda": facts.get("cuda"),
+        "folder": folder,
+        "cxx11_abi": cxx11_abi,
+        "cxx_standard": int(standard[1]) if standard else 17,
+    }
+
+
+def main() -> None:
+    del sys.path[0]
+    in_conda = os.path.isdir(os.path.join(sys.prefix, "conda-meta"))
+    answer = {
+        "executable": sys.executable,
+        "version": platform.python_version(),
+        "is_environment": sys.prefix != sys.base_prefix or in_conda,
+        "include": sysconfig.get_path("include"),
+        "site_packages": sysconfig.get_path("platlib"),
+        "search_path": [*sys.path, *([site.USER_SITE] if site.ENABLE_USER_SITE else [])],
+        "module_suffix": sysconfig.get_config_var("EXT_SUFFIX"),
+        "abi_flags": sys.abiflags,
+        "platform": sysconfig.get_platform(),
+        "torch": describe_torch(),
+    }
+    print("\n" + json.dumps(answer))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,129 @@
+"""The project's sessions. Arguments after `--` go to the opforge command of the same name."""
+
+import hashlib
+import json
+import sys
+from pathlib import Path
+
+import nox
+
+ROOT = Path(__file__).resolve().parent
+EXTENSION = str(ROOT / "extension")
+WHEELS = ROOT / "wheels"
+TOOLS = ROOT / ".nox" / "opforge"
+PYTHON = str(TOOLS / "bin" / "python")
+
+# One environment serves all sessions, and `install` skips pip when it can: nox's own environments
+# would start pip on every run, which takes many times as long as a no-op rebuild.
+nox.options.default_venv_backend = "none"
+nox.options.sessions = ["rebuild"]
+
+
+def install(session: nox.Session, *groups: str, extras: str = "proto") -> None:
+    """Put opforge and these dependency groups into the sessions' environment."""
+    settings = hashlib.sha256((ROOT / "pyproject.toml").read_bytes() + bytes(ROOT)).hexdigest()
+    receipt = TOOLS / "-".join(("installed", extras, *groups))
+    if Path(PYTHON).exists() and receipt.exists() and receipt.read_text() == settings:
+        return
+    if not (TOOLS / "bin" / "pip").exists() or not Path(PYTHON).exists():
+        session.run(sys.executable, "-m", "venv", "--clear", str(TOOLS))
+    wanted = nox.project.dependency_groups(nox.project.load_toml("pyproject.toml"), *groups)
+    session.run(PYTHON, "-m", "pip", "install", "-e", f".[{extras}]", *wanted, silent=True)
+    receipt.write_text(settings)
+
+
+def tool(session: nox.Session, name: str, *arguments: str, **env: str) -> None:
+    session.run(str(TOOLS / "bin" / name), *arguments, env=env)
+
+
+def opforge(session: nox.Session, *arguments: str, **env: str) -> None:
+    install(session)
+    session.run(PYTHON, "-P", "-m", "opforge", *arguments, env=env, log=False)
+
+
+def built_target(session: nox.Session) -> str:
+    """Rebuild the extension, and return the Python that it was built for."""
+    opforge(session, "rebuild", EXTENSION, "-C", "NO_TEST=1")
+    command = (PYTHON, "-P", "-m", "opforge", "info", EXTENSION, "--json")
+    return str(json.loads(str(session.run(*command, silent=True, stderr=None)))["python"])
+
+
+@nox.session
+def rebuild(session: nox.Session) -> None:
+    """Build what changed in the extension, and make it importable."""
+    opforge(session, "rebuild", EXTENSION, *session.posargs)
+
+
+@nox.session
+def wheel(session: nox.Session) -> None:
+    """Build a wheel for the current flags, into wheels/<variant>/."""
+    opforge(session, "wheel", EXTENSION, "--out", f"{WHEELS}/{{variant}}", *session.posargs)
+
+
+@nox.session
+def smoke(session: nox.Session) -> None:
+    """Install the newest wheel, or the one named, away from the sources and run it."""
+    default = [] if any(word.endswith(".whl") for word in session.posargs) else [str(WHEELS)]
+    opforge(session, "smoke", *default, "--project", EXTENSION, *session.posargs)
+
+
+@nox.session
+def info(session: nox.Session) -> None:
+    """Show the plan, and where each flag's value came from."""
+    opforge(session, "info", EXTENSION, *session.posargs)
+
+
+@nox.session
+def clean(session: nox.Session) -> None:
+    """Remove what opforge made."""
+    opforge(session, "clean", EXTENSION, *session.posargs)
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """Test the extension and the tool. With `-- PATH [PYTEST ARGS]`, only that part."""
+    arguments = [
+        str(ROOT / word) if (ROOT / word.partition("::")[0]).exists() else word
+        for word in session.posargs
+    ]
+    for_extension = any(word.startswith(EXTENSION) for word in arguments)
+    for_tool = any(word.startswith(str(ROOT / "tests")) for word in arguments)
+    if for_extension or not for_tool:
+        opforge(session, "test", EXTENSION, "--", *arguments)
+    if for_tool or not for_extension:
+        tool_tests(session, *arguments)
+
+
+def tool_tests(session: nox.Session, *arguments: str) -> None:
+    install(session, "test", extras="proto,release")
+    tool(session, "pytest", *arguments, OPFORGE_TEST_PYTHON=built_target(session))
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """Run ruff, clang-format, import-linter and mypy."""
+    install(session, "lint", extras="proto,release")
+    tool(session, "ruff", "check", ".")
+    tool(session, "ruff", "format", "--check", ".")
+    patterns = ("*.cpp", "*.h", "*.cu", "*.cuh")
+    sources = str(session.run("git", "ls-files", *patterns, silent=True)).splitlines()
+    session.run(str(TOOLS / "bin" / "clang-format"), "--dry-run", "--Werror", *sources, log=False)
+    tool(session, "lint-imports")
+    # mypy needs torch's types, and the stubs that a build generates.
+    where = "import sysconfig; print(sysconfig.get_path('platlib'))"
+    site_packages = str(session.run(built_target(session), "-c", where, silent=True)).strip()
+    tool(session, "mypy", PYTHONPATH=site_packages)
+
+
+@nox.session
+def bench(session: nox.Session) -> None:
+    """Run the benchmarks: both, or `-- builds [ARGS]` or `-- kernels [ARGS]`."""
+    chosen, *arguments = session.posargs or ["both"]
+    if chosen not in ("both", "builds", "kernels"):
+        session.error(f"there is no benchmark '{chosen}'; use builds or kernels")
+    target = built_target(session)
+    if chosen != "kernels":
+        install(session, "bench")
+        tool(session, "python", "tests/benchmarks/builds.py", "--python", target, *arguments)
+    if chosen != "builds":
+        session.run(target, "extension/benchmarks/kernels.py", *arguments)

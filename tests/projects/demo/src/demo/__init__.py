@@ -1,0 +1,1 @@
+"""The smallest project: one library and two flags."""
