@@ -135,12 +135,18 @@ NK_INLINE void write_bytes(uint8_t* address, Bits bits, Partial lanes) {
 }
 
 // Asks for the memory of one pack, `ahead` elements on. It may lie past the end of the buffer.
-template <class T>
+template <int kCacheLevel = 2, class T>
 NK_INLINE void prefetch(const T* address, int64_t ahead) {
   const uintptr_t start = reinterpret_cast<uintptr_t>(address) + ahead * sizeof(T);
   for (unsigned line = 0; line < Pack<Real<T>>::kLanes * sizeof(T); line += 64) {
-    __builtin_prefetch(reinterpret_cast<const void*>(start + line), 0, 2);
+    __builtin_prefetch(reinterpret_cast<const void*>(start + line), 0, 4 - kCacheLevel);
   }
+}
+
+// The processor's own prefetcher stops at each page boundary; this does not.
+template <class T>
+NK_INLINE void prefetch_soon(const T* address) {
+  prefetch<1>(address, 2048 / sizeof(T));
 }
 
 // Zero in the missing lanes.

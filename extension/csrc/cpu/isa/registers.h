@@ -114,23 +114,24 @@ NK_INLINE Bits narrow(uint8_t, Ints low, Ints high) {
 NK_INLINE Floats fma(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
 NK_INLINE Doubles fma(Doubles a, Doubles b, Doubles c) { return _mm256_fmadd_pd(a, b, c); }
 
-// Masks cover whole 32-bit lanes only; the bytes after the last of those go one by one.
+// Masks cover whole 32-bit lanes only; a word and a byte may be left after the last of those.
 constexpr Ints kLaneIndex = {0, 1, 2, 3, 4, 5, 6, 7};
 
 NK_INLINE Bits read_first(const void* address, int bytes) {
-  const int lanes = bytes / 4;
-  uint32_t rest = 0;
-  for (int i = 0; i < bytes % 4; ++i) {
-    rest |= static_cast<const uint8_t*>(address)[lanes * 4 + i] << 8 * i;
-  }
+  const int lanes = bytes >> 2;
+  const uint8_t* tail = static_cast<const uint8_t*>(address) + (bytes & ~3);
+  const int32_t word = bytes & 2 ? read<uint16_t>(tail) : 0;
+  const int32_t byte = bytes & 1 ? tail[bytes & 2] << 8 * (bytes & 2) : 0;
   return _mm256_maskload_epi32(static_cast<const int*>(address), Bits(kLaneIndex < lanes)) |
-         Bits((kLaneIndex == lanes) & static_cast<int32_t>(rest));
+         Bits((kLaneIndex == lanes) & (word | byte));
 }
 NK_INLINE void write_first(void* address, Bits bits, int bytes) {
-  const int lanes = bytes / 4;
+  const int lanes = bytes >> 2;
+  uint8_t* tail = static_cast<uint8_t*>(address) + (bytes & ~3);
   _mm256_maskstore_epi32(static_cast<int*>(address), Bits(kLaneIndex < lanes), bits);
   const uint32_t rest = Ints(_mm256_permutevar8x32_epi32(bits, _mm256_set1_epi32(lanes)))[0];
-  for (int i = 0; i < bytes % 4; ++i) static_cast<uint8_t*>(address)[lanes * 4 + i] = rest >> 8 * i;
+  if (bytes & 2) std::memcpy(tail, &rest, 2);
+  if (bytes & 1) tail[bytes & 2] = rest >> 8 * (bytes & 2);
 }
 NK_INLINE void stream(void* address, Bits bits) {
   _mm256_stream_si256(static_cast<__m256i*>(address), bits);

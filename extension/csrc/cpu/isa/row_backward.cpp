@@ -1,3 +1,4 @@
+// One loop writes a row's gradients and sums up the next row, as in the forward direction.
 #include "cpu/isa/summation.h"
 #include "cpu/loops.h"
 #include "cpu/wide.h"
@@ -8,6 +9,7 @@ namespace {
 template <bool kCentered, class T, class R = Real<T>>
 void differentiate(const RowBackward& problem, const RowRange& range) {
   const int64_t cols = problem.cols;
+  const double inverse_cols = 1.0 / cols;
   const bool streaming = range.streaming;
   const T* input = static_cast<const T*>(problem.input);
   const T* grad_output = static_cast<const T*>(problem.grad_output);
@@ -17,20 +19,30 @@ void differentiate(const RowBackward& problem, const RowRange& range) {
   R* grad_weight = static_cast<R*>(problem.grad_weight);
   R* grad_bias = kCentered ? static_cast<R*>(problem.grad_bias) : nullptr;
 
+  const auto mean_of = [&](int64_t row) {
+    return kCentered ? static_cast<const R*>(problem.mean)[row] : 0;
+  };
+  const auto add = [&](PackSums<R>& sums, int64_t start, R mean, int64_t i, auto lanes) NK_LAMBDA {
+    prefetch_soon(input + start + i);
+    prefetch_soon(grad_output + start + i);
+    Pack<R> d = load(input + start + i, lanes);
+    if (kCentered) d = existing(d - mean, lanes);
+    sums.add(d, load(grad_output + start + i, lanes) * load(weight + i, lanes));
+  };
+
+  Sums sums{};
+  bool has_sums = false;
   for (int64_t row = range.begin; row < range.end; ++row) {
     const int64_t start = row * cols;
-    const T *x = input + start, *dy = grad_output + start;
-    const R mean = kCentered ? static_cast<const R*>(problem.mean)[row] : 0;
-    const R rstd = static_cast<const R*>(problem.rstd)[row];
-
-    Sums sums = sum_packs<R>(cols, [&](auto& sums, int64_t i, auto lanes) NK_LAMBDA {
-      Pack<R> d = load(x + i, lanes);
-      if (kCentered) d = existing(d - mean, lanes);
-      sums.add(d, load(dy + i, lanes) * load(weight + i, lanes));
-    });
+    const R mean = mean_of(row), rstd = static_cast<const R*>(problem.rstd)[row];
+    if (!has_sums) {
+      sums = sum_packs<R>(cols, [&](auto& packs, int64_t i, auto lanes)
+                                    NK_LAMBDA { add(packs, start, mean, i, lanes); });
+    }
     if (!kCentered) sums.deviation = sums.grad = 0;
-    const GradientTerms terms = gradient_terms(sums, rstd, 1.0 / cols);
-    if (!is_ordinary<R>(rstd, terms)) {
+    const GradientTerms terms = gradient_terms(sums, rstd, inverse_cols);
+    has_sums = is_ordinary<R>(rstd, terms);
+    if (!has_sums) {
       const auto kind = kCentered ? wide::Statistics::centered : wide::Statistics::uncentered;
       const wide::Set<R> set{problem.types.data, {start, 1, 0, cols, 1, 1}, kind, input, weight};
       wide::differentiate(set, mean, rstd, grad_output, grad_sum, grad_input, grad_weight,
@@ -39,18 +51,20 @@ void differentiate(const RowBackward& problem, const RowRange& range) {
     }
 
     const Pack<R> rest = R(-terms.rest * rstd), slope = R(-terms.slope), offset = R(-terms.offset);
-    for_packs<R>(cols, [&](int64_t i, auto lanes) NK_LAMBDA {
-      prefetch(x + i, cols);
-      prefetch(dy + i, cols);
-      const Pack<R> value = load(x + i, lanes), grad = load(dy + i, lanes);
-      const Pack<R> normalized = kCentered ? fma(value - mean, rstd, rest) : value * rstd;
+    const int64_t next = row + 1 < range.end ? row + 1 : row;
+    const R next_mean = mean_of(next);
+    sums = sum_packs<R>(cols, [&](auto& packs, int64_t i, auto lanes) NK_LAMBDA {
+      add(packs, next * cols, next_mean, i, lanes);
+      const Pack<R> x = load(input + start + i, lanes), w = load(weight + i, lanes);
+      const Pack<R> grad = load(grad_output + start + i, lanes);
+      const Pack<R> normalized = kCentered ? fma(x - mean, rstd, rest) : x * rstd;
       if (grad_weight) {
         store(grad_weight + i, fma(grad, normalized, load(grad_weight + i, lanes)), lanes);
       }
       if (grad_bias) store(grad_bias + i, grad + load(grad_bias + i, lanes), lanes);
       if (!grad_input) return;
       const Pack<R> through = kCentered ? fma(normalized, slope, offset) : normalized * slope;
-      Pack<R> result = fma(grad, load(weight + i, lanes), through) * rstd;
+      Pack<R> result = fma(grad, w, through) * rstd;
       if (grad_sum) result = result + load(grad_sum + start + i, lanes);
       store(grad_input + start + i, result, lanes, streaming);
     });

@@ -1,3 +1,4 @@
+// One loop writes a row and sums up the next, so that memory is read and written all the time.
 #include "cpu/isa/summation.h"
 #include "cpu/loops.h"
 #include "cpu/wide.h"
@@ -5,81 +6,65 @@
 namespace normkernels::cpu::OPFORGE_ISA {
 namespace {
 
-template <class R>
-struct RowStatistics {
-  R shift;
-  double rest, rstd;
-};
-
-template <class T>
-void add_row(const T* a, const T* b, T* sum, int64_t cols) {
-  for_packs<Real<T>>(cols, [&](int64_t i, auto lanes) NK_LAMBDA {
-    store(sum + i, load(a + i, lanes) + load(b + i, lanes), lanes);
-  });
-}
-
-template <bool kCentered, class T, class R = Real<T>>
-NK_INLINE RowStatistics<R> measure_row(const T* x, int64_t cols, double eps) {
-  R shift = 0;
-  for (int pass = 1;; ++pass) {
-    const Sums sums = sum_packs<R>(cols, [&](auto& sums, int64_t i, auto lanes) NK_LAMBDA {
-      Pack<R> d = load(x + i, lanes);
-      if (kCentered) d = existing(d - shift, lanes);
-      sums.add(d, d);
-    });
-    const Moments moments =
-        moments_of({kCentered ? sums.deviation : 0, sums.product, 0}, 1.0 / cols);
-    if (!kCentered || pass == kMostPasses || !needs_better_shift(moments)) {
-      return {shift, moments.rest, 1 / __builtin_sqrt(moments.var + eps)};
-    }
-    shift += moments.rest;
-  }
-}
-
 template <bool kCentered, class T, class R = Real<T>>
 void normalize(const RowForward& problem, const RowRange& range) {
   const int64_t cols = problem.cols;
+  const double inverse_cols = 1.0 / cols;
   const bool streaming = range.streaming;
-  const T* input = static_cast<const T*>(problem.residual ? problem.sum : problem.input);
+  const T* addend = static_cast<const T*>(problem.input);
+  const T* residual = kCentered ? nullptr : static_cast<const T*>(problem.residual);
+  T* sum = static_cast<T*>(problem.sum);
+  const T* input = residual ? sum : addend;
   const R* weight = static_cast<const R*>(problem.weight);
-  const R* bias = static_cast<const R*>(problem.bias);
+  const R* bias = kCentered ? static_cast<const R*>(problem.bias) : nullptr;
+  T* output = static_cast<T*>(problem.output);
 
-  // Each row is measured before the one above is written, which hides the wait for its root.
-  RowStatistics<R> next{};
-  for (int64_t row = range.begin - 1; row < range.end; ++row) {
-    const RowStatistics<R> statistics = next;
-    if (row + 1 < range.end) {
-      const int64_t start = (row + 1) * cols;
-      if (problem.residual) {
-        add_row(static_cast<const T*>(problem.input) + start,
-                static_cast<const T*>(problem.residual) + start,
-                static_cast<T*>(problem.sum) + start, cols);
-      }
-      next = measure_row<kCentered>(input + start, cols, problem.eps);
+  const auto fetch = [&](int64_t index, auto lanes) NK_LAMBDA {
+    prefetch_soon(addend + index);
+    if (residual) {
+      prefetch_soon(residual + index);
+      store(sum + index, load(addend + index, lanes) + load(residual + index, lanes), lanes);
     }
-    if (row < range.begin) continue;
+    return load(input + index, lanes);
+  };
+  const auto moments_from = [&](const Sums& sums) NK_LAMBDA {
+    return moments_of({kCentered ? sums.deviation : 0, sums.product, 0}, inverse_cols);
+  };
 
-    wide::Measured measured{statistics.shift + statistics.rest, 0, statistics.rstd};
-    if (is_ordinary<R>(statistics.rstd)) {
-      const T* x = input + row * cols;
-      T* y = static_cast<T*>(problem.output) + row * cols;
-      const Pack<R> shift = statistics.shift, rstd = R(statistics.rstd);
-      const Pack<R> offset = R(-statistics.rest * statistics.rstd);
-      for_packs<R>(cols, [&](int64_t i, auto lanes) NK_LAMBDA {
-        prefetch(x + i, 2 * cols);
-        const Pack<R> value = load(x + i, lanes), w = load(weight + i, lanes);
-        if constexpr (kCentered) {
-          const Pack<R> normalized = fma(value - shift, rstd, offset);
-          store(y + i, fma(normalized, w, load(bias + i, lanes)), lanes, streaming);
-        } else {
-          store(y + i, value * rstd * w, lanes, streaming);
-        }
-      });
-    } else {
+  Moments moments{};
+  for (int64_t row = range.begin; row < range.end; ++row) {
+    const int64_t start = row * cols;
+    // The first row has no moments yet; others may have ones that call for a shift.
+    R shift = 0;
+    for (int pass = row != range.begin; pass < kMostPasses; ++pass) {
+      if (pass > 0 && !needs_better_shift(moments)) break;
+      shift += moments.rest;
+      moments = moments_from(sum_packs<R>(cols, [&](auto& sums, int64_t i, auto lanes) NK_LAMBDA {
+        Pack<R> d = fetch(start + i, lanes);
+        if (kCentered) d = existing(d - shift, lanes);
+        sums.add(d, d);
+      }));
+    }
+    wide::Measured measured{shift + moments.rest, 0, 1 / __builtin_sqrt(moments.var + problem.eps)};
+
+    const Pack<R> rstd = R(measured.rstd), offset = R(-moments.rest * measured.rstd);
+    const int64_t next = row + 1 < range.end ? start + cols : start;
+    moments = moments_from(sum_packs<R>(cols, [&](auto& sums, int64_t i, auto lanes) NK_LAMBDA {
+      const Pack<R> x = load(input + start + i, lanes), w = load(weight + i, lanes);
+      const Pack<R> ahead = fetch(next + i, lanes);
+      sums.add(ahead, ahead);
+      if constexpr (kCentered) {
+        const Pack<R> normalized = fma(x - shift, rstd, offset);
+        store(output + start + i, fma(normalized, w, load(bias + i, lanes)), lanes, streaming);
+      } else {
+        store(output + start + i, x * rstd * w, lanes, streaming);
+      }
+    }));
+
+    if (!is_ordinary<R>(measured.rstd)) {
       const auto kind = kCentered ? wide::Statistics::centered : wide::Statistics::uncentered;
-      const wide::Set<R> set{
-          problem.types.data, {row * cols, 1, 0, cols, 1, 1}, kind, input, weight};
-      measured = wide::normalize(set, kCentered ? bias : nullptr, problem.eps, {}, problem.output);
+      const wide::Set<R> set{problem.types.data, {start, 1, 0, cols, 1, 1}, kind, input, weight};
+      measured = wide::normalize(set, bias, problem.eps, {}, output);
     }
     if (problem.mean) static_cast<R*>(problem.mean)[row] = measured.mean;
     if (problem.rstd) static_cast<R*>(problem.rstd)[row] = measured.rstd;
