@@ -79,6 +79,7 @@ def _smoke(arguments: Arguments) -> None:
     from opforge.check import smoke
 
     wheel = smoke.newest_wheel(arguments.wheel)
+    smoke.check_snapshot(wheel, arguments.project)
     python = arguments.python or smoke.default_python(arguments.project)
     smoke.smoke(wheel, python, require_gpu=arguments.require_gpu)
 

@@ -46,6 +46,7 @@ def test_schemas_have_one_canonical_form(written, canonical):
         ("f(Device[] x) -> ()", "use a list of"),
         ("f(Generator g) -> ()", "write 'Generator?'"),
         ("f(Tensor x=None) -> ()", "write 'Tensor? x=None'"),
+        ("f(int[]? x=[1]) -> ()", "can only default to None"),
         ("f(int x=1.5) -> ()", "not a default that 'int x' can have"),
         ("f(int x=9223372036854775808) -> ()", "not a default"),
         ("f(float x=1e999) -> ()", "not a default"),

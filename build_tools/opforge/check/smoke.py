@@ -66,6 +66,18 @@ def default_python(root: Path) -> str:
     return environments.ensure_target(project, None, ProbeCache()).python.executable
 
 
+def check_snapshot(wheel: Path, root: Path) -> None:
+    """A wheel holds no schema snapshot, so this needs the wheel's own project at `root`."""
+    try:
+        project = config.load(root, check_files=False)
+    except ConfigError:
+        return
+    if project.settings.ops and project.package == _read(wheel).package:
+        from opforge.check import contract_snapshot
+
+        contract_snapshot.check(project.root / project.settings.ops)
+
+
 def smoke(
     wheel: Path, python: str | Path, *, require_gpu: bool = False, runner: Sequence[str] = ()
 ) -> SmokeResult:

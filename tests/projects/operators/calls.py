@@ -16,8 +16,10 @@ class HeapInfo(ctypes.Structure):
     )
 
 
-def heap_growth_per_call(call, repeats=500):
-    heap_info = ctypes.CDLL(None).mallinfo2
+def heap_growth_per_call(call, repeats=2000):
+    heap_info = getattr(ctypes.CDLL(None), "mallinfo2", None)
+    if heap_info is None:
+        return None
     heap_info.restype = HeapInfo
     call()
     before = heap_info().used

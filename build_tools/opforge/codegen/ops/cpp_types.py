@@ -82,8 +82,6 @@ def default(argument: Argument) -> str | None:
     text, kind = argument.default, argument.type
     if text is None or text == "None":
         return text and "std::nullopt"
-    if kind.is_list and kind.optional:
-        return None
     if kind.base == "str":
         return string(text[1:-1])
     if kind.base in ("int", "SymInt", "float", "bool", "Scalar"):

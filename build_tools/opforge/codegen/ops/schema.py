@@ -204,6 +204,8 @@ def _default(text: str, kind: Type, name: str) -> str:
         value = text if kind.optional else None
     elif not kind.is_list:
         value = _constant(text, kind.base)
+    elif kind.optional:
+        raise ConfigError(f"'{kind} {name}' can only default to None", fix="drop the '?'")
     elif text[0] == "[" and text[-1] == "]" and kind.base in ("int", "SymInt", "float", "bool"):
         items = [_constant(item, kind.base) for item in _split(text[1:-1])]
         if all(items) and (kind.base != "bool" or kind.length in (None, len(items))):
