@@ -48,7 +48,7 @@ struct InputGradMap {
 
 // These sums leave the weight out, so that they serve the parameter gradients too.
 template <class Access, class R = Real<typename Access::Element>>
-__global__ void __launch_bounds__(kBlockSize)
+__global__ void __launch_bounds__(kBlockSize, kMinBlocks)
     chunk_sums_kernel(const Tiling tiling, const GradRequest p, GradSums<R>* parts) {
   constexpr int N = Access::N, C = Access::C;
   const Chunk<Access> chunk(tiling);
@@ -84,7 +84,7 @@ __global__ void __launch_bounds__(kBlockSize)
 }
 
 template <class R>
-__global__ void __launch_bounds__(kBlockSize)
+__global__ void __launch_bounds__(kBlockSize, kMinBlocks)
     group_averages_kernel(const Tiling tiling, const GradRequest p, const GradSums<R>* parts,
                           R* z_offsets, InputGradMap<R>* maps) {
   const Team<> team;
@@ -115,7 +115,7 @@ __global__ void __launch_bounds__(kBlockSize)
 }
 
 template <class Access, class R = Real<typename Access::Element>>
-__global__ void __launch_bounds__(kBlockSize)
+__global__ void __launch_bounds__(kBlockSize, kMinBlocks)
     input_grad_kernel(const Tiling tiling, const GradRequest p, const InputGradMap<R>* table) {
   using Packed = typename Access::Packed;
   const Chunk<Access> chunk(tiling);
@@ -133,7 +133,7 @@ __global__ void __launch_bounds__(kBlockSize)
 
 // `z_offsets` is null where the mean is a given, not the rounded mean of the input.
 template <class R>
-__global__ void __launch_bounds__(kBlockSize)
+__global__ void __launch_bounds__(kBlockSize, kMinBlocks)
     channel_grads_kernel(const Tiling tiling, const GradRequest p, const GradSums<R>* parts,
                          const R* z_offsets) {
   const Team<> team;
@@ -155,11 +155,11 @@ __global__ void __launch_bounds__(kBlockSize)
 
 // With running statistics the input's gradient is the output's, scaled.
 template <class R>
-__global__ void __launch_bounds__(kBlockSize)
-    running_gains_kernel(int64_t channels, const GradRequest p, Affine<R>* maps) {
+__global__ void __launch_bounds__(kBlockSize, kMinBlocks)
+    running_gains_kernel(int64_t channels, const GradRequest p, PlaneMap<R>* maps) {
   const int64_t channel = Team<>().index();
   if (channel >= channels) return;
-  maps[channel] = Affine<R>::of(0, p.normalizer<R>(channel).gain() * p.weight_of<R>(channel));
+  maps[channel] = PlaneMap<R>::of(0, p.normalizer<R>(channel).gain(), p.weight_of<R>(channel), 0);
 }
 
 template <class Access>
@@ -171,10 +171,10 @@ void launch_gradients(const GradRequest& p, const Features& features, bool train
   const Tiling tiling = Tiling::of<Access>(features);
 
   if (wants_input && !training) {
-    auto* maps = allocate<Affine<R>>(context, tiling.channels);
+    auto* maps = allocate<PlaneMap<R>>(context, tiling.channels);
     launch(running_gains_kernel<R>, grid_of_teams(tiling.channels, 1), context, tiling.channels, p,
            maps);
-    apply_affine(p.types.data, features, maps, p.grad_output, p.grad_input, context);
+    apply_maps(p.types.data, features, maps, p.grad_output, p.grad_input, context);
   }
   if (!wants_params && !(wants_input && training)) return;
 

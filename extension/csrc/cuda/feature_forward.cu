@@ -7,7 +7,7 @@ namespace normkernels::cuda {
 namespace {
 
 template <class Access, class R = Real<typename Access::Element>>
-__global__ void __launch_bounds__(kBlockSize)
+__global__ void __launch_bounds__(kBlockSize, kMinBlocks)
     chunk_moments_kernel(const Tiling tiling, R eps, const void* input, Moments<R>* parts) {
   constexpr int N = Access::N, C = Access::C;
   const Chunk<Access> chunk(tiling);
@@ -62,16 +62,17 @@ struct MapRequest {
   }
 
   template <class R>
-  __device__ Affine<R> map(int64_t channel, R center, R center_low, R rstd_value) const {
-    const R gain = rstd_value * load_param<R>(weight, params, channel, 1);
-    return Affine<R>::of(center, gain, load_param<R>(bias, params, channel) - center_low * gain);
+  __device__ PlaneMap<R> map(int64_t channel, R center, R center_low, R rstd_value) const {
+    const R gain = load_param<R>(weight, params, channel, 1);
+    const R shift = load_param<R>(bias, params, channel) - center_low * rstd_value * gain;
+    return PlaneMap<R>::of(center, rstd_value, gain, shift);
   }
 };
 
 template <class R>
-__global__ void __launch_bounds__(kBlockSize)
+__global__ void __launch_bounds__(kBlockSize, kMinBlocks)
     group_maps_kernel(const Tiling tiling, const MapRequest request, const Moments<R>* all_parts,
-                      Affine<R>* maps) {
+                      PlaneMap<R>* maps) {
   const Team<> team;
   const int64_t statistic = team.index();
   const bool spare = statistic >= tiling.statistics();
@@ -104,8 +105,8 @@ __global__ void __launch_bounds__(kBlockSize)
 }
 
 template <class R>
-__global__ void __launch_bounds__(kBlockSize)
-    running_maps_kernel(const BatchForward p, const MapRequest request, Affine<R>* maps) {
+__global__ void __launch_bounds__(kBlockSize, kMinBlocks)
+    running_maps_kernel(const BatchForward p, const MapRequest request, PlaneMap<R>* maps) {
   const int64_t channel = Team<>().index();
   if (channel >= p.shape.channels) return;
   const R mean = load_param<R>(p.running_mean, p.types.params, channel);
@@ -116,21 +117,22 @@ __global__ void __launch_bounds__(kBlockSize)
 }
 
 template <class Access, class R = Real<typename Access::Element>>
-__global__ void __launch_bounds__(kBlockSize)
-    affine_kernel(const Tiling tiling, const Affine<R>* table, const void* input, void* output) {
+__global__ void __launch_bounds__(kBlockSize, kMinBlocks)
+    apply_maps_kernel(const Tiling tiling, const PlaneMap<R>* table, const void* input,
+                      void* output) {
   using Packed = typename Access::Packed;
   const Chunk<Access> chunk(tiling);
   if (!chunk.has_pack()) return;
   const auto maps = chunk.entries(table);
-  chunk.for_each_pack([&](int64_t at) { return Packed::load(input, at); },
-                      [&](int64_t at, const Packed& pack) {
-                        auto values = pack.values();
+  const auto load = [&](int64_t at) { return Packed::load(input, at); };
+  chunk.for_each_pack(load, [&](int64_t at, const Packed& pack) {
+    auto values = pack.values();
 #pragma unroll
-                        for (int i = 0; i < Access::N; ++i) {
-                          values[i] = maps[i % Access::C](values[i]);
-                        }
-                        Packed::round(values).store(output, at);
-                      });
+    for (int i = 0; i < Access::N; ++i) {
+      values[i] = maps[i % Access::C](values[i]);
+    }
+    Packed::round(values).store(output, at);
+  });
 }
 
 template <class Problem>
@@ -141,26 +143,27 @@ void normalize(const Problem& p, const Features& features, const Context& contex
       using Access = decltype(access);
       const Tiling tiling = Tiling::of<Access>(features);
       auto* parts = allocate<Moments<R>>(context, tiling.planes() * tiling.chunks);
-      auto* maps = allocate<Affine<R>>(context, tiling.planes());
+      auto* maps = allocate<PlaneMap<R>>(context, tiling.planes());
       launch(chunk_moments_kernel<Access>, tiling.chunk_grid(), context, tiling,
              static_cast<R>(p.eps), p.input, parts);
       launch(group_maps_kernel<R>, tiling.group_grid(), context, tiling, MapRequest::of(p), parts,
              maps);
-      launch(affine_kernel<Access>, tiling.chunk_grid(), context, tiling, maps, p.input, p.output);
+      launch(apply_maps_kernel<Access>, tiling.chunk_grid(), context, tiling, maps, p.input,
+             p.output);
     });
   });
 }
 
 }  // namespace
 
-void apply_affine(DType type, const Features& features, const void* table, const void* input,
-                  void* output, const Context& context) {
+void apply_maps(DType type, const Features& features, const void* table, const void* input,
+                void* output, const Context& context) {
   with_type(type, [&](auto element) {
-    const auto* maps = static_cast<const Affine<Real<decltype(element)>>*>(table);
+    const auto* maps = static_cast<const PlaneMap<Real<decltype(element)>>*>(table);
     with_access<decltype(element)>(features, {input, output}, [&](auto access) {
       using Access = decltype(access);
       const Tiling tiling = Tiling::of<Access>(features);
-      launch(affine_kernel<Access>, tiling.chunk_grid(), context, tiling, maps, input, output);
+      launch(apply_maps_kernel<Access>, tiling.chunk_grid(), context, tiling, maps, input, output);
     });
   });
 }
@@ -175,10 +178,10 @@ void run(const BatchForward& p, const Context& context) {
   if (p.training) return normalize(p, features, context);
   with_type(p.types.data, [&](auto element) {
     using R = Real<decltype(element)>;
-    auto* maps = allocate<Affine<R>>(context, p.shape.channels);
+    auto* maps = allocate<PlaneMap<R>>(context, p.shape.channels);
     launch(running_maps_kernel<R>, grid_of_teams(p.shape.channels, 1), context, p,
            MapRequest::of(p), maps);
-    apply_affine(p.types.data, features, maps, p.input, p.output, context);
+    apply_maps(p.types.data, features, maps, p.input, p.output, context);
   });
 }
 

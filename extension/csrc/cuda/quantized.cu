@@ -18,7 +18,7 @@ __device__ __forceinline__ int byte_offset(const QuantizedBatchForward& p) {
   return p.is_signed ? 128 : 0;
 }
 
-__global__ void __launch_bounds__(kBlockSize)
+__global__ void __launch_bounds__(kBlockSize, kMinBlocks)
     byte_maps_kernel(const QuantizedBatchForward p, ByteMap* maps) {
   const int64_t c = Team<>().index();
   if (c >= p.shape.channels) return;
@@ -34,7 +34,7 @@ __global__ void __launch_bounds__(kBlockSize)
 }
 
 template <class Access>
-__global__ void __launch_bounds__(kBlockSize)
+__global__ void __launch_bounds__(kBlockSize, kMinBlocks)
     quantized_kernel(const Tiling tiling, const QuantizedBatchForward p, const ByteMap* table) {
   using Packed = typename Access::Packed;
   const Chunk<Access> chunk(tiling);

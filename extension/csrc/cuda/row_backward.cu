@@ -17,19 +17,24 @@ template <class T, int N>
 constexpr int kSliceDepth = N == 1 || sizeof(T) == 4 ? 4 : 2;
 
 template <class R>
-__device__ __forceinline__ Affine<R> row_normalizer(const RowBackward& p, int64_t row) {
-  const R mean = p.centered ? Pack<R, 1>::load(p.mean, row).bits : 0;
-  return Affine<R>::of(mean, Pack<R, 1>::load(p.rstd, row).bits);
-}
+struct RowStatistics {
+  R mean, rstd;
+
+  static __device__ RowStatistics load(const RowBackward& p, int64_t row) {
+    return {p.centered ? Pack<R, 1>::load(p.mean, row).bits : 0,
+            Pack<R, 1>::load(p.rstd, row).bits};
+  }
+  __device__ Affine<R> normalizer(R shift = 0) const { return Affine<R>::of(mean, rstd, shift); }
+};
 
 template <class T, int N>
-__global__ void __launch_bounds__(kMaxSliceThreads)
+__global__ void __launch_bounds__(kMaxSliceThreads, 1)
     row_sums_kernel(const RowBackward p, GradSums<Real<T>>* row_sums) {
   using R = Real<T>;
   const Team<> team;
   const int64_t row = team.index();
   const int64_t packs = p.cols / N;
-  const Affine<R> normalize = row_normalizer<R>(p, row);
+  const Affine<R> normalize = RowStatistics<R>::load(p, row).normalizer();
 
   GradSums<R> total{};
 #pragma unroll 2
@@ -50,7 +55,7 @@ __global__ void __launch_bounds__(kMaxSliceThreads)
 template <class T, int N>
 struct RowSlice {
   Pack<T, N> input[kSliceDepth<T, N>], grad[kSliceDepth<T, N>];
-  Affine<Real<T>> normalize;
+  RowStatistics<Real<T>> statistics;
 };
 
 // The grid's x axis counts slices. `row_sums` is given if there are several, and `shares`, of
@@ -83,7 +88,7 @@ __global__ void __launch_bounds__(kMaxSliceThreads, 1)
       slice.input[k] = Pack<T, N>::load(p.input, at);
       slice.grad[k] = Pack<T, N>::load(p.grad_output, at);
     });
-    if (row < p.rows) slice.normalize = row_normalizer<R>(p, row);
+    if (row < p.rows) slice.statistics = RowStatistics<R>::load(p, row);
     return slice;
   };
 
@@ -103,12 +108,13 @@ __global__ void __launch_bounds__(kMaxSliceThreads, 1)
 
     GradSums<R> sums{};
     if (row_sums == nullptr) {
+      const Affine<R> normalize = slice.statistics.normalizer();
       for_each_pack(row, [&](int k, int64_t) {
         const auto x = slice.input[k].values();
         const auto grad = slice.grad[k].values();
 #pragma unroll
         for (int i = 0; i < N; ++i) {
-          sums += GradSums<R>::of(grad[i] * weight[k][i], slice.normalize(x[i]));
+          sums += GradSums<R>::of(grad[i] * weight[k][i], normalize(x[i]));
         }
       });
       sums = team.sum(sums);
@@ -121,9 +127,8 @@ __global__ void __launch_bounds__(kMaxSliceThreads, 1)
                     [&](int k, int64_t at) { grad_sum[k] = Pack<T, N>::load(p.grad_sum, at); });
     }
     const auto average = GradAverages<R>::of(sums, inverse_count, p.centered);
-    const R rstd = slice.normalize.gain();
-    Affine<R> normalize = slice.normalize;
-    normalize.shift = -average.z_offset;
+    const R rstd = slice.statistics.rstd;
+    const Affine<R> normalize = slice.statistics.normalizer(-average.z_offset);
 
     for_each_pack(row, [&](int k, int64_t at) {
       const auto x = slice.input[k].values();
@@ -156,7 +161,7 @@ __global__ void __launch_bounds__(kMaxSliceThreads, 1)
 }
 
 template <class R>
-__global__ void __launch_bounds__(kBlockSize)
+__global__ void __launch_bounds__(kBlockSize, kMinBlocks)
     row_param_grads_kernel(const RowBackward p, const ParamGrads<R>* shares, int share_count) {
   const Team<kColumnsPerBlock> team(kColumnsPerBlock);
   const int64_t col = team.index();
@@ -175,7 +180,7 @@ __global__ void __launch_bounds__(kBlockSize)
 template <class T, int N>
 Grid slice_grid(const RowBackward& p) {
   constexpr int kDepth = kSliceDepth<T, N>;
-  constexpr int kMinRowsPerTeam = 4;
+  constexpr int kMinRowsPerTeam = 4, kMaxGridHeight = 65535;
   const int64_t packs = p.cols / N;
   const int64_t slices = ceil_div(packs, kDepth * kMaxSliceThreads);
   const int team_size = row_team_size(ceil_div(packs, slices), kDepth);
@@ -183,7 +188,7 @@ Grid slice_grid(const RowBackward& p) {
   int blocks_per_multiprocessor = 0;
   check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(
       &blocks_per_multiprocessor, row_backward_kernel<T, N>, team_size * teams, 0));
-  const int64_t resident = int64_t{blocks_per_multiprocessor} * multiprocessor_count();
+  const int resident = std::min(blocks_per_multiprocessor * multiprocessor_count(), kMaxGridHeight);
   const int64_t blocks_per_slice =
       std::clamp<int64_t>(resident / slices, 1, ceil_div(p.rows, teams * kMinRowsPerTeam));
   return {dim3(grid_size(slices), grid_size(blocks_per_slice)), dim3(team_size, teams)};

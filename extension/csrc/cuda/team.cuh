@@ -7,6 +7,8 @@ namespace normkernels::cuda {
 
 constexpr int kWarpSize = 32;
 constexpr int kBlockSize = 256;  // of every block but those that hold one wide row
+// For __launch_bounds__. Without one, ptxas spills registers to reach an occupancy of its choosing.
+constexpr int kMinBlocks = 2;
 
 // A span of consecutive threads holds `stride` interleaved teams. `stride` is a power of two, and
 // `span` is a power of two or a multiple of the warp size. Every thread of a block must make the

@@ -64,7 +64,8 @@ struct Tiling {
   template <class Access>
   static Tiling of(const Features& features) {
     constexpr int kMinPacksPerThread = 8, kMaxPacksPerThread = 32;
-    constexpr int kThreadsPerMultiprocessor = 4096;  // several waves, so that the last is cheap
+    // More threads fill the device more evenly. Each has a cost per channel, so fewer do less work.
+    constexpr int kThreadsPerMultiprocessor = Access::C == 1 ? 2048 : 1024;
     const FeatureShape& shape = features.shape;
     const bool innermost = features.channels_innermost();
     Tiling t{};

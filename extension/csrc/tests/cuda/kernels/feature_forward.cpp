@@ -1,0 +1,1 @@
+#include "cuda/feature_forward.cu"
