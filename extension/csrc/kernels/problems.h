@@ -25,7 +25,7 @@ struct RowForward {
   const void* input;
   const void* residual;  // optional, rms_norm only: input + residual, rounded, is normalized
   const void* weight;    // optional [cols]
-  const void* bias;      // optional [cols]
+  const void* bias;      // optional [cols], layer_norm only
   void* output;
   void* sum;   // input + residual; given exactly when `residual` is
   void* mean;  // optional statistics [rows]
@@ -44,7 +44,7 @@ struct RowBackward {
   const void* rstd;
   void* grad_input;   // optional
   void* grad_weight;  // optional
-  void* grad_bias;    // optional
+  void* grad_bias;    // optional, layer_norm only
 };
 
 // [batch, channels, spatial] in memory, or [batch, spatial, channels] if `channels_last`.

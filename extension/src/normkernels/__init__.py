@@ -14,8 +14,8 @@ except ModuleNotFoundError as error:
 load()
 del load
 
-from . import functional, nn, serving
-from ._decompositions import decomposition_table
-from .nn import convert
+from . import functional, nn, serving  # noqa: E402
+from ._decompositions import decomposition_table  # noqa: E402
+from .nn import convert  # noqa: E402
 
 __all__ = ["build_info", "convert", "decomposition_table", "functional", "nn", "serving"]

@@ -4,13 +4,14 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch._C import (  # type: ignore[attr-defined]
+from torch._C import (
     _any_requires_grad,
     _are_functorch_transforms_active,
     _AutoDispatchBelowADInplaceOrView,
     _dispatch_has_kernel_for_dispatch_key,
-    _is_any_autocast_enabled,
+    _is_fwd_grad_enabled,
     _is_tracing,
+    is_autocast_enabled,
     is_grad_enabled,
 )
 from torch._ops import OpOverload
@@ -31,6 +32,15 @@ def below_autograd(op: OpOverload, *args: Any) -> Any:
         return op(*args)
 
 
+def _any_has_tangent(args: tuple[Any, ...]) -> bool:
+    # The level is named, because a compiled graph opens it without telling Python.
+    return _is_fwd_grad_enabled() and any(
+        forward_ad.unpack_dual(arg, level=0).tangent is not None  # type: ignore[no-untyped-call]
+        for arg in args
+        if isinstance(arg, torch.Tensor)
+    )
+
+
 def register(
     op: OpOverload, differentiate: Function | None = None
 ) -> Callable[..., tuple[torch.Tensor, ...]]:
@@ -49,26 +59,30 @@ def register(
 
     record = differentiate or decomposed
 
-    def autograd(*args: Any) -> Any:
-        if forward_ad._current_level >= 0 or _are_functorch_transforms_active():
-            return decomposed(*args)
+    def reverse_mode(*args: Any) -> Any:
         if is_grad_enabled() and _any_requires_grad(*args):
             return record(*args)
         with _AutoDispatchBelowADInplaceOrView():
             return op(*args)
 
+    def autograd(*args: Any) -> Any:
+        if _are_functorch_transforms_active() or _any_has_tangent(args):
+            return decomposed(*args)
+        return reverse_mode(*args)
+
     def call(*args: Any) -> Any:
-        # Entering the dispatcher only to come back to Python costs more than a small kernel. Start
-        # at autograd, unless something is active that comes before it.
+        # Entering the dispatcher only to come back to Python costs as much as a small kernel, so
+        # plain eager calls start at the autograd step.
         if (
             is_dynamo_compiling()
             or has_torch_function(args)
+            or forward_ad._current_level >= 0
             or _are_functorch_transforms_active()
-            or _is_any_autocast_enabled()
+            or is_autocast_enabled()  # for CUDA, the only device with a rule
             or _is_tracing()
         ):
             return op(*args)
-        return autograd(*args)
+        return reverse_mode(*args)
 
     _library.impl(op, autograd, "Autograd")  # type: ignore[no-untyped-call]
     _library.impl(op, decomposed, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]

@@ -5,7 +5,6 @@ Parameters and statistics arrive shaped to broadcast against the values.
 """
 
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -19,7 +18,7 @@ class Normalized(NamedTuple):
     var: Tensor
 
 
-def normalize(values: Tensor, dims: Sequence[int], eps: float, *, centered: bool) -> Normalized:
+def normalize(values: Tensor, dims: list[int], eps: float, *, centered: bool) -> Normalized:
     """Normalizes over `dims`. The statistics keep those dimensions, and carry no gradient."""
     fixed = values.detach()
     if values.numel() == 0:
@@ -57,7 +56,7 @@ def affine(values: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor
 
 
 def renormalize(
-    values: Tensor, mean: Tensor | None, rstd: Tensor, dims: Sequence[int]
+    values: Tensor, mean: Tensor | None, rstd: Tensor, dims: list[int]
 ) -> tuple[Tensor, Tensor]:
     """The normalized values and rstd, from the statistics that the forward pass saved.
 
@@ -76,7 +75,7 @@ def renormalize(
 
 
 def backpropagate(
-    grad: Tensor, values: Tensor, mean: Tensor | None, rstd: Tensor, dims: Sequence[int]
+    grad: Tensor, values: Tensor, mean: Tensor | None, rstd: Tensor, dims: list[int]
 ) -> tuple[Tensor, Tensor]:
     """Turns the gradient of the normalized values into that of `values`. Returns it, and them."""
     normalized, rstd = renormalize(values, mean, rstd, dims)

@@ -82,7 +82,7 @@ def batch_norm(
         count = input.numel() // input.shape[1]
         if count == 1:
             raise ValueError(
-                f"Expected more than 1 value per channel when training, got input size {input.shape}"
+                f"Expected more than 1 value per channel when training, got size {input.shape}"
             )
         _track(running_mean, running_var, mean, var, count, momentum)
     return output
@@ -107,7 +107,7 @@ def instance_norm(
         count = input.numel() // mean.numel()
         if count == 1:
             raise ValueError(
-                f"Expected more than 1 spatial element when training, got input size {input.shape}"
+                f"Expected more than 1 spatial element when training, got size {input.shape}"
             )
         if running_mean is not None or running_var is not None:
             _track(running_mean, running_var, mean.mean(0), var.mean(0), count, momentum)
@@ -163,8 +163,10 @@ def _track(
     dtype = running_mean.dtype if running_mean.is_floating_point() else mean.dtype
     _meta.check("running_mean", running_mean, mean, dtype, mean.shape)
     _meta.check("running_var", running_var, mean, dtype, mean.shape)
-    for running, statistic in (running_mean, mean), (running_var, var * (count / (count - 1))):
-        if dtype == statistic.dtype:
-            running.lerp_(statistic, momentum)
-        else:
-            running.copy_(running.to(statistic.dtype).lerp(statistic, momentum))
+    unbiased = momentum * count / (count - 1)
+    for running, statistic, share in (running_mean, mean, momentum), (running_var, var, unbiased):
+        # A 16-bit average is rounded once. (lerp_ would do, but vmap has no rule for it.)
+        wide = running if dtype == statistic.dtype else running.to(statistic.dtype)
+        wide.sub_(wide, alpha=momentum).add_(statistic, alpha=share)
+        if wide is not running:
+            running.copy_(wide)
