@@ -97,7 +97,7 @@ class _Builder:
             files.write_if_changed(self.folder / name, text)
         os.utime(self.folder)  # for eviction
         # Through a link, commands are the same wherever torch is installed, and caches hit.
-        link, torch = self.folder / "torch", self.plan.machine.target.torch.folder
+        link, torch = self.folder / "torch", self.plan.machine.target.torch.prefix
         if os.path.realpath(link) != os.path.realpath(torch):
             files.remove(link)
             link.symlink_to(torch)

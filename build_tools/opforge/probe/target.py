@@ -18,6 +18,8 @@ class Torch:
     version: str
     cuda: str | None
     folder: str
+    prefix: str
+    """Holds include/ and lib/."""
     cxx11_abi: bool
     cxx_standard: int
 

@@ -20,9 +20,15 @@ def describe_torch() -> "dict[str, object] | None":
     facts = runpy.run_path(os.path.join(folder, "version.py"))
     version = str(facts["__version__"])
     cxx11_abi = True
-    if [int(number) for number in version.split(".")[:2]] < [2, 7]:
+    release = [int(number) for number in version.split(".")[:2]]
+    if release < [2, 7]:
         cxx11_abi = importlib.import_module("torch").compiled_with_cxx11_abi()
-    standard = None
+    prefix = folder
+    if not os.path.isdir(os.path.join(folder, "include", "ATen")):
+        # conda keeps the headers and libraries in the environment, and links only the libraries.
+        library = os.path.realpath(os.path.join(folder, "lib", "libc10.so"))
+        prefix = os.path.dirname(os.path.dirname(library))
+    standard = None  # the newest releases do not state it
     config = os.path.join(folder, "share", "cmake", "Torch", "TorchConfig.cmake")
     if os.path.exists(config):
         with open(config, encoding="utf-8") as file:
@@ -31,8 +37,9 @@ def describe_torch() -> "dict[str, object] | None":
         "version": version,
         "cuda": facts.get("cuda"),
         "folder": folder,
+        "prefix": prefix,
         "cxx11_abi": cxx11_abi,
-        "cxx_standard": int(standard[1]) if standard else 17,
+        "cxx_standard": int(standard[1]) if standard else 17 if release < [2, 13] else 20,
     }
 
 

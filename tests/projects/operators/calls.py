@@ -3,9 +3,9 @@
 import ctypes
 import json
 
-import operators_demo  # noqa: F401
 import torch
 from operators_demo import _ops
+from operators_demo._opforge import build_info
 
 
 class HeapInfo(ctypes.Structure):
@@ -66,7 +66,7 @@ seen = {
     "swapped": [_ops.pair_swapped(x, None), _ops.pair_swapped(x, filled)],
     "short mask": error_of(lambda: _ops.describe(x, mask=[True])),
     "nested error": error_of(lambda: _ops.scale_twice(x.double())),
-    "keeps error text": torch.__version__ >= "2.13",
+    "keeps error text": torch.__version__ >= "2.13" or build_info()["abi"] == "aten",
     "leaked bytes": heap_growth_per_call(everything_that_allocates),
 }
 print(json.dumps(seen, default=torch.Tensor.tolist))
