@@ -68,6 +68,19 @@ def smoke(session: nox.Session) -> None:
 
 
 @nox.session
+def release(session: nox.Session) -> None:
+    """Build, audit and test every variant, and add them to the indexes in wheels/."""
+    install(session, extras="proto,release")
+    opforge(session, "release", EXTENSION, "--out", str(WHEELS), *session.posargs)
+
+
+@nox.session
+def release_tests(session: nox.Session) -> None:
+    """Release small projects for real, in a container and on the host."""
+    tool_tests(session, "-m", "slow", "tests/integration/release", *session.posargs)
+
+
+@nox.session
 def info(session: nox.Session) -> None:
     """Show the plan, and where each flag's value came from."""
     opforge(session, "info", EXTENSION, *session.posargs)

@@ -40,7 +40,8 @@ def build_record(**changes):
         "min_torch": "2.10",
         "torch": "2.13.0",
         "flags": {"USE_CUDA": False},
-        "toolchain": {"cxx": "gcc 12.2"},
+        "compiler": "gcc 12.2",
+        "cuda": None,
         "cuda_archs": [],
         "files": ["demo/_C.so"],
     }

@@ -101,6 +101,43 @@ def _snapshot(arguments: Arguments) -> None:
     contract_snapshot.update(project.root / project.settings.ops)
 
 
+def _audit(arguments: Arguments) -> None:
+    import json
+
+    from opforge import release
+
+    release.require_extra()
+    from opforge.release.audit import audit
+
+    result = audit(arguments.wheel, arguments.max_size or release.PYPI_SIZE_LIMIT_MB)
+    if arguments.json:
+        print(json.dumps(result.as_json(), indent=2))
+    else:
+        result.show()
+    if result.failed:
+        raise BuildError(f"{result.wheel} failed {log.count(len(result.failed), 'check')}")
+
+
+def _release(arguments: Arguments) -> None:
+    from opforge import release
+
+    release.require_extra()
+    from opforge.release import run
+
+    run.release(
+        run.Request(
+            root=arguments.project,
+            out=arguments.out,
+            variants=tuple(arguments.variant),
+            builder=arguments.builder,
+            engine=arguments.engine,
+            labelled=not arguments.no_label,
+            nightly=arguments.nightly,
+            name=arguments.name,
+        )
+    )
+
+
 def _info(arguments: Arguments) -> None:
     import json
 
@@ -152,6 +189,14 @@ def _parser() -> argparse.ArgumentParser:
         "--with", dest="extra", action="append", default=[], metavar="REQ", help="install it too"
     )
 
+    audit = command("audit", _audit, "check any torch extension wheel's contents, ABI and tags")
+    audit.add_argument("wheel", type=Path, metavar="WHEEL")
+    audit.add_argument("--json", action="store_true", help="print the result as JSON")
+    audit.add_argument("--max-size", type=_megabytes, metavar="MB", help="default: PyPI's limit")
+
+    release = command("release", _release, "build, audit and test every variant; add to the index")
+    _add_release_options(release)
+
     snapshot = command("snapshot", _snapshot, "record the operators' schemas as released")
     _add_project(snapshot)
 
@@ -164,6 +209,29 @@ def _parser() -> argparse.ArgumentParser:
     clean.add_argument("--ignored", action="store_true", help="also remove what git ignores")
     clean.add_argument("--dry-run", action="store_true", help="only list it")
     return parser
+
+
+def _add_release_options(parser: argparse.ArgumentParser) -> None:
+    _add_project(parser)
+    add = parser.add_argument
+    add("--variant", action="append", default=[], metavar="NAME", help="only this; may be repeated")
+    add("--out", type=Path, metavar="DIR", help="default: PROJECT/wheels")
+    add(
+        "--builder",
+        choices=("manylinux", "local", "host"),
+        default="manylinux",
+        help="the official image (default), an image made on this machine, or no container",
+    )
+    add("--engine", choices=("podman", "docker"), help="default: the first that works")
+    add("--no-label", action="store_true", help="one variant without +LABEL, as PyPI requires")
+    add("--nightly", action="store_true", help="add .devYYYYMMDD to the version")
+    add("--name", help="another distribution name for a nightly")
+
+
+def _megabytes(text: str) -> float:
+    if not text.replace(".", "", 1).isdecimal() or not float(text):
+        raise argparse.ArgumentTypeError(f"give a positive number, not {text!r}")
+    return float(text)
 
 
 def _add_project(parser: argparse.ArgumentParser) -> None:

@@ -142,8 +142,11 @@ def _install(wheel: Path, contents: _Wheel, target: Target, interpreter: Path) -
     alone = ["--no-deps", "--no-index", "--ignore-installed", str(wheel.resolve())]
     environments.pip(interpreter, ["install", *alone], failure=failure)
     if wanted:
-        pinned = [f"torch=={target.torch.version}", *wanted]
-        environments.pip(interpreter, ["install", "--no-compile", *pinned], failure=failure)
+        # Without the label: PyPI's torch calls itself 2.10.0+cu128, but its metadata says 2.10.0.
+        pin = interpreter.parent.parent / "constraints.txt"
+        pin.write_text(f"torch=={target.torch.version.partition('+')[0]}\n")
+        arguments = ["install", "--no-compile", "--constraint", str(pin), *wanted]
+        environments.pip(interpreter, arguments, failure=failure)
 
 
 def _exercise(

@@ -136,8 +136,8 @@ def _project_table(project: Project, metadata: Metadata) -> dict[str, Any]:
     identity = metadata.identity
     table["name"] = identity.name or table["name"]
     if identity.version or identity.label:
-        version = identity.version or table.get("version") or _dynamic_version(project)
-        table["version"] = f"{version}+{identity.label}" if identity.label else version
+        number = identity.version or version(project)
+        table["version"] = f"{number}+{identity.label}" if identity.label else number
     for extra, computed in metadata.requirements.items():
         holder = table.setdefault("optional-dependencies", {}) if extra else table
         key = extra or "dependencies"
@@ -147,7 +147,9 @@ def _project_table(project: Project, metadata: Metadata) -> dict[str, Any]:
     return table
 
 
-def _dynamic_version(project: Project) -> str:
+def version(project: Project) -> str:
+    if written := project.document["project"].get("version"):
+        return str(written)
     lines = core_metadata(project, Metadata()).splitlines()
     return next(line.removeprefix("Version: ") for line in lines if line.startswith("Version: "))
 

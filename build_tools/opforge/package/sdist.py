@@ -6,9 +6,12 @@ import os
 import re
 import tarfile
 from pathlib import Path
+from typing import Any
+
+import tomlkit
 
 import opforge
-from opforge import files, git
+from opforge import documents, files, git
 from opforge.config import Project
 from opforge.config.globs import walk
 from opforge.errors import ConfigError
@@ -20,12 +23,17 @@ from opforge.package.placement import Placement
 _OUTPUT_FOLDERS = ("build", "dist", "wheels")
 
 
-def build(project: Project, out: Path, identity: Identity | None = None) -> Path:
-    """`identity` only names the archive: wheels built from it need the same config-settings."""
-    metadata = _pkg_info(project, identity or Identity())
+def build(project: Project, out: Path, identity: Identity | None = None, *skip: Path) -> Path:
+    """`skip` names folders of outputs, which may lie in the project."""
+    identity = identity or Identity()
+    metadata = _pkg_info(project, identity)
     name, version = (re.findall(rf"(?m)^{key}: (.*)$", metadata)[0] for key in ("Name", "Version"))
     stem = f"{re.sub(r'[-_.]+', '_', name).lower()}-{version}"
-    members = _sources(project, out) | _tool_copy(project) | {"PKG-INFO": metadata.encode()}
+    members = (
+        _sources(project, [out, *skip]) | _tool_copy(project) | {"PKG-INFO": metadata.encode()}
+    )
+    if identity != Identity():
+        members["pyproject.toml"] = _renamed(project, name, version)
     archive = out / f"{stem}.tar.gz"
     with (
         files.replacing(archive) as partial,
@@ -51,11 +59,21 @@ def _pkg_info(project: Project, identity: Identity) -> str:
     return f"{head.rstrip()}\nDynamic: Requires-Dist\n\n{body}"
 
 
-def _sources(project: Project, out: Path) -> Contents:
+def _renamed(project: Project, name: str, version: str) -> bytes:
+    """pyproject.toml, such that a wheel built from the sdist agrees with PKG-INFO."""
+    document: dict[str, Any] = tomlkit.parse(documents.read_text(project.file))
+    table = document["project"]
+    table.update(name=name, version=version)
+    if "version" in table.get("dynamic", ()):
+        table["dynamic"].remove("version")
+    return tomlkit.dumps(document).encode()
+
+
+def _sources(project: Project, skip: list[Path]) -> Contents:
     """What git does not ignore, and whatever the settings name even if it does."""
     root, settings = project.root, project.settings
     placed = Placement(project).paths
-    outputs = [out.resolve(), *(root / name for name in _OUTPUT_FOLDERS)]
+    outputs = [*(folder.resolve() for folder in skip), *(root / name for name in _OUTPUT_FOLDERS)]
     names = {name for name in walk(root, outputs) if ".egg-info/" not in name}
     visible = git.list_files(root, "--cached", "--others", "--exclude-standard")
     if visible and "pyproject.toml" in visible:

@@ -11,7 +11,7 @@ from opforge.probe.cache import ProbeCache
 from opforge.probe.target import Target
 
 # Whatever changes the output of a compiler or of CMake without showing in a command line of ours.
-_BUILD_VARIABLES = (
+BUILD_VARIABLES = (
     *("CFLAGS", "CPPFLAGS", "CXXFLAGS", "CUDAFLAGS", "LDFLAGS"),
     *("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH", "LD_RUN_PATH"),
     *("COMPILER_PATH", "GCC_EXEC_PREFIX", "NVCC_APPEND_FLAGS", "NVCC_PREPEND_FLAGS"),
@@ -61,7 +61,7 @@ def survey(
             "USE_CCACHE": Switch(cache_program is not None, cache_reason),
         },
         resources=resources.measure(),
-        variables={name: environ[name] for name in _BUILD_VARIABLES if environ.get(name)},
+        variables={name: environ[name] for name in BUILD_VARIABLES if environ.get(name)},
     )
 
 

@@ -16,6 +16,7 @@ from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 
 from opforge.errors import BuildError, ConfigError
+from opforge.package.contents import INFO_FILE
 
 MAX_UNPACKED_BYTES = 8 << 30
 MAX_MEMBERS = 100_000
@@ -41,7 +42,7 @@ class Archive:
     @property
     def build_record(self) -> str | None:
         """The member in which opforge says how it built the wheel."""
-        return next((name for name in self.members if name.endswith("/_opforge.json")), None)
+        return next((name for name in self.members if name.endswith(f"/{INFO_FILE}")), None)
 
     def read(self, member: str) -> bytes:
         """A metadata file, which must be there and be small."""

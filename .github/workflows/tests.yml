@@ -1,0 +1,33 @@
+name: Tests
+
+on:
+  pull_request:
+  push:
+    branches: [main]
+
+permissions:
+  contents: read
+
+concurrency:
+  group: tests-${{ github.ref }}
+  cancel-in-progress: true
+
+jobs:
+  nox:
+    name: ${{ matrix.sessions }}
+    runs-on: ubuntu-24.04
+    strategy:
+      fail-fast: false
+      matrix:
+        sessions: [lint, tests, wheel smoke]
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+      - uses: hendrikmuhs/ccache-action@v1.2
+        with:
+          key: ${{ matrix.sessions }}
+      - run: pipx run --python python3.11 nox -s ${{ matrix.sessions }}
