@@ -21,6 +21,9 @@ struct Tile {
   int64_t length;
 };
 
+// Two tiles of this size fit in a second-level cache, with their gradients.
+constexpr int64_t kCachedElements = 1 << 16;
+
 // Sums as one array each, indexed by a tile's channels.
 struct ChannelSums {
   double *deviation, *product, *grad;

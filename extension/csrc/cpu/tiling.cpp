@@ -5,14 +5,13 @@
 namespace normkernels::cpu {
 namespace {
 
-// Planes are gathered into tiles of about this many elements, and runs at least this long.
-constexpr int64_t kTileElements = 4096;
-constexpr int64_t kLeastRunElements = 256;
+// Short planes are gathered into longer runs, as far as the tile stays cached.
+constexpr int64_t kShortestRun = 256, kLongestRun = 4096;
 // With channels last, whole runs read best. The limit bounds the scratch memory.
 constexpr int64_t kMostChannels = 4096;
 
 int64_t channels_per_tile(const Layout& layout) {
-  const int64_t elements = std::max(kTileElements / layout.runs, kLeastRunElements);
+  const int64_t elements = std::clamp(kCachedElements / layout.runs, kShortestRun, kLongestRun);
   const int64_t channels = layout.length == 1 ? kMostChannels : elements / layout.length;
   return std::clamp(channels / layout.width * layout.width, layout.width, layout.channels);
 }

@@ -134,6 +134,8 @@ NK_INLINE void write_bytes(uint8_t* address, Bits bits, Partial lanes) {
   write_first(address, bits, lanes.count);
 }
 
+constexpr int64_t kPrefetchBytes = 2048;
+
 // Asks for the memory of one pack, `ahead` elements on. It may lie past the end of the buffer.
 template <int kCacheLevel = 2, class T>
 NK_INLINE void prefetch(const T* address, int64_t ahead) {
@@ -146,7 +148,7 @@ NK_INLINE void prefetch(const T* address, int64_t ahead) {
 // The processor's own prefetcher stops at each page boundary; this does not.
 template <class T>
 NK_INLINE void prefetch_soon(const T* address) {
-  prefetch<1>(address, 2048 / sizeof(T));
+  prefetch<1>(address, kPrefetchBytes / sizeof(T));
 }
 
 // Zero in the missing lanes.

@@ -40,8 +40,10 @@ void map_elements(const Tile& tile, const ChannelMap& map) {
   const T *x = static_cast<const T*>(map.input), *dy = static_cast<const T*>(map.grad);
   T* y = static_cast<T*>(map.output);
   const bool streaming = map.streaming;
-  // The next tile arrives while this one is written.
-  const int64_t ahead = tile.channels * tile.channel_stride;
+  // The next tile arrives while this one is written, if there is room for both.
+  const bool is_small =
+      tile.length > 1 && tile.runs * tile.channels * tile.length <= kCachedElements;
+  const int64_t ahead = is_small ? tile.channels * tile.channel_stride : kPrefetchBytes / sizeof(T);
   for_tile<kHasGrad, R>(tile, map, [&](int64_t i, auto lanes, const Coefficients<R>& c) NK_LAMBDA {
     prefetch(x + i, ahead);
     Pack<R> result = fma(load(x + i, lanes) - c.shift, c.slope, c.offset);
