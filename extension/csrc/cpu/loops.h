@@ -42,7 +42,7 @@ struct ChannelMap {
 struct ByteRange {
   float least, most;
   int32_t zero;
-  bool is_signed;  // if so, the map sees each byte 128 higher, in and out
+  bool is_signed;
 };
 
 struct RowRange {

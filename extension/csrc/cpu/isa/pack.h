@@ -118,20 +118,14 @@ NK_INLINE void store(T* address, Pack<Real<T>> pack, Partial lanes, bool = false
   }
 }
 
-// A pack of bytes as they are, in the first half of a register.
-NK_INLINE Bits read_bytes(const uint8_t* address, Whole) {
-  Bits bits{};
-  std::memcpy(&bits, address, Pack<float>::kLanes);
-  return bits;
-}
-NK_INLINE Bits read_bytes(const uint8_t* address, Partial lanes) {
-  return read_first(address, lanes.count);
-}
-NK_INLINE void write_bytes(uint8_t* address, Bits bits, Whole) {
+// Stores the low byte of each integer.
+NK_INLINE void store_bytes(void* address, Ints low, Ints high, Whole) {
+  const Bits bits = low_bytes(low, high);
   std::memcpy(address, &bits, Pack<float>::kLanes);
 }
-NK_INLINE void write_bytes(uint8_t* address, Bits bits, Partial lanes) {
-  write_first(address, bits, lanes.count);
+
+NK_INLINE void store_bytes(void* address, Ints low, Ints high, Partial lanes) {
+  write_first(address, low_bytes(low, high), lanes.count);
 }
 
 constexpr int64_t kPrefetchBytes = 2048;

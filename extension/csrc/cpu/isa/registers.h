@@ -51,8 +51,8 @@ NK_INLINE Value read(const void* address) {
 //   write_first(address, bits, bytes)   neither touches any other byte of memory
 //   stream(address, bits), fence()      an aligned store past the cache, and a wait for such stores
 //   widen(address)                      one register of floats from narrow elements
-//   narrow(type, low, high)             two registers as narrow elements: floats are rounded to
-//                                       the nearest, ties to even; bytes must be in range
+//   narrow(type, low, high)             two registers as 16-bit floats, rounded half to even
+//   low_bytes(low, high)                two registers of integers as half a register of bytes
 //
 // On x86, bfloat16 is rounded on whole registers of upper halves: one goes up if its lower half,
 // with the upper's last bit or-ed in, exceeds 0x8000. The saturating sum and the maximum keep the
@@ -91,6 +91,10 @@ NK_INLINE Floats widen(const uint8_t* address) {
   const Ints integers = Ints(_mm512_maskz_cvtepu8_epi32(0xffff, read<__m128i>(address)));
   return __builtin_convertvector(integers, Floats);
 }
+NK_INLINE Floats widen(const int8_t* address) {
+  const Ints integers = Ints(_mm512_maskz_cvtepi8_epi32(0xffff, read<__m128i>(address)));
+  return __builtin_convertvector(integers, Floats);
+}
 
 NK_INLINE Bits narrow(BFloat16, Floats low, Floats high) {
   const Bits lower = _mm512_permutex2var_epi16(Bits(low), Bits(kWordIndex * 2), Bits(high));
@@ -104,7 +108,7 @@ NK_INLINE Bits narrow(Float16, Floats low, Floats high) {
   const __m256i second = _mm512_maskz_cvtps_ph(0xffff, high, _MM_FROUND_TO_NEAREST_INT);
   return _mm512_maskz_inserti64x4(0xff, _mm512_castsi256_si512(first), second, 1);
 }
-NK_INLINE Bits narrow(uint8_t, Ints low, Ints high) {
+NK_INLINE Bits low_bytes(Ints low, Ints high) {
   const Bits words = _mm512_permutex2var_epi16(Bits(low), Bits(kWordIndex * 2), Bits(high));
   return _mm512_castsi256_si512(_mm512_maskz_cvtepi16_epi8(~0u, words));
 }
@@ -146,6 +150,9 @@ NK_INLINE Floats widen(const Float16* address) { return _mm256_cvtph_ps(read<__m
 NK_INLINE Floats widen(const uint8_t* address) {
   return _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_cvtsi64_si128(read<long long>(address))));
 }
+NK_INLINE Floats widen(const int8_t* address) {
+  return _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_cvtsi64_si128(read<long long>(address))));
+}
 
 NK_INLINE Bits narrow(BFloat16, Floats low, Floats high) {
   constexpr long long kLower = 0x0d0c090805040100, kUpper = 0x0f0e0b0a07060302;
@@ -161,8 +168,8 @@ NK_INLINE Bits narrow(Float16, Floats low, Floats high) {
   return _mm256_set_m128i(_mm256_cvtps_ph(high, _MM_FROUND_TO_NEAREST_INT),
                           _mm256_cvtps_ph(low, _MM_FROUND_TO_NEAREST_INT));
 }
-NK_INLINE Bits narrow(uint8_t, Ints low, Ints high) {
-  const Bits words = _mm256_packus_epi32(Bits(low), Bits(high));
+NK_INLINE Bits low_bytes(Ints low, Ints high) {
+  const Bits words = _mm256_packus_epi32(Bits(low & 0xff), Bits(high & 0xff));
   return _mm256_permutevar8x32_epi32(_mm256_packus_epi16(words, words), Bits(Ints{0, 4, 1, 5}));
 }
 
@@ -204,10 +211,11 @@ NK_INLINE Bits narrow(BFloat16, Floats low, Floats high) {
   return join_words(round(low), round(high));
 }
 
-NK_INLINE Floats widen(const uint8_t* address) {
+template <class Byte>
+NK_INLINE Floats widen(const Byte* address) {
   return __builtin_convertvector(Ints{address[0], address[1], address[2], address[3]}, Floats);
 }
-NK_INLINE Bits narrow(uint8_t, Ints low, Ints high) {
+NK_INLINE Bits low_bytes(Ints low, Ints high) {
   const auto words = Register<uint16_t>(join_words(low, high));
   const auto bytes = __builtin_convertvector(words, Register<uint8_t, 8>);
   return Bits{read<long long>(&bytes)};

@@ -56,6 +56,23 @@ void map_elements(const Tile& tile, const ChannelMap& map) {
   if (streaming) fence();
 }
 
+template <class Byte>
+void map_quantized(const Tile& tile, const ChannelMap& map, const ByteRange range) {
+  const Byte* x = static_cast<const Byte*>(map.input);
+  Byte* y = static_cast<Byte*>(map.output);
+  const auto quantize = [&](Floats value) NK_LAMBDA {
+    value = value > range.least ? value : range.least;
+    value = value < range.most ? value : range.most;
+    // A float this large has no fraction, so the sum has the rounded value in its low bits.
+    return Ints(value + 0x1.8p23f) + range.zero;
+  };
+  for_tile<false, float>(tile, map, [&](int64_t i, auto lanes, const auto& c) NK_LAMBDA {
+    prefetch_soon(x + i);
+    const Pack<float> result = fma(load(x + i, lanes) - c.shift, c.slope, c.offset);
+    store_bytes(y + i, quantize(result.low), quantize(result.high), lanes);
+  });
+}
+
 }  // namespace
 
 void map_tile(DType type, const Tile& tile, const ChannelMap& map) {
@@ -65,24 +82,8 @@ void map_tile(DType type, const Tile& tile, const ChannelMap& map) {
   });
 }
 
-void map_bytes(const Tile& tile, const ChannelMap& map, const ByteRange& bytes) {
-  const uint8_t* x = static_cast<const uint8_t*>(map.input);
-  uint8_t* y = static_cast<uint8_t*>(map.output);
-  const ByteRange range = bytes;
-  const Bits flip = Bits{} + (range.is_signed ? ~0x7f7f7f7f7f7f7f7fll : 0);
-  const auto quantize = [&](Floats value) NK_LAMBDA {
-    constexpr float kRounder = 0x1.8p23f;  // a float this large has no fraction
-    value = value > range.least ? value : range.least;
-    value = value < range.most ? value : range.most;
-    return __builtin_convertvector(value + kRounder - kRounder, Ints) + range.zero;
-  };
-  for_tile<false, float>(tile, map, [&](int64_t i, auto lanes, const auto& c) NK_LAMBDA {
-    const Bits in = read_bytes(x + i, lanes) ^ flip;
-    const auto value = load(reinterpret_cast<const uint8_t*>(&in), Whole{});
-    const Pack<float> result = fma(value - c.shift, c.slope, c.offset);
-    write_bytes(y + i, narrow(uint8_t{}, quantize(result.low), quantize(result.high)) ^ flip,
-                lanes);
-  });
+void map_bytes(const Tile& tile, const ChannelMap& map, const ByteRange& range) {
+  (range.is_signed ? map_quantized<int8_t> : map_quantized<uint8_t>)(tile, map, range);
 }
 
 }  // namespace normkernels::cpu::OPFORGE_ISA
