@@ -1,7 +1,8 @@
-// Runs the common suite on the CPU kernels. Arguments are filters on the names of cases.
+// Tests the CPU kernels. With arguments, only the common suite's cases whose names have them all.
 #include <thread>
 
 #include "kernels/cpu.h"
+#include "tests/cpu/special.h"
 #include "tests/suite/suite.h"
 
 using namespace normkernels;
@@ -18,6 +19,10 @@ void run_on_threads(int64_t count, cpu::Context::Task task, void* state) {
 
 int main(int argc, char** argv) {
   const cpu::Context context{3, run_on_threads};
+  if (argc == 1) {
+    testing::check_conversions();
+    testing::check_streaming(context);
+  }
   testing::Backend backend;
   backend.run = [&](const testing::Problem& problem) {
     std::visit([&](const auto& chosen) { cpu::run(chosen, context); }, problem);
