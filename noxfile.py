@@ -107,6 +107,13 @@ def tests(session: nox.Session) -> None:
         tool_tests(session, *arguments)
 
 
+@nox.session
+def kernels_slow(session: nox.Session) -> None:
+    """Test normkernels on pretrained models, past 2^31 elements, under Inductor, with a fault."""
+    opforge(session, "test", EXTENSION, "--with", "transformers", "--", "-m", "slow")
+    tool_tests(session, "-m", "slow", "tests/integration/test_planted_kernel_fault.py")
+
+
 def tool_tests(session: nox.Session, *arguments: str) -> None:
     install(session, "test", extras="proto,release")
     tool(session, "pytest", *arguments, OPFORGE_TEST_PYTHON=built_target(session))

@@ -43,6 +43,13 @@ def test_unbuilt_sources_say_how_to_build(tmp_path):
     assert "nox -s rebuild" in result.stderr
 
 
+def test_the_tests_refuse_another_copy(tmp_path):
+    shutil.copytree(PACKAGE, tmp_path / "normkernels")
+    result = python("-m", "pytest", "--collect-only", __file__, PYTHONPATH=str(tmp_path))
+    assert result.returncode == pytest.ExitCode.USAGE_ERROR
+    assert "another copy" in result.stderr or "comes from a wheel" in result.stderr
+
+
 def test_selfcheck_passes():
     result = python("-m", "normkernels._selfcheck")
     assert result.returncode == 0, result.stderr
