@@ -75,6 +75,12 @@ def release(session: nox.Session) -> None:
 
 
 @nox.session
+def aten_tests(session: nox.Session) -> None:
+    """Build and call generated operators under the ATen ABI, whose headers compile slowly."""
+    tool_tests(session, "-m", "slow", "tests/integration/test_operators.py", *session.posargs)
+
+
+@nox.session
 def release_tests(session: nox.Session) -> None:
     """Release small projects for real, in a container and on the host."""
     tool_tests(session, "-m", "slow", "tests/integration/release", *session.posargs)

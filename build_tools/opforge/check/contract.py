@@ -159,4 +159,4 @@ def _remedy(rule: str, operator: _Declared) -> str:
         return "rebuild, since opforge registers it"
     example = contract_examples.fake_kernel if rule == "fake" else contract_examples.vmap_rule
     code = textwrap.indent(example(operator.namespace, operator.schema), "  ")
-    return f"add to the package's __init__.py, after load():\n{code}"
+    return f"add to the package's __init__.py, after `import torch` and `load()`:\n{code}"

@@ -68,7 +68,7 @@ def _check_structure(path: Path, text: str) -> None:
                 line = event.start_mark.line + 1 if event.start_mark else "?"
                 raise ConfigError(
                     f"{path}, line {line}: the key {event.value!r:.60} appears twice",
-                    fix="keep one; each operator starts with '- '",
+                    fix="merge the two, or start a new operator with '- '",
                 )
             parent.keys.add(event.value)
         parent.children += 1
