@@ -51,12 +51,13 @@ def parse(text: str, supported: Collection[str], nvcc_version: str) -> tuple[str
 
 
 def nvcc_flags(archs: Iterable[str]) -> list[str]:
+    """ccache takes the short form, -gencode, for -g, and then misses from another checkout."""
     flags = []
     for arch in archs:
         code = arch.removesuffix(_PTX).replace(".", "")
-        flags.append(f"-gencode=arch=compute_{code},code=sm_{code}")
+        flags.append(f"--generate-code=arch=compute_{code},code=sm_{code}")
         if arch.endswith(_PTX):
-            flags.append(f"-gencode=arch=compute_{code},code=compute_{code}")
+            flags.append(f"--generate-code=arch=compute_{code},code=compute_{code}")
     return flags
 
 

@@ -1,6 +1,7 @@
 """Reads the settings files that people write: any line ending, a BOM, and bounded size."""
 
 import codecs
+import re
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,8 @@ from opforge.errors import ConfigError
 
 MAX_BYTES = 2 * 1024 * 1024
 MAX_DEPTH = 32
+
+_LONG_DOTTED_KEY = r"""(?:\.[ \t]*+(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')[ \t]*+){64}"""
 
 
 def read_text(path: Path) -> str:
@@ -53,9 +56,8 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 def _refuse_long_dotted_keys(path: Path, text: str) -> None:
     # tomllib takes quadratic time on them, so the depth check after parsing would come too late.
-    for line in text.splitlines():
-        if line.partition("=")[0].partition("#")[0].count(".") > 32 * MAX_DEPTH:
-            raise too_deep(path)
+    if text.count(".") > 1000 and re.search(_LONG_DOTTED_KEY, text):
+        raise too_deep(path)
 
 
 def _is_deeper(value: object, levels: int) -> bool:

@@ -90,7 +90,7 @@ def path_file(folders: Iterable[str]) -> str:
 
 def install(folder: Path, requirements: list[str]) -> None:
     """Install into an environment of the tool's, unless the same request succeeded before."""
-    if not _is_stocked(folder, requirements):
+    if requirements and not _is_stocked(folder, requirements):
         pip(
             folder / "bin" / "python",
             ["install", "--no-compile", *requirements],

@@ -19,7 +19,6 @@ BUILT_IN = {
 }
 OPTIONS = ("MAX_JOBS", "TORCH_CUDA_ARCH_LIST")
 
-COMMAND_LINE = "command line"
 CONFIG_SETTINGS = "config-settings"
 _ENVIRONMENT = "environment"
 _PYPROJECT = "pyproject.toml"
@@ -134,6 +133,11 @@ def _declarations(project: Project) -> tuple[dict[str, Flag], dict[str, str]]:
     stored = {}
     for name, entry in project.settings.flags.items():
         taken = {*_spellings(declared), *OPTIONS}
+        if opposite(name) in declared.keys() - BUILT_IN.keys():
+            raise ConfigError(
+                f"{project.file}: {name} and {opposite(name)} are the same flag",
+                fix="declare only one of them",
+            )
         if name in taken:
             stored[name] = str(entry.default if isinstance(entry, Flag) else entry)
         elif not re.fullmatch(r"[A-Z][A-Z0-9_]*", name):

@@ -10,6 +10,7 @@ from opforge.config.validation import release_of
 from opforge.errors import ConfigError
 from opforge.flags import Choices, Option, Switch
 from opforge.probe.machine import Machine
+from opforge.probe.resources import Resources
 
 Purpose = Literal["rebuild", "wheel"]
 SettingsT = TypeVar("SettingsT", bound=model.Binary, covariant=True)
@@ -89,7 +90,10 @@ def make_plan(project: Project, choices: Choices, machine: Machine, purpose: Pur
         machine=machine,
         purpose=purpose,
         flags=switches,
-        jobs=choices.options.get("MAX_JOBS") or _default_jobs(project, machine),
+        jobs=choices.options.get("MAX_JOBS")
+        or default_jobs(
+            machine.resources, aten=project.settings.abi == "aten", cuda=machine.nvcc is not None
+        ),
         cuda_archs=archs,
         cuda_archs_origin=archs_origin,
         libraries=libraries,
@@ -149,10 +153,10 @@ def _cuda_archs(
     return cuda_archs.local(machine.gpu_archs, nvcc.archs), origin
 
 
-def _default_jobs(project: Project, machine: Machine) -> Option:
+def default_jobs(resources: Resources, *, aten: bool, cuda: bool) -> Option:
     # A compile takes about twice the memory with ATen's headers, and again with nvcc.
-    per_job = _GIB * (2 if project.settings.abi == "aten" else 1) * (2 if machine.nvcc else 1)
-    cores, free = machine.resources.cores, machine.resources.free_bytes
+    per_job = _GIB * (2 if aten else 1) * (2 if cuda else 1)
+    cores, free = resources.cores, resources.free_bytes
     if free // per_job < cores:
         return Option(str(max(1, free // per_job)), f"{free / _GIB:.1f} GiB of memory is free")
     return Option(str(cores), "one per core")

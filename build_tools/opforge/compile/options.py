@@ -35,7 +35,8 @@ def abi_define(plan: BuildPlan) -> str:
 
 
 def torch_libraries(plan: BuildPlan) -> list[str]:
-    return ["-ltorch_cpu"] + (["-lc10", "-ltorch"] if plan.project.settings.abi == "aten" else [])
+    names = ["-ltorch_cpu", *(["-lc10", "-ltorch"] if plan.project.settings.abi == "aten" else [])]
+    return [",".join(["-Wl,--push-state,--as-needed", *names, "--pop-state"])]
 
 
 def for_language(plan: BuildPlan, binary: AnyBinary, language: str) -> list[str]:

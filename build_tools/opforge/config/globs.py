@@ -10,7 +10,7 @@ from opforge.errors import ConfigError
 SOURCE_SUFFIXES = (".cpp", ".cc", ".cxx", ".c", ".cu")
 
 
-def expand(root: Path, patterns: Iterable[str], where: str, skip: str) -> tuple[str, ...]:
+def expand(root: Path, patterns: tuple[str, ...], where: str, skip: str) -> tuple[str, ...]:
     """The sources that match. A pattern that starts with `!` takes matches away again."""
     found: set[str] = set()
     for pattern in patterns:
@@ -26,6 +26,8 @@ def expand(root: Path, patterns: Iterable[str], where: str, skip: str) -> tuple[
                 fix="correct or remove the pattern; `dir/**/*.cpp` includes subfolders",
             )
         found |= sources
+    if patterns and not found:
+        raise ConfigError(f"{where}: the `!` patterns leave no source file", fix="narrow them")
     return tuple(sorted(found))
 
 

@@ -89,14 +89,16 @@ def load(root: Path, *, check_files: bool = True) -> Project:
             fix="name the project's folder, or start one with `opforge init DIR`",
         )
     document = documents.read_toml(file)
-    settings = tables.read_table(Settings, _own_table(file, document), file, "tool.opforge")
+    table = _own_table(file, document)
+    validation.check_quoting(file, table)
+    settings = tables.read_table(Settings, table, file, "tool.opforge")
     validation.check(file, document, settings)
     if not check_files:
         return Project(root, document, settings, {})
     validation.check_files(file, settings)
     matches = {
-        patterns: expand(root, patterns, f'{file}: {table}."{name}"', skip=BUILD_FOLDER)
-        for table, binaries in (("libraries", settings.libraries), ("tests", settings.tests))
+        patterns: expand(root, patterns, f'{file}: {kind}."{name}"', skip=BUILD_FOLDER)
+        for kind, binaries in (("libraries", settings.libraries), ("tests", settings.tests))
         for name, binary in binaries.items()
         for patterns in (binary.sources, binary.isa_sources)
     }

@@ -18,6 +18,18 @@ def release_of(version: str) -> tuple[int, ...]:
     return tuple(int(number) for number in re.findall(r"\d+", version)[:2])
 
 
+def check_quoting(file: Path, table: Any) -> None:
+    """Without quotes, TOML reads [tool.opforge.libraries.demo._C] as two nested tables."""
+    libraries = table.get("libraries") if isinstance(table, dict) else None
+    for package, keys in libraries.items() if isinstance(libraries, dict) else ():
+        for name, value in keys.items() if isinstance(keys, dict) else ():
+            if isinstance(value, dict) and "sources" in value:
+                raise ConfigError(
+                    f"{file}: the library {package}.{name} reads as two tables",
+                    fix=f'write "{package}.{name}" in quotes',
+                )
+
+
 def check(file: Path, document: dict[str, Any], settings: Settings) -> None:
     with _naming(file):
         _check_metadata(document)

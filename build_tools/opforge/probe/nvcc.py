@@ -50,7 +50,11 @@ def not_found(environ: Mapping[str, str]) -> ConfigError:
         f"looked in: ${chosen} ({environ[chosen]})"
         if chosen
         else "looked in: $CUDA_HOME (unset), PATH, conda, the target's site-packages",
-        fix=(f"correct or unset {chosen}" if chosen else "pip install 'cuda-toolkit[nvcc,cccl]'")
+        fix=(
+            f"correct or unset {chosen}"
+            if chosen
+            else "pip install 'cuda-toolkit[nvcc,cccl,cudart]'"
+        )
         + ", or build with USE_CUDA=0",
     )
 

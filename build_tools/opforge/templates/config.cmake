@@ -19,12 +19,19 @@ if(NOT @package@_TORCH_DIR)
   return()
 endif()
 
+# conda's torch package only links to its libraries; the headers lie beside the real ones.
+file(REAL_PATH "${@package@_TORCH_DIR}/lib/libc10.so" _@package@_c10)
+get_filename_component(_@package@_headers "${_@package@_c10}/../../include" ABSOLUTE)
+if(IS_DIRECTORY "${@package@_TORCH_DIR}/include/ATen")
+  set(_@package@_headers "${@package@_TORCH_DIR}/include")
+endif()
+
 add_library(@package@::@package@ INTERFACE IMPORTED)
 set_target_properties(@package@::@package@ PROPERTIES
   INTERFACE_COMPILE_FEATURES cxx_std_@standard@
   INTERFACE_COMPILE_DEFINITIONS "@definition@")
-foreach(folder IN ITEMS "${_@package@_site}/@package@/include" "${@package@_TORCH_DIR}/include"
-                        "${@package@_TORCH_DIR}/include/torch/csrc/api/include")
+foreach(folder IN ITEMS "${_@package@_site}/@package@/include" "${_@package@_headers}"
+                        "${_@package@_headers}/torch/csrc/api/include")
   if(IS_DIRECTORY "${folder}")
     target_include_directories(@package@::@package@ INTERFACE "${folder}")
   endif()

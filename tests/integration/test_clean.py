@@ -1,0 +1,82 @@
+import shutil
+
+import pytest
+from harness import need, run
+
+GITIGNORE = "*.log\n*.so\nbuild/\ncache/\nenv/\n# BEGIN NOT-CLEAN-FILES\n*.secret\n/data/\n"
+
+
+def tree(root):
+    return {path for path in root.rglob("*") if ".git" not in path.parts}
+
+
+@pytest.fixture
+def repository(demo):
+    need("git")
+    demo.write(".gitignore", GITIGNORE.replace("\n", "\r\n"))
+    demo.write("tracked.log", "")
+    run("git", "init", "-q", cwd=demo.root)
+    run("git", "add", "--force", ".", cwd=demo.root)
+    return demo
+
+
+def test_clean_restores_the_tree(copy_project):
+    project = copy_project("full")
+    project.write("build/mine.txt", "")
+    project.write("src/full/vendor.so", "")
+    before = tree(project.root)
+    project.rebuild()
+    built = tree(project.root)
+    assert "would remove src/full/_C.so" in project.opforge("clean", "--dry-run").stdout
+    assert tree(project.root) == built
+    project.opforge("clean")
+    assert tree(project.root) == before
+
+
+def test_clean_needs_neither_the_build_folder_nor_the_sources(demo):
+    demo.rebuild()
+    shutil.rmtree(demo.root / "build")
+    shutil.rmtree(demo.root / "csrc")
+    demo.opforge("clean")
+    assert [path.name for path in (demo.root / "src/demo").iterdir()] == ["__init__.py"]
+
+
+def test_clean_keeps_a_generated_file_that_someone_made_their_own(demo):
+    demo.rebuild()
+    demo.write("src/demo/_opforge.py", "mine = True")
+    demo.opforge("clean")
+    assert (demo.root / "src/demo/_opforge.py").read_text() == "mine = True"
+
+
+def test_clean_ignored(repository, tmp_path):
+    root = repository.root
+    kept = ["untracked.cpp", "key.secret", "data/a.log", "cache/deep/b.secret", "sub/c.log"]
+    kept += ["env/pyvenv.cfg", "env/lib/d.so", "cache/conda/conda-meta/history"]
+    for name in kept:
+        repository.write(name, "")
+    repository.write("sub/.gitignore", "# BEGIN NOT-CLEAN-FILES\nc.log\n")
+    repository.write("cache/other/e.log", "")
+    run("git", "init", "-q", cwd=root / "cache/other")
+    (tmp_path / "outside.log").touch()
+    (root.parent / "beside.log").touch()
+    before = tree(root)
+    for name in ("run.log", "cache/tmp/x", "sub/f.log", "caf\xe9 *.log"):
+        repository.write(name, "")
+    (root / "cache/link").symlink_to(tmp_path)
+    everything = tree(root)
+
+    assert "would remove run.log" in repository.opforge("clean", "--ignored", "--dry-run").stdout
+    assert tree(root) == everything
+    repository.opforge("clean", "--ignored")
+    assert tree(root) == before
+    assert (tmp_path / "outside.log").exists()
+    assert (root.parent / "beside.log").exists()
+
+
+def test_clean_ignored_needs_tracked_sources(demo):
+    need("git")
+    assert "no git repository" in demo.opforge("clean", "--ignored", expect=2).stderr
+    run("git", "init", "-q", cwd=demo.root.parent)
+    (demo.root.parent / ".gitignore").write_text("*\n")
+    assert "tracks no file" in demo.opforge("clean", "--ignored", expect=2).stderr
+    assert (demo.root / "csrc/answer.cpp").exists()

@@ -1,0 +1,1 @@
+"""A fixture: see the README."""

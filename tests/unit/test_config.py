@@ -1,0 +1,89 @@
+import codecs
+import shutil
+
+import pytest
+from harness import PROJECTS, Project
+
+from opforge import config, documents
+from opforge.errors import ConfigError
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Project(shutil.copytree(PROJECTS / "demo", tmp_path / "demo"), None)
+
+
+def complaint(project):
+    with pytest.raises(ConfigError) as caught:
+        config.load(project.root)
+    assert "pyproject.toml" in str(caught.value)
+    return str(caught.value)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "expected"),
+    [
+        ("min-torch", "min_torch", "did you mean 'min-torch'?"),
+        ("include-dirs", "include-dir", """in tool.opforge.libraries."demo._C"\n"""),
+        ("tool.opforge", "tool.opfroge", "rename [tool.opfroge]"),
+        ('"stable"', '"stabel"', "did you mean 'stable'?"),
+        ('"2.10"', "2.10", "min-torch must be a string"),
+        ('"2.10"', '"2.4"', "the stable ABI starts at 2.10"),
+        ('"2.10"', '">=2.10"', 'write it like "2.10"'),
+        ('["csrc/**/*.cpp"]', '"csrc/**/*.cpp"', 'write ["csrc/**/*.cpp"]'),
+        ("csrc/**/*.cpp", "csrc/*.cc", "'csrc/*.cc' matches no source file"),
+        ('["csrc/**/*.cpp"]', "[]", "has no sources"),
+        ('"csrc/**/*.cpp"', '"csrc/*.cpp", "!csrc/*"', "no source file"),
+        ("csrc/include", "csrc/inc", "no such folder"),
+        ("src/demo", "lib/demo", "no such folder"),
+        ('"demo._C"', '"dmeo._C"', "did you mean 'demo'?"),
+        ('"demo._C"', '"demo.my-lib"', "could not import"),
+        ('"demo._C"', "demo._C", 'write "demo._C" in quotes'),
+        ("default = false", 'default = "no"', "must be true or false"),
+        ('name = "demo"', "", "no valid name"),
+        ('version = "1.0"', "", "no version"),
+        ('abi = "stable"', 'abi = "stable', "line 11"),
+        ('abi = "stable"', 'ops = "ops.yaml"', "no such file"),
+    ],
+)
+def test_a_mistake_is_named_with_its_fix(project, old, new, expected):
+    project.edit("pyproject.toml", old, new)
+    message = complaint(project)
+    assert expected in message
+    assert "fix: " in message
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_line_endings_and_byte_order_marks_read_the_same(project, encoding, newline):
+    expected = config.load(project.root)
+    expected.file.write_text(expected.file.read_text(), encoding, newline=newline)
+    assert config.load(project.root) == expected
+
+
+@pytest.mark.parametrize(
+    ("addition", "expected"),
+    [
+        (b"#" * documents.MAX_BYTES, "limit of 2 MiB"),
+        (b"a = " + b"[" * 40 + b"]" * 40, "limit of 32"),
+        (b"a = " + b"[" * 100_000 + b"]" * 100_000, "limit of 32"),
+        (b"a." * 500_000 + b"a = 1", "limit of 32"),
+        (b"a = {" + b"a." * 500_000 + b"a = 1}", "limit of 32"),
+        (codecs.encode("# caf\xe9", "latin-1"), "not UTF-8"),
+    ],
+    ids=["size", "nesting", "deep nesting", "dotted key", "inline dotted key", "encoding"],
+)
+def test_limits(project, addition, expected):
+    with open(project.root / "pyproject.toml", "ab") as file:
+        file.write(addition)
+    assert expected in complaint(project)
+
+
+def test_patterns(project):
+    for name in ("csrc/a/b.cpp", "csrc/a/skip.cpp", "csrc/.#lock.cpp", "build/opforge/x/y.cpp"):
+        project.write(name, "")
+    project.write("odd[1].cc", "")
+    project.configure("libraries", "demo._C", sources=["**/*.cpp", "!**/skip.cpp", "odd[1].cc"])
+    loaded = config.load(project.root)
+    sources = loaded.matches[loaded.settings.libraries["demo._C"].sources]
+    assert sources == ("csrc/a/b.cpp", "csrc/answer.cpp", "odd[1].cc")
