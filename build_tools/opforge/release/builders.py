@@ -70,26 +70,35 @@ class ContainerBuilder:
         return found.able_to_run(local), local
 
     def build(self, job: Job, sdist: Path, config_settings: Mapping[str, str], out: Path) -> None:
-        runtime, _ = self._runtime
+        runtime, local_image = self._runtime
         settings_file = out / "cibuildwheel.toml"
-        files.write_if_changed(settings_file, self.settings_for(job, config_settings))
+        files.write_if_changed(settings_file, self._settings_for(job, config_settings))
         command = [sys.executable, "-P", "-m", "cibuildwheel", "--config-file", str(settings_file)]
         command += ["--only", cibw.identifier(job.python), "--output-dir", str(out), str(sdist)]
         variables = {
             "SOURCE_DATE_EPOCH": str(packing.timestamp()),
             "CIBW_CACHE_PATH": str(cache.root() / "cibuildwheel"),
         }
-        _run_logged(
-            command,
-            runtime.environment | variables,
-            out,
-            failure=f"cibuildwheel could not build {job.title}",
-            fix=None
-            if self.local_pythons
-            else "if the image could not be pulled, pass --builder local to make one here",
-        )
+        hint = "if the image could not be pulled, pass --builder local to make one here"
+        # cibuildwheel leaves its container behind when it is interrupted or killed.
+        runtime.remove_containers(self._label)
+        try:
+            _run_logged(
+                command,
+                runtime.environment | variables,
+                out,
+                failure=f"cibuildwheel could not build {job.title}",
+                fix=None if local_image else hint,
+            )
+        finally:
+            runtime.remove_containers(self._label)
 
-    def settings_for(self, job: Job, config_settings: Mapping[str, str]) -> str:
+    @property
+    def _label(self) -> str:
+        """Releases of one project take turns, so no other running one has this."""
+        return f"opforge.project={files.fingerprint(self.project.root)}"
+
+    def _settings_for(self, job: Job, config_settings: Mapping[str, str]) -> str:
         runtime, local_image = self._runtime
         mounts = {"wheels": (wheelhouse.ensure(self.project, job), "ro")}
         environment = {}
@@ -104,13 +113,13 @@ class ContainerBuilder:
             environment |= {
                 "PATH": f"$PATH:{_MOUNTS}/ccache/bin",
                 "CCACHE_DIR": f"{_MOUNTS}/objects",
-                "CCACHE_COMPILERCHECK": "content",  # a fresh toolkit has fresh mtimes
                 "CCACHE_UMASK": "000",  # docker writes as root
             }
         arguments = [
             f"--volume={at}:{_MOUNTS}/{name}:{mode}" for name, (at, mode) in mounts.items()
         ]
         arguments.append("--security-opt=label=disable")  # SELinux would deny the mounts
+        arguments.append(f"--label={self._label}")
         return cibw.for_job(
             self.settings,
             engine=runtime.name,

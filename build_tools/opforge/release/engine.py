@@ -38,6 +38,11 @@ class Engine:
             failure=f"{self.name} could not import the builder image",
         )
 
+    def remove_containers(self, label: str) -> None:
+        listing = [self.name, "ps", "--all", "--quiet", f"--filter=label={label}"]
+        if found := process.attempt(listing, env=self.environment).stdout.split():
+            process.attempt([self.name, "rm", "--force", *found], env=self.environment)
+
     def able_to_run(self, image: str) -> "Engine":
         """This engine, with settings under which `image` starts."""
         command = [self.name, "run", "--rm", "--network=none", image, "true"]
@@ -66,10 +71,11 @@ def find(wanted: str | None) -> Engine:
         result = process.attempt([name, "info"])  # a client without its daemon is no engine
         if result.returncode == 0:
             return Engine(name)
-        verdicts.append(f"{name}: {result.stderr.strip().partition(chr(10))[0]}")
+        complaint = result.stderr.strip().partition("\n")[0]
+        verdicts.append(f"{name}: {complaint}")
     raise ConfigError(
         "no working container engine was found",
         *verdicts,
-        fix="install podman or docker; or pass --builder host to build with this machine's\n"
-        "compiler, for wheels tagged with the glibc that they really need",
+        "a host build needs none; its wheels are tagged with the glibc that they really need",
+        fix="install podman or docker, or pass --builder host",
     )

@@ -1,0 +1,92 @@
+"""Real releases of a small project. They use and fill the user's cache: `nox -s release_tests`."""
+
+import json
+import shutil
+import sys
+
+import pytest
+from harness import REPOSITORY, members, need, run
+
+pytestmark = pytest.mark.slow
+
+LOCAL = ("--builder", "local", "--engine", "podman")
+MATRIX = [{"python": "3.11", "torch": "2.13.0+cpu"}]
+SMOKE = """\
+import ctypes, pathlib, demo
+assert ctypes.CDLL(str(next(pathlib.Path(demo.__file__).parent.glob("_C*.so")))).answer() > 0
+"""
+
+
+@pytest.fixture(scope="module")
+def releasable(copy_project, tmp_path_factory):
+    """Copies of the demo that name this working tree's opforge as their backend."""
+    tool = tmp_path_factory.mktemp("tool")
+    shutil.copytree(REPOSITORY / "build_tools", tool / "build_tools")
+    for name in ("pyproject.toml", "README.md"):
+        shutil.copy(REPOSITORY / name, tool)
+
+    def make(folder="project"):
+        project = copy_project("demo", folder)
+        project.edit("pyproject.toml", "git+file:///path/to/clone", tool.as_uri())
+        project.write("smoke.py", SMOKE)
+        project.configure(smoke="smoke.py")
+        return project
+
+    return make
+
+
+def manifest(project):
+    return json.loads(next(project.root.glob("wheels/releases/*/manifest.json")).read_text())
+
+
+def test_container_releases_are_reproducible_and_installable(releasable, own_target):
+    need("podman", "mmdebstrap", "micromamba")
+    projects = releasable(), releasable("another folder")
+    for project in projects:
+        project.write("csrc/kernel.cu", "__global__ void fill(float* x) { *x = 1; }\n")
+        project.configure("libraries", "demo._C_cuda", sources=["csrc/*.cu"])
+        gpu = {"cuda": "12.8", "flags": {"TORCH_CUDA_ARCH_LIST": "8.0;9.0a"}}
+        project.configure("release", variants={"cpu": {}, "cu128": gpu}, matrix=MATRIX)
+        project.opforge("release", *LOCAL, USE_CCACHE=int(project is projects[0]))
+    first, second = map(manifest, projects)
+    assert first == second
+    assert [wheel["build"]["cuda_archs"] for wheel in first["wheels"]] == [[], ["8.0", "9.0a"]]
+    assert all("-py3-none-manylinux_2_28_" in wheel["file"] for wheel in first["wheels"])
+
+    index = (projects[0].root / "wheels/cu128").as_uri()
+    run(sys.executable, "-m", "pip", "--python", own_target, "install", "-i", index, "demo")
+    run(own_target, "-c", SMOKE, cwd="/")
+
+
+def test_host_release_without_a_label(releasable):
+    project = releasable()
+    project.configure("release", matrix=MATRIX)
+    project.opforge("release", "--builder", "host", "--no-label", "--nightly", "--name", "demo-dev")
+    (wheel,) = manifest(project)["wheels"]
+    assert wheel["file"].startswith("demo_dev-1.0.dev")
+    assert "+" not in wheel["file"]
+    assert wheel["smoke"][0]["cpu"] == "ran"
+
+
+def test_aten_module_is_labelled_and_pinned(releasable):
+    need("podman", "mmdebstrap", "micromamba")
+    project = releasable()
+    project.write(
+        "csrc/module.cpp",
+        "#include <c10/util/thread_name.h>\n"
+        "#include <pybind11/pybind11.h>\n"
+        'PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) { m.def("name", &c10::getThreadName); }\n',
+    )
+    project.write("smoke.py", "import torch, demo._C\nassert demo._C.name()\n")
+    project.edit("pyproject.toml", 'min-torch = "2.10"\n', "")
+    project.configure(abi="aten")
+    project.configure("libraries", "demo._C", python_module=True)
+    project.configure("release", torch=["2.13.0"], python=["3.11"])
+    project.opforge("release", *LOCAL)
+    (wheel,) = project.root.glob("wheels/torch213.cpu/demo/demo-1.0+torch213.cpu-cp311-*.whl")
+    assert b"torch==2.13.*" in members(wheel)["demo-1.0+torch213.cpu.dist-info/METADATA"]
+
+
+def test_workflows_pass_actionlint():
+    need("actionlint")
+    run("actionlint", *(REPOSITORY / ".github/workflows").glob("*.yml"))

@@ -1,0 +1,151 @@
+"""From `[tool.opforge.release]` to jobs, and from a job to what cibuildwheel makes of it."""
+
+import os
+import sys
+
+import pytest
+import yaml
+from harness import REPOSITORY, run
+
+from opforge import config
+from opforge.errors import ConfigError
+from opforge.release import cibw, engine, settings
+
+
+def jobs(project, *chosen):
+    loaded = config.load(project.root)
+    return settings.jobs(loaded, settings.read(loaded), chosen)
+
+
+def cells(job):
+    return [(entry.python, entry.torch) for entry in job.matrix]
+
+
+def test_defaults_test_the_oldest_and_the_newest(demo):
+    (job,) = jobs(demo)
+    assert (job.label, job.python, job.flags) == ("cpu", "3.11", {"USE_CUDA": "0"})
+    assert cells(job) == [("3.11", "2.10"), ("3.13", "newest")]
+
+
+def test_cuda_sources_bring_cuda_variants(demo):
+    demo.write("csrc/kernel.cu", "")
+    demo.configure("libraries", "demo._C", sources=["csrc/*.cpp", "csrc/*.cu"])
+    found = [(job.label, job.cuda, job.flags["USE_CUDA"]) for job in jobs(demo)]
+    assert found == [("cpu", None, "0"), ("cu128", "12.8", "1"), ("cu130", "13.0", "1")]
+    assert [job.label for job in jobs(demo, "cu130")] == ["cu130"]
+    with pytest.raises(ConfigError, match="did you mean 'cu130'"):
+        jobs(demo, "cu13")
+
+
+def test_aten_modules_are_built_for_each_torch_and_python(demo):
+    demo.configure(abi="aten")
+    demo.configure("libraries", "demo._C", python_module=True)
+    demo.configure("release", torch=["2.12", "2.13.0"], python=["3.12", "3.11"])
+    assert [(job.title, job.torch, cells(job)) for job in jobs(demo)] == [
+        ("torch212.cpu-py3.11", "torch==2.12.*", [("3.11", "2.12")]),
+        ("torch212.cpu-py3.12", "torch==2.12.*", [("3.12", "2.12")]),
+        ("torch213.cpu-py3.11", "torch==2.13.0", [("3.11", "2.13.0")]),
+        ("torch213.cpu-py3.12", "torch==2.13.0", [("3.12", "2.13.0")]),
+    ]
+    assert {job.label for job in jobs(demo, "torch213.cpu")} == {"torch213.cpu"}
+
+
+def test_the_environment_outranks_a_variant_except_for_use_cuda(demo, monkeypatch, capsys):
+    demo.configure("release", variants={"fast": {"flags": {"USE_FAST": True, "DEBUG": True}}})
+    monkeypatch.setenv("NO_FAST", "yes")
+    monkeypatch.setenv("USE_CUDA", "1")
+    (job,) = jobs(demo)
+    assert job.flags == {"USE_FAST": "0", "DEBUG": "1", "USE_CUDA": "0"}
+    assert "USE_CUDA has no effect" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("table", "text"),
+    [
+        ({"varients": {}}, "did you mean 'variants'"),
+        ({"variants": {"../up": {}}}, "lower-case letters"),
+        ({"variants": {"releases": {}}}, "has another use"),
+        ({"variants": {"gpu": {"cuda": "12"}}}, '"12.8"'),
+        ({"variants": {"gpu": {"flags": {"USE_CUDA": True}}}}, "sets USE_CUDA"),
+        ({"variants": {"a": {"flags": {"USE_FASTT": True}}}}, "did you mean 'USE_FAST'"),
+        ({"matrix": [{"python": 3.1, "torch": "2.10"}]}, "must be a string"),
+        ({"matrix": [{"python": "3.12", "torch": "latest"}]}, "torch cannot have 'latest'"),
+        ({"torch": ["2.13"]}, "one stable wheel serves every torch"),
+    ],
+)
+def test_wrong_settings(demo, table, text):
+    demo.configure("release", **table)
+    with pytest.raises(ConfigError) as caught:
+        jobs(demo)
+    assert text in str(caught.value)
+
+
+def fake_program(folder, name, script):
+    (folder / name).write_text(f"#!/bin/sh\n{script}\n")
+    (folder / name).chmod(0o755)
+
+
+def test_no_engine_offers_the_host_builder(tmp_path, monkeypatch):
+    fake_program(tmp_path, "docker", "echo 'no daemon' >&2; exit 1")
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(ConfigError) as caught:
+        engine.find(None)
+    for text in ("podman: not on PATH", "docker: no daemon", "--builder host"):
+        assert text in str(caught.value)
+    fake_program(tmp_path, "docker", "exit 0")
+    assert engine.find(None).name == "docker"
+
+
+def test_cibuildwheel_adds_a_job_to_the_projects_own_settings(demo, tmp_path):
+    own = 'before-build = "./prepare"\nenvironment = { OWN = "1" }\ntest-command = "pytest"\n'
+    demo.write("ci.toml", f"[tool.cibuildwheel]\n{own}")
+    demo.configure("release", cibuildwheel="ci.toml")
+    project = config.load(demo.root)
+    text = cibw.for_job(
+        cibw.for_project(project, settings.read(project)),
+        engine="podman",
+        create_args=["--volume=/a b;c:/wheels:ro"],
+        image=None,
+        wheelhouse="/wheels",
+        environment={"OURS": "2"},
+        config_settings={"TORCH_CUDA_ARCH_LIST": "8.0;9.0 12.0"},
+    )
+    demo.write("job.toml", text)
+    # cibuildwheel prints the options that it resolved, then stops at an engine that fails.
+    fake_program(tmp_path, "podman", "exit 1")
+    output = run(
+        *(sys.executable, "-m", "cibuildwheel", "--config-file", "job.toml"),
+        *("--only", cibw.identifier("3.11")),
+        cwd=demo.root,
+        expect=None,
+        PATH=f"{tmp_path}:{os.environ['PATH']}",
+        CIBW_CACHE_PATH=tmp_path / "cache",
+    ).output
+    for expected in (
+        "/wheels/*.whl && ./prepare",
+        'OWN="1"',
+        'OURS="2"',
+        "8.0;9.0 12.0",
+        "'--volume=/a b;c:/wheels:ro'",
+        "pypa/manylinux_2_28_",
+        "podman not found",
+    ):
+        assert expected in output
+
+
+def test_cibuildwheel_alone_reads_the_settings_in_ci():
+    command = (sys.executable, "-m", "cibuildwheel", "--config-file", "ci/cibuildwheel.toml")
+    listed = run(*command, "--print-build-identifiers", "extension", cwd=REPOSITORY).stdout
+    assert listed.split() == [cibw.identifier("3.11")]
+
+
+def test_the_workflow_has_a_job_for_each_variant_and_only_calls_nox():
+    workflows = {
+        path.stem: yaml.safe_load(path.read_text())
+        for path in (REPOSITORY / ".github/workflows").glob("*.yml")
+    }
+    variants = settings.read(config.load(REPOSITORY / "extension")).variants
+    assert workflows["wheels"]["jobs"]["variant"]["strategy"]["matrix"]["variant"] == [*variants]
+    every_job = [job for workflow in workflows.values() for job in workflow["jobs"].values()]
+    commands = [step["run"] for job in every_job for step in job.get("steps", ()) if "run" in step]
+    assert all(command.startswith(("pipx run ", "sudo apt-get ")) for command in commands)
