@@ -120,6 +120,13 @@ def kernels_slow(session: nox.Session) -> None:
     tool_tests(session, "-m", "slow", "tests/integration/test_planted_kernel_fault.py")
 
 
+@nox.session
+def install_tests(session: nox.Session) -> None:
+    """Install the extension, the tool and NVIDIA's nvcc through pip, by every route."""
+    files = ("tests/integration/test_installs.py", "tests/integration/test_cuda_builds.py")
+    tool_tests(session, "-m", "slow", *files, *session.posargs)
+
+
 def tool_tests(session: nox.Session, *arguments: str) -> None:
     install(session, "test", extras="proto,release")
     tool(session, "pytest", *arguments, OPFORGE_TEST_PYTHON=built_target(session))

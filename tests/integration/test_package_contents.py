@@ -4,6 +4,7 @@ import json
 import os
 import platform
 import re
+import shutil
 import sys
 import tarfile
 from pathlib import Path
@@ -102,6 +103,25 @@ def test_a_wheel_takes_no_built_file_from_the_source_tree(copy_project):
         project.write(f"src/demo/{name}", "stale")
     project.configure(exclude=["*.txt"])
     assert b"stale" not in members(project.wheel()).values()
+
+
+def test_cmake_finds_an_installed_wheel(full, wheel, tmp_path):
+    shutil.unpack_archive(wheel, tmp_path / "site packages", "zip")
+    (tmp_path / "main.cpp").write_text(
+        "#include <full/bits.h>\nint main() { return shared_bits(); }"
+    )
+    (tmp_path / "CMakeLists.txt").write_text("""
+        cmake_minimum_required(VERSION 3.19)
+        project(consumer CXX)
+        find_package(full CONFIG REQUIRED)
+        add_executable(consumer main.cpp)
+        target_link_libraries(consumer PRIVATE full::full)
+    """)
+    with_torch = with_tool(full.python)["PYTHONPATH"].replace(os.pathsep, ";")
+    prefixes = f"-DCMAKE_PREFIX_PATH={tmp_path / 'site packages'};{with_torch}"
+    run(sys.executable, "-m", "cmake", "-S.", "-Bbuild", prefixes, cwd=tmp_path)
+    run(sys.executable, "-m", "cmake", "--build", "build", cwd=tmp_path)
+    run(tmp_path / "build/consumer", expect=128)
 
 
 def test_smoke(full, wheel):
