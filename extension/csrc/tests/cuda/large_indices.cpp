@@ -81,10 +81,10 @@ void compare(const std::string& name, int64_t sample_size, const Run& run) {
 }  // namespace
 
 void check_large_indices() {
-  standin::device.last_blocks = 6;
   standin::device.multiprocessors = 1 << 14;  // so that the last block takes the last row
 
   for (const int64_t cols : {256, 1023, 32768}) {
+    standin::device.last_blocks = cols < 32768 ? 1 : 4;  // one for each slice of a row
     compare("rows of " + std::to_string(cols), cols, [&](int64_t rows, auto& t, auto& context) {
       cuda::run(RowForward{kFloat, rows, cols, true, 1e-5, t.input, nullptr, nullptr, nullptr,
                            t.output, nullptr, t.mean, t.rstd},
@@ -95,6 +95,7 @@ void check_large_indices() {
     });
   }
 
+  standin::device.last_blocks = 6;
   const float ones[] = {1, 1, 1, 1};
   for (const bool channels_last : {false, true}) {
     const std::string layout = channels_last ? ", channels_last" : ", contiguous";

@@ -1,9 +1,11 @@
 // Runs the CUDA kernels and their launchers on the stand-in.
 //
-// Arguments select cases of the suite, as in `layer/ float32`. With none, everything runs.
+// Arguments select cases of the suite, as in `layer/ float32`, or name one of kChecks. With none,
+// everything runs.
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <map>
 #include <memory>
 
 #include "kernels/cuda.h"
@@ -52,29 +54,37 @@ const std::vector<Features> kFeatures = {
     {1, 272, 2, 1},    // more channels in a group than a team has threads
 };
 
-bool passes(const char* name, void (*check)()) {
+const std::map<std::string, void (*)()> kChecks = {
+    {"standin_rules", check_standin_rules},
+    {"launch_errors", check_launch_errors},
+    {"large_indices", check_large_indices},
+};
+
+bool check_passes(const std::string& name) {
   standin::device = {};
   try {
-    check();
-    std::printf("%s: passed\n", name);
+    kChecks.at(name)();
+    std::printf("%s: passed\n", name.c_str());
     return true;
   } catch (const std::exception& error) {
-    std::printf("FAIL %s: %s\n", name, error.what());
+    std::printf("FAIL %s: %s\n", name.c_str(), error.what());
     return false;
   }
+}
+
+bool passes(const std::vector<std::string>& arguments) {
+  if (arguments.size() == 1 && kChecks.count(arguments[0])) return check_passes(arguments[0]);
+  bool passed = run_suite({run, kRows, kFeatures}, arguments) == 0;
+  std::printf("%zu different kernels ran\n", standin::device.launched.size());
+  if (arguments.empty()) {
+    for (const auto& check : kChecks) passed &= check_passes(check.first);
+  }
+  return passed;
 }
 
 }  // namespace
 }  // namespace normkernels::testing
 
 int main(int argc, char** argv) {
-  using namespace normkernels::testing;
-  bool passed = run_suite({run, kRows, kFeatures}, {argv + 1, argv + argc}) == 0;
-  std::printf("%zu different kernels ran\n", standin::device.launched.size());
-  if (argc == 1) {
-    passed &= passes("stand-in rules", check_standin_rules);
-    passed &= passes("launch errors", check_launch_errors);
-    passed &= passes("large indices", check_large_indices);
-  }
-  return passed ? 0 : 1;
+  return normkernels::testing::passes({argv + 1, argv + argc}) ? 0 : 1;
 }
