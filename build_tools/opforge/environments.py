@@ -65,6 +65,14 @@ def ensure_target(project: Project, python: str | None, cache: ProbeCache) -> Ta
     return targets.require(folder, _OWN, cache)
 
 
+def foresee_target(project: Project, python: str | None, cache: ProbeCache) -> Target:
+    """Like `ensure_target`, but an environment that is yet to be made is only described."""
+    if target := find_target(project, python, cache):
+        return target
+    executable = own_environment(project) / "bin" / "python"
+    return targets.foresee(executable, f"a build will install {torch_requirement(project)} there")
+
+
 def overlay(folder: Path, target: Target, first: Iterable[str] = ()) -> Path:
     """An environment that sees the target's packages and takes installs without changing it.
 
@@ -102,13 +110,22 @@ def install(folder: Path, requirements: list[str]) -> None:
 
 def pip(python: str | Path, arguments: list[str], *, failure: str, fix: str | None = None) -> None:
     """Run the tool's own pip for another interpreter, which may have none."""
-    command = [sys.executable, "-m", "pip", "--python", python, "--disable-pip-version-check"]
-    env = process.foreign_environment()
-    process.capture([*command, *arguments], failure=failure, fix=fix, env=env, cwd=Path("/"))
+    command = [sys.executable, "-m", "pip", "--python", str(python), *arguments]
+    output: list[str] = []
+
+    def on_line(line: str) -> None:
+        output.append(line)
+        if line.startswith("Downloading ") or (line.startswith("Installing c") and "," in line):
+            log.progress(line[:100])
+
+    env = process.foreign_environment(PIP_DISABLE_PIP_VERSION_CHECK="1")
+    if process.stream(command, on_line, env=env, cwd=Path("/")) != 0:
+        raise process.failed(command, output, failure, fix)
 
 
 def _own_requirements(project: Project) -> list[str]:
-    return [torch_requirement(project), *project.document["project"].get("dependencies", [])]
+    dependencies = project.document["project"].get("dependencies", [])
+    return [torch_requirement(project), "numpy", *dependencies]  # torch warns without numpy
 
 
 def _is_stocked(folder: Path, requirements: list[str]) -> bool:

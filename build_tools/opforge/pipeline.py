@@ -15,7 +15,6 @@ from typing import TYPE_CHECKING
 from opforge import config, environments, files, flags, log, report
 from opforge.compile import engine, headers
 from opforge.config import Project
-from opforge.errors import ConfigError
 from opforge.package import contents, link
 from opforge.package.placement import Placement
 from opforge.plan import BuildPlan, Purpose, make_plan
@@ -40,18 +39,8 @@ class Request:
 def describe(request: Request) -> BuildPlan:
     """The plan of a rebuild, without making or installing anything."""
     project = config.load(request.root)
-
-    def existing_target(python: str | None, cache: ProbeCache) -> Target:
-        if found := environments.find_target(project, python, cache):
-            return found
-        raise ConfigError(
-            "there is no torch to plan for",
-            "looked in: the active environment, the project's build folder",
-            fix="name an environment with --python, or let `opforge rebuild` make one",
-        )
-
     _check_operators(project)
-    return _plan(request, project, "rebuild", existing_target)
+    return _plan(request, project, "rebuild", environments.foresee_target)
 
 
 def rebuild(request: Request) -> BuildPlan:
@@ -117,9 +106,7 @@ def _building(request: Request, purpose: Purpose) -> Iterator[BuildPlan]:
         project = config.load(request.root)  # only now: files may come and go while we wait
         for folder in (project.state_root, project.build_root):
             files.write_if_changed(folder / ".gitignore", "*\n")
-        plan = _plan(
-            request, project, purpose, lambda p, c: environments.ensure_target(project, p, c)
-        )
+        plan = _plan(request, project, purpose, environments.ensure_target)
         report.show_plan(plan)
         yield plan
 
@@ -128,13 +115,13 @@ def _plan(
     request: Request,
     project: Project,
     purpose: Purpose,
-    choose_target: Callable[[str | None, ProbeCache], Target],
+    choose_target: Callable[[Project, str | None, ProbeCache], Target],
 ) -> BuildPlan:
     choices = flags.read(project, request.flags, request.flags_origin, os.environ)
     cache = ProbeCache(project.build_root)
     compilers = machine.find_compilers(project, cache)  # before a long download of torch
     python = request.python
-    chosen = python if isinstance(python, Target) else choose_target(python, cache)
+    chosen = python if isinstance(python, Target) else choose_target(project, python, cache)
     found = machine.survey(project, choices, chosen, compilers, cache)
     return make_plan(project, choices, found, purpose)
 

@@ -77,7 +77,8 @@ class BuildPlan:
 
 
 def make_plan(project: Project, choices: Choices, machine: Machine, purpose: Purpose) -> BuildPlan:
-    _check_torch(project, machine)
+    if machine.target.torch.is_installed:
+        _check_torch(project, machine)
     switches = flags.resolve(choices, machine.automatic)
     archs, archs_origin = _cuda_archs(choices, machine, purpose)
     libraries = _select(project, project.settings.libraries, switches)

@@ -49,9 +49,13 @@ def capture(
     """Run quietly and return the standard output. A failure shows the end of all output."""
     result = attempt(command, cwd=cwd, env=env)
     if result.returncode != 0:
-        tail = (result.stdout + result.stderr).strip().splitlines()[-_TAIL_LINES:]
-        raise BuildError(failure, f"command: {shlex.join(map(str, command))}", *tail, fix=fix)
+        raise failed(command, (result.stdout + result.stderr).strip().splitlines(), failure, fix)
     return result.stdout
+
+
+def failed(command: Command, output: list[str], failure: str, fix: str | None) -> BuildError:
+    shown = f"command: {shlex.join(map(str, command))}"
+    return BuildError(failure, shown, *output[-_TAIL_LINES:], fix=fix)
 
 
 def stream(

@@ -53,6 +53,7 @@ def test_flags_reach_the_compiler_and_info(demo):
 def test_info_leaves_no_trace(demo):
     before = set(demo.root.rglob("*"))
     demo.info()
+    assert "a build will install torch==" in opforge("info", demo.root).stdout
     assert set(demo.root.rglob("*")) == before
 
 

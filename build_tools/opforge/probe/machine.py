@@ -74,6 +74,8 @@ def _choose_nvcc(wish: bool | None, has_cuda: bool, target: Target) -> tuple[str
         return None, "turned off"
     if wish is None and not has_cuda:
         return None, "the project has no CUDA sources"
+    if wish is None and not target.torch.is_installed:
+        return None, "undecided until torch is installed"
     if wish is None and not target.torch.cuda:
         return None, "the target's torch is a CPU build"
     path = nvcc.locate(target, os.environ)

@@ -4,6 +4,7 @@ import glob
 import json
 import os
 import shutil
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,6 +23,10 @@ class Torch:
     """Holds include/ and lib/."""
     cxx11_abi: bool
     cxx_standard: int
+
+    @property
+    def is_installed(self) -> bool:
+        return bool(self.folder)
 
 
 @dataclass(frozen=True)
@@ -71,6 +76,14 @@ def require(python: str | Path, origin: str, cache: ProbeCache) -> Target:
             fix="install it there with `pip install torch`, or leave out --python",
         )
     return target
+
+
+def foresee(executable: Path, origin: str) -> Target:
+    """A target that does not exist yet: this Python, and a torch of which nothing is known."""
+    answer, _ = _describe(sys.executable, os.environ)
+    del answer["torch"]
+    unknown = Torch("not installed", None, folder="", prefix="", cxx11_abi=True, cxx_standard=17)
+    return Target(Python(**answer | {"executable": str(executable)}), unknown, origin)
 
 
 def _describe(executable: str, env: Mapping[str, str]) -> Findings:
