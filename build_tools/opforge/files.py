@@ -73,6 +73,14 @@ def signature(path: str | Path) -> str | None:
     return f"{stat.st_size}:{stat.st_mtime_ns}:{stat.st_ctime_ns}:{stat.st_ino}"
 
 
+def mtime(path: str | Path) -> int:
+    """In nanoseconds; 0 for a missing file."""
+    try:
+        return os.stat(path).st_mtime_ns
+    except OSError:
+        return 0
+
+
 def load_state(path: Path, version: int) -> dict[str, Any]:
     """What `save_state` wrote; empty if it is missing, damaged or of another version."""
     try:

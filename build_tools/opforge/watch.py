@@ -6,27 +6,48 @@ from contextlib import suppress
 
 from opforge import config, files, log, pipeline
 from opforge.compile import headers
+from opforge.compile.ledger import Ledger
+from opforge.config.globs import walk
 from opforge.errors import OpforgeError
 from opforge.package.placement import Placement
+from opforge.plan import BuildPlan
 
 _POLL_SECONDS = 0.2
+
+Signatures = dict[str, str | None]
 
 
 def watch(request: pipeline.Request) -> None:
     config.load(request.root, check_files=False)  # a wrong folder is no case for waiting
     while True:
         listed = _signatures(_listed_files(request))
-        try:
-            pipeline.rebuild(request)
-        except (OpforgeError, OSError) as error:
-            log.error(str(error))
-        read = _signatures(_files_read(request))
+        read = _build(request)
         log.say(log.paint("Watching for changes; Ctrl-C ends it", "dim"))
         while _signatures(_listed_files(request)) == listed and _signatures(read) == read:
             time.sleep(_POLL_SECONDS)
 
 
-def _signatures(paths: Iterable[str]) -> dict[str, str | None]:
+def _build(request: pipeline.Request) -> Signatures:
+    """Returns the files that the build read, wherever they lie, as it saw them."""
+    try:
+        return _recorded(pipeline.rebuild(request))
+    except (OpforgeError, OSError) as error:
+        log.error(str(error))
+    # A compile that fails does not say what it read, so any header may be the one to mend.
+    root = request.root.resolve()
+    found = walk(root, skip=[root / "build"])
+    suspects = [f"{root}/{name}" for name in found if name.endswith(headers.SUFFIXES)]
+    with suppress(OpforgeError):
+        suspects += _recorded(pipeline.describe(request))
+    return _signatures(suspects)
+
+
+def _recorded(plan: BuildPlan) -> Signatures:
+    entries = Ledger(plan.build_dir).entries
+    return {p: entry[0] for p, entry in entries.items() if not p.startswith(f"{plan.build_dir}/")}
+
+
+def _signatures(paths: Iterable[str]) -> Signatures:
     return {path: files.signature(path) for path in paths}
 
 
@@ -41,13 +62,3 @@ def _listed_files(request: pipeline.Request) -> list[str]:
         if settings.protos:
             names += [f"{settings.protos.root}/{name}" for name in project.proto_files()]
     return [str(request.root / name) for name in names]
-
-
-def _files_read(request: pipeline.Request) -> list[str]:
-    """Adds the headers from anywhere else that the last build read."""
-    from opforge.compile.ledger import Ledger
-
-    with suppress(OpforgeError):
-        build_dir = pipeline.describe(request).build_dir
-        return [path for path in Ledger(build_dir).entries if not path.startswith(f"{build_dir}/")]
-    return []

@@ -8,7 +8,7 @@ from opforge.errors import ConfigError
 
 # No quoting carries these through CMake's lists, its generator expressions and ninja.
 _UNSAFE_ANYWHERE = re.compile(r"[;\x00-\x1f\ud800-\udfff]|\$[<({]")
-_UNSAFE_IN_PATHS = re.compile(r"""["\\|`$]""")
+_UNSAFE_IN_PATHS = re.compile(r"""["\\|$]""")
 
 
 class Raw(str):

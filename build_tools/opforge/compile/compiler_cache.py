@@ -4,56 +4,60 @@ import json
 import os
 import shlex
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-from opforge import files, process
+from opforge import CMAKE_MODULES, files, process
 from opforge.plan import BuildPlan
 
+_GUARD = "edit-guard"
 _STATS_LOG = "ccache-stats.log"
 
 
 def launcher_script(plan: BuildPlan, headers: list[str]) -> str:
     """Every compile is `sh launcher.sh LANGUAGE COMMAND...`, so a cache changes no command."""
-    machine, program = plan.machine, plan.machine.cache_program
-    if program is None:
-        return 'shift\nexec "$@"\n'
-    if not _is_ccache(program):
-        return f'shift\nexec {shlex.quote(program)} "$@"\n'
-    # ccache would judge a compiler by its mtime, and would not notice a header that hides another.
-    compilers = {"CXX": machine.cxx, "C": machine.cc, "CUDA": machine.nvcc}
-    lines = ['case "$1" in']
-    for language, compiler in compilers.items():
-        if compiler:
-            key = files.fingerprint(compiler.identity, headers)
-            lines.append(f"  {language}) export CCACHE_COMPILERCHECK=string:{key} ;;")
-    settings = {
-        "CCACHE_BASEDIR": plan.project.root,  # relative paths are the same in every checkout
-        "CCACHE_DEPEND": 1,  # a miss costs no extra preprocessing
-        "CCACHE_STATSLOG": plan.build_dir / _STATS_LOG,
+    machine = plan.machine
+    variables = {
+        "cache": machine.cache_program or "",
+        "root": str(plan.project.root),
+        "build": str(plan.build_dir),
+        "root_from_build": os.path.relpath(plan.project.root, plan.build_dir),
     }
-    lines += ["esac", *(f"export {name}={shlex.quote(str(v))}" for name, v in settings.items())]
-    return "\n".join([*lines, "shift", f'exec {shlex.quote(program)} "$@"', ""])
+    for language, compiler in {"CXX": machine.cxx, "C": machine.cc, "CUDA": machine.nvcc}.items():
+        if compiler:
+            variables[f"key_{language}"] = files.fingerprint(compiler.identity, headers)
+    assignments = "".join(f"{name}={shlex.quote(value)}\n" for name, value in variables.items())
+    return assignments + (CMAKE_MODULES / "launcher.sh").read_text()
 
 
-def counters(plan: BuildPlan) -> Counter[str]:
-    """Running totals of hits and misses; a build's share is the difference of two readings."""
+@contextmanager
+def in_use(plan: BuildPlan, counts: Counter[str]) -> Iterator[dict[str, str]]:
+    """Yields what the launcher needs in its environment, and adds hits and misses to `counts`."""
     program = plan.machine.cache_program
     if program is None:
-        return Counter()
-    if _is_ccache(program):
-        log = plan.build_dir / _STATS_LOG
-        events = Counter(log.read_text(errors="replace").splitlines() if log.exists() else ())
+        yield {}
+    elif os.path.basename(program) == "sccache":
+        before = _sccache_totals(program)
+        yield {}
+        counts += _sccache_totals(program) - before
+    else:
+        guard, log = plan.build_dir / "runtime" / _GUARD, plan.build_dir / _STATS_LOG
+        files.write_if_changed(guard, (CMAKE_MODULES / f"{_GUARD}.sh").read_bytes())
+        guard.chmod(0o755)
+        log.write_bytes(b"")
+        own_prefix = process.attempt([program, "--get-config", "prefix_command"]).stdout.strip()
+        yield {"CCACHE_PREFIX": f"{_GUARD} {own_prefix}", "CCACHE_STATSLOG": str(log)}
+        events = Counter(log.read_text(errors="replace").splitlines())
         hits = events["direct_cache_hit"] + events["preprocessed_cache_hit"]
-        return Counter(hit=hits, miss=events["cache_miss"])
+        counts += Counter(hit=hits, miss=events["cache_miss"])
+
+
+def _sccache_totals(program: str) -> Counter[str]:
+    """The server's, so builds that run at the same time count too."""
+    shown = process.attempt([program, "--show-stats", "--stats-format=json"]).stdout
     try:
-        shown = process.attempt([program, "--show-stats", "--stats-format=json"]).stdout
         stats = json.loads(shown)["stats"]
-        hits, misses = (
-            sum(stats[key]["counts"].values()) for key in ("cache_hits", "cache_misses")
-        )
+        hits, misses = (stats[key]["counts"].values() for key in ("cache_hits", "cache_misses"))
     except (ValueError, KeyError):
         return Counter()
-    return Counter(hit=hits, miss=misses)
-
-
-def _is_ccache(program: str) -> bool:
-    return os.path.basename(program) == "ccache"
+    return Counter(hit=sum(hits), miss=sum(misses))

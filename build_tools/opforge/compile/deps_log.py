@@ -27,6 +27,11 @@ class DepsLog:
     def __contains__(self, output: str) -> bool:
         return output in self._records
 
+    def remove_if_unreadable(self) -> None:
+        """Before CMake runs: it has ninja compact the log, which fails on a damaged header."""
+        if not self._intact_size:
+            self._file.unlink(missing_ok=True)
+
     def require_readable(self) -> None:
         """After ninja ran: an unknown format must not pass for "no headers were read"."""
         if not self._intact_size and self._file.exists() and self._file.stat().st_size:

@@ -11,7 +11,13 @@ from pathlib import Path
 from opforge.compile.deps_log import DepsLog
 
 CMAKE_QUERY = ".cmake/api/v1/query/cmakeFiles-v1"
-_CMAKE_OUTPUTS = ("build.ninja", "CMakeFiles/rules.ninja", "compile_commands.json")
+CMAKE_REPLIES = ".cmake/api/v1/reply"
+_CMAKE_OUTPUTS = (
+    "build.ninja",
+    "CMakeFiles/rules.ninja",
+    "CMakeCache.txt",
+    "compile_commands.json",
+)
 _NINJA_WORD = re.compile(r"(?:\$.|[^\s:$])+|:")
 
 
@@ -26,13 +32,12 @@ class Step:
 
 def configure_step(build_dir: Path) -> Step:
     inputs = []
-    for reply in (build_dir / ".cmake/api/v1/reply").glob("cmakeFiles-v1-*.json"):
+    for reply in (build_dir / CMAKE_REPLIES).glob("cmakeFiles-v1-*.json"):
         try:
             listed = json.loads(reply.read_bytes())["inputs"]
         except (ValueError, KeyError):
             continue
-        own = [item["path"] for item in listed if not item.get("isCMake")]
-        inputs += [str(build_dir / path) for path in own if "CMakeFiles/" not in path]
+        inputs += [str(build_dir / item["path"]) for item in listed]
     return Step("configure", [str(build_dir / name) for name in _CMAKE_OUTPUTS], inputs)
 
 
@@ -65,11 +70,10 @@ def _build_statements(manifest: Path) -> Iterator[tuple[str, list[str], list[str
 
 def _linker_inputs(build_dir: Path, output: str) -> list[str]:
     """The linker's depfile ends with a line `path:` for each input. Only lld escapes them."""
-    try:
-        lines = os.fsdecode(Path(f"{output}.d").read_bytes()).split("\n")
-    except OSError:
-        return []
+    depfile = Path(f"{output}.d")
+    lines = os.fsdecode(depfile.read_bytes()).split("\n") if depfile.is_file() else []
     paths = [re.sub(r"\\([ #])", r"\1", line[:-1]) for line in lines if line.endswith(":")]
+    paths.append(str(depfile))  # if it is lost or damaged, the link runs again
     # The toolchain's paths go through symlinks and `..`, which normpath would get wrong.
     joined = [os.path.join(build_dir, path) for path in paths]
     return [os.path.realpath(path) if ".." in path else os.path.normpath(path) for path in joined]

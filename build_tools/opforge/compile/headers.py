@@ -8,10 +8,11 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
+from opforge.compile.graph import Step
 from opforge.config import Project
 from opforge.config.globs import SOURCE_SUFFIXES, walk
 
-_HEADER_SUFFIXES = (".h", ".hh", ".hpp", ".hxx", ".cuh", ".inc", ".inl", ".ipp", ".tpp", ".def")
+SUFFIXES = (".h", ".hh", ".hpp", ".hxx", ".cuh", ".inc", ".inl", ".ipp", ".tpp", ".def")
 
 
 def listing(project: Project, ignored: Iterable[Path]) -> list[str]:
@@ -20,7 +21,7 @@ def listing(project: Project, ignored: Iterable[Path]) -> list[str]:
     named = [os.path.dirname(path) for paths in project.matches.values() for path in paths]
     named += [folder for binary in project.binaries for folder in binary.include_dirs]
     named += settings.headers
-    suffixes: tuple[str, ...] = _HEADER_SUFFIXES
+    suffixes: tuple[str, ...] = SUFFIXES
     if settings.cmake:  # it may glob for sources
         named.append(os.path.dirname(settings.cmake))
         suffixes += SOURCE_SUFFIXES
@@ -36,16 +37,15 @@ def _top_folder(folder: str) -> str:
     return folder if folder.startswith(("..", "/")) else folder.partition("/")[0]
 
 
-def affected_by(names: set[str], inputs: Iterable[str], root: Path) -> set[str]:
-    """The inputs whose readers must compile again when headers with these names come or go."""
-    return {
-        path for path in inputs if os.path.basename(path) in names or _asks_for(names, path, root)
-    }
+def affected(steps: list[Step], come_or_gone: set[str]) -> set[str]:
+    """The files whose readers must compile again now that these headers have come or gone."""
+    names = {os.path.basename(path) for path in come_or_gone}
+    if not names:
+        return set()
+    read = {path for step in steps if step.kind == "compile" for path in step.inputs}
+    return {path for path in read if os.path.basename(path) in names or _asks_for(names, path)}
 
 
-def _asks_for(names: set[str], path: str, root: Path) -> bool:
-    is_own = path.startswith(f"{root}/") and not path.startswith(f"{root}/build/")
-    if not is_own or not os.path.isfile(path):
-        return False
-    text = Path(path).read_bytes()
+def _asks_for(names: set[str], path: str) -> bool:
+    text = Path(path).read_bytes() if os.path.isfile(path) else b""
     return b"__has_include" in text and any(os.fsencode(name) in text for name in names)

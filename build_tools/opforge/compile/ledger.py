@@ -26,7 +26,8 @@ class Ledger:
         self.headers: list[str] = state.get("headers", [])
         self.finished: list[str] = state.get("finished", [])
         """The ninja targets that were complete when the ledger was saved."""
-        self.has_new_signatures = False
+        self.rewritten: set[str] = set()
+        """The files that `changed` found with a new signature and the old content."""
 
     def save(self) -> None:
         state = {"entries": self.entries, "headers": self.headers, "finished": self.finished}
@@ -40,19 +41,22 @@ class Ledger:
                 current = _describe(path)
                 if current and current[1] == entry[1]:
                     entry[0] = current[0]
-                    self.has_new_signatures = True
+                    self.rewritten.add(path)
                 else:
                     found.add(path)
         return found
 
-    def record(self, paths: Iterable[str]) -> None:
-        """List exactly these files, as they are now."""
-        known, self.entries = self.entries, {}
+    def record(self, paths: Iterable[str]) -> set[str]:
+        """List exactly these files, as they are now. Returns those that are new or changed."""
+        known, self.entries, renewed = self.entries, {}, set()
         for path in paths:
             entry = known.get(path)
             current = entry if entry and entry[0] == files.signature(path) else _describe(path)
             if current:
                 self.entries[path] = current
+                if not entry or entry[1] != current[1]:
+                    renewed.add(path)
+        return renewed
 
 
 def _describe(path: str) -> list[str] | None:

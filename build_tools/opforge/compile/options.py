@@ -110,6 +110,6 @@ def _defines(plan: BuildPlan, binary: AnyBinary) -> list[str]:
 def _path_maps(plan: BuildPlan) -> list[str]:
     """Paths in a binary are relative to the project, so its bytes depend on no folder's name."""
     root, build = plan.project.root, plan.build_dir
-    as_ccache_writes_it = os.path.relpath(root, build)
-    maps = (f"{root}/=", f"{as_ccache_writes_it}/=", f"{build}=.", f"{build}/=")
+    as_the_launcher_writes_it = os.path.relpath(root, build)
+    maps = (f"{root}/=", f"{as_the_launcher_writes_it}/=", f"{build}=.", f"{build}/=")
     return [f"-ffile-prefix-map={mapping}" for mapping in maps]

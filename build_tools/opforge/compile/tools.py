@@ -6,7 +6,7 @@ import re
 import shutil
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -16,7 +16,8 @@ from opforge.plan import BuildPlan
 
 _OWNER = "OPFORGE_BUILD_DIR"
 _STATUS = re.compile(r"\[opforge (\d+/\d+)\] (.*)")
-_RELATIVE_PATH = re.compile(r"(^|from )((?:\.\./)+[^:]+)(?=:)")
+_RELATIVE_PATH = re.compile(r"(^|from )((?:\.\.|ops|project|runtime|torch)/[^:]+)(?=:)")
+_QUOTED_SOURCE = re.compile(r" *\d* \|")
 _UNDEFINED = re.compile(r"undefined (?:reference to .|(?:hidden )?symbol: )([\w:]+)")
 # The plan has these already, and CMake would add them a second time.
 _CMAKE_WOULD_READ = ("CFLAGS", "CXXFLAGS", "CUDAFLAGS", "LDFLAGS", "CUDAARCHS", "CUDAHOSTCXX")
@@ -37,7 +38,6 @@ def program(name: str) -> str:
 
 
 def configure(build_dir: Path) -> None:
-    (build_dir / "CMakeCache.txt").unlink(missing_ok=True)  # it would keep withdrawn settings
     command = [
         program("cmake"),
         "-S.",
@@ -57,7 +57,9 @@ def restat(build_dir: Path, outputs: list[str]) -> None:
     process.capture(command, cwd=build_dir, failure="ninja could not update its log")
 
 
-def build(plan: BuildPlan, target: str, announce: Callable[[str, str], None]) -> None:
+def build(
+    plan: BuildPlan, target: str, variables: dict[str, str], announce: Callable[[str, str], None]
+) -> None:
     """`announce` gets the count and ninja's description of each step as it ends."""
     build_dir = plan.build_dir
     failed: list[str] = []
@@ -77,11 +79,12 @@ def build(plan: BuildPlan, target: str, announce: Callable[[str, str], None]) ->
         elif skip_command:
             skip_command = False
         elif not line.startswith(("ninja: no work", "ninja: build stopped")):
-            messages.append(line)
+            if not _QUOTED_SOURCE.match(line):
+                messages.append(line)
             log.say(_RELATIVE_PATH.sub(real_path, line), sys.stderr)
 
     command = [program("ninja"), f"-j{plan.jobs.value}", target]
-    env = _environment(build_dir) | {"NINJA_STATUS": "[opforge %f/%t] "}
+    env = _environment(build_dir) | variables | {"NINJA_STATUS": "[opforge %f/%t] "}
     if process.stream(command, on_line, cwd=build_dir, env=env) != 0:
         raise _diagnose(failed, "\n".join(messages))
 
@@ -89,10 +92,19 @@ def build(plan: BuildPlan, target: str, announce: Callable[[str, str], None]) ->
 def end_strays(build_dir: Path) -> None:
     """Stop the compilers that a killed build of this folder left running: they would write here."""
     mark = os.fsencode(f"{_OWNER}={build_dir}")
-    for entry in os.listdir("/proc"):
-        with suppress(OSError, ValueError):
-            if mark in Path("/proc", str(int(entry)), "environ").read_bytes().split(b"\0"):
-                os.kill(int(entry), signal.SIGKILL)
+    ended: set[int] = set()
+    while strays := set(_processes_with(mark)) - ended:  # one may start another before it dies
+        for pid in strays:
+            with suppress(OSError):
+                os.kill(pid, signal.SIGKILL)
+        ended |= strays
+
+
+def _processes_with(variable: bytes) -> Iterator[int]:
+    for pid in filter(str.isdecimal, os.listdir("/proc")):
+        with suppress(OSError):
+            if variable in Path("/proc", pid, "environ").read_bytes().split(b"\0"):
+                yield int(pid)
 
 
 def _environment(build_dir: Path) -> dict[str, str]:

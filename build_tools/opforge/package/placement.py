@@ -20,7 +20,9 @@ class Placement:
     def __init__(self, project: Project) -> None:
         self._project = project
         self._file = project.state_root / "placed.json"
-        state = files.load_state(self._file, _FORMAT)
+        # A copy beside the placed files survives `cp -r project/* elsewhere`.
+        self._spare = project.packages[project.package] / "_opforge_placed.json"
+        state = files.load_state(self._file, _FORMAT) or files.load_state(self._spare, _FORMAT)
         self._entries: dict[str, list[str]] = {
             name: entry for name, entry in state.items() if self._is_inside(name)
         }
@@ -51,6 +53,8 @@ class Placement:
         # Noted first, so that a killed run leaves no file that we would not know as ours.
         self._entries |= {names[path]: _UNFINISHED for path in different}
         self._save()
+        for path in outdated:
+            _remove_partials(path)
         _replace_together({path: outdated[path] for path in different})
         for path, source in outdated.items():
             self._entries[names[path]] = [_mark(source), str(files.signature(path)), digests[path]]
@@ -74,10 +78,16 @@ class Placement:
 
     def _save(self) -> None:
         files.save_state(self._file, _FORMAT, self._entries)
+        _remove_partials(self._spare)
+        if self._entries:
+            digests = {name: ["", "", entry[2]] for name, entry in sorted(self._entries.items())}
+            files.save_state(self._spare, _FORMAT, digests)
+        else:
+            self._spare.unlink(missing_ok=True)
 
     def _is_inside(self, name: str) -> bool:
         root = self._project.root
-        return os.path.realpath((root / name).parent).startswith(str(root)) and ".." not in name
+        return f"{os.path.realpath((root / name).parent)}/".startswith(f"{root}/")
 
     def _refuse_foreign(self, path: Path) -> None:
         if not os.path.lexists(path) or path in self.paths or path.suffix == ".so":
@@ -106,7 +116,6 @@ def _replace_together(sources: dict[Path, Path | bytes]) -> None:
     try:
         for path, source in sources.items():
             path.parent.mkdir(parents=True, exist_ok=True)
-            _remove_partials(path)
             if isinstance(source, bytes):
                 partials[path].write_bytes(source)
             else:

@@ -1,0 +1,38 @@
+# Runs one compile: `sh launcher.sh LANGUAGE COMMAND...`, in the build folder.
+# compiler_cache.py puts the variables above this line.
+
+eval "key=\$key_$1"
+shift
+# sccache hashes -ffile-prefix-map as it is written, and only debug information needs it.
+case "${cache##*/} $*" in *" -g"*) drop_maps= ;; "sccache "*) drop_maps=1 ;; *) drop_maps= ;; esac
+
+# Relative paths are the same in every checkout, so caches hit. They also keep the project's own
+# path out of the depfile, where ninja cannot read every character.
+for word; do
+  shift
+  option=
+  case $word in
+    -ffile-prefix-map="$root"/* | -ffile-prefix-map="$build"*) [ "$drop_maps" ] && continue ;;
+    -I*) option=-I word=${word#-I} ;;
+  esac
+  case $word in
+    "$build"/*) word=${word#"$build"/} ;;
+    "$root"/*) word=$root_from_build/${word#"$root"/} ;;
+  esac
+  [ "$previous" = -c ] && source=$word
+  previous=$word
+  set -- "$@" "$option$word"
+done
+
+# The key stands for what a cache would miss: a compiler replaced behind a wrapper, and a new
+# header that hides another.
+case ${cache##*/} in
+  ccache)
+    export CCACHE_COMPILERCHECK="string:$key" CCACHE_BASEDIR="$root"
+    export CCACHE_DEPEND=1  # a miss costs no extra preprocessing
+    export OPFORGE_SOURCE="$source" OPFORGE_SOURCE_STATE="$(stat -Lc %i:%z "$source")"
+    export PATH="runtime:$PATH"  # for edit-guard
+    ;;
+  sccache) export SCCACHE_C_CUSTOM_CACHE_BUSTER="$key" ;;
+esac
+exec ${cache:+"$cache"} "$@"
