@@ -29,6 +29,8 @@ def install(session: nox.Session, *groups: str, extras: str = "proto") -> None:
         session.run(sys.executable, "-m", "venv", "--clear", str(TOOLS))
     wanted = nox.project.dependency_groups(nox.project.load_toml("pyproject.toml"), *groups)
     session.run(PYTHON, "-m", "pip", "install", "-e", f".[{extras}]", *wanted, silent=True)
+    # pip leaves an editable install without bytecode, and PYTHONDONTWRITEBYTECODE would keep it so.
+    session.run(PYTHON, "-m", "compileall", "-q", "build_tools/opforge", silent=True)
     receipt.write_text(settings)
 
 
@@ -130,6 +132,15 @@ def install_tests(session: nox.Session) -> None:
 def tool_tests(session: nox.Session, *arguments: str) -> None:
     install(session, "test", extras="proto,release")
     tool(session, "pytest", *arguments, OPFORGE_TEST_PYTHON=built_target(session))
+
+
+@nox.session
+def stress(session: nox.Session) -> None:
+    """Compare rebuilds with clean builds over many random changes: `-- [STEPS [SEED]]`."""
+    steps, seed = [*session.posargs, *["500", "1"][len(session.posargs) :]][:2]
+    session.env.update(OPFORGE_TEST_STEPS=steps, OPFORGE_TEST_SEED=seed)
+    folder = "tests/integration/rebuilds"
+    tool_tests(session, "-m", "", "-k", "equals_a_clean_build or damaged", folder)
 
 
 @nox.session

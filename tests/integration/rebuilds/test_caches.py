@@ -1,0 +1,134 @@
+"""ccache, sccache, Redis and distcc, each the real program. Servers listen on loopback only."""
+
+import os
+import shutil
+import socket
+import subprocess
+from contextlib import contextmanager
+
+import pytest
+
+from harness import need, run
+from integration.rebuilds.support import cache_counts, wait_for
+
+
+@pytest.fixture
+def checkouts(copy_project, own_target, monkeypatch, tmp_path):
+    """Two, at different depths and for different environments, with an empty cache."""
+    monkeypatch.setenv("CCACHE_DIR", str(tmp_path / "cache"))
+    first, second = copy_project("demo"), copy_project("demo", "deeper/and elsewhere")
+    second.python = own_target
+    return first, second
+
+
+@pytest.fixture
+def port():
+    with socket.create_server(("127.0.0.1", 0)) as unused:
+        return unused.getsockname()[1]
+
+
+@contextmanager
+def serving(port, *command, **env):
+    def answers():
+        assert server.poll() is None
+        with socket.socket() as client:
+            return client.connect_ex(("127.0.0.1", port)) == 0
+
+    words = [str(word) for word in command]
+    with subprocess.Popen(words, env=os.environ | env, start_new_session=True) as server:
+        try:
+            wait_for(answers)
+            yield
+        finally:
+            server.terminate()
+
+
+def path_without(folder, *hidden):
+    """A PATH with every program of the present one but these."""
+    folder.mkdir()
+    for entry in filter(os.path.isdir, os.get_exec_path()):
+        for name in set(os.listdir(entry)) - {*hidden, *os.listdir(folder)}:
+            (folder / name).symlink_to(os.path.join(entry, name))
+    return folder
+
+
+@pytest.mark.parametrize("debug", [0, 1])
+def test_ccache_hits_across_checkouts(checkouts, debug):
+    need("ccache")
+    first, second = checkouts
+    assert cache_counts(first.rebuild(DEBUG=debug)) == (0, 2)
+    assert cache_counts(second.rebuild(DEBUG=debug)) == (2, 0)
+    assert bytes(first.root) not in (second.root / "src/demo/_C.so").read_bytes()
+
+    second.edit("csrc/include/answer.h", "42", "43")  # a hit must bring this checkout's includes
+    assert cache_counts(second.rebuild(DEBUG=debug)) == (0, 1)
+    assert second.call() == 43
+
+
+def test_all_works_without_a_cache(demo, tmp_path):
+    path = path_without(tmp_path / "bin", "ccache", "sccache")
+    result = demo.rebuild(PATH=path)
+    assert "no cache" in result.stdout
+    assert "cache:" not in result.stdout
+    assert demo.call() == 42
+    assert "neither ccache nor sccache" in demo.rebuild(expect=2, PATH=path, USE_CCACHE=1).output
+
+
+def test_sccache_hits_across_checkouts(checkouts, tmp_path, port):
+    need("sccache")
+    first, second = checkouts
+    env = {
+        "PATH": str(path_without(tmp_path / "bin", "ccache")),
+        "SCCACHE_CONF": os.devnull,
+        "SCCACHE_DIR": str(tmp_path / "cache"),
+        "SCCACHE_SERVER_PORT": str(port),
+    }
+    with serving(port, "sccache", SCCACHE_START_SERVER="1", SCCACHE_NO_DAEMON="1", **env):
+        assert cache_counts(first.rebuild(**env)) == (0, 2)
+        assert cache_counts(second.rebuild(**env)) == (2, 0)
+        second.edit("csrc/include/answer.h", "42", "43")
+        assert cache_counts(second.rebuild(**env)) == (0, 1)
+        assert second.call() == 43
+        second.write("csrc/answer.h", "constexpr int kAnswer = 7;\n")
+        second.rebuild(**env)
+        assert second.call() == 7
+
+
+def test_two_machines_share_a_cache_through_redis(checkouts, tmp_path, port):
+    need("ccache", "redis-server")
+    if "redis-storage" not in run("ccache", "--version").stdout:
+        pytest.skip("this ccache was built without Redis support")
+    first, second = checkouts
+    remote = {"CCACHE_REMOTE_STORAGE": f"redis://127.0.0.1:{port}|connect-timeout=5000"}
+    options = ("--bind", "127.0.0.1", "--port", port, "--save", "", "--dir", tmp_path)
+    with serving(port, "redis-server", *options):
+        assert cache_counts(first.rebuild(**remote)) == (0, 2)
+        shutil.rmtree(tmp_path / "cache")
+        assert cache_counts(second.rebuild(**remote)) == (2, 0)
+    assert second.call() == 42
+
+    second.edit("csrc/include/answer.h", "42", "43")  # the server is gone
+    second.rebuild(**remote)
+    assert second.call() == 43
+
+
+def test_distcc_compiles_what_the_cache_misses(checkouts, tmp_path, port):
+    need("ccache", "distcc", "distccd")
+    first, second = checkouts
+    log = tmp_path / "distccd.log"
+    env = {
+        "CCACHE_PREFIX": "distcc",
+        "DISTCC_HOSTS": f"127.0.0.1:{port}",
+        "DISTCC_DIR": tmp_path,
+        "DISTCC_FALLBACK": 0,
+    }
+    options = ("--listen", "127.0.0.1", "--allow", "127.0.0.1", "--port", port, "--jobs", 2)
+    daemon = ("distccd", "--daemon", "--no-detach", "--log-level", "info", "--log-stderr")
+    with serving(port, "sh", "-c", 'exec "$@" 2> "$0"', log, *daemon, *options):
+        assert cache_counts(first.rebuild(**env)) == (0, 2)
+        wait_for(lambda: log.read_text().count("COMPILE_OK") == 2)
+        assert cache_counts(second.rebuild(**env)) == (2, 0)
+        first.edit("csrc/include/answer.h", "42", "43")
+        first.rebuild(**env)
+        wait_for(lambda: log.read_text().count("COMPILE_OK") == 3)
+    assert (first.call(), second.call()) == (43, 42)
