@@ -1,6 +1,7 @@
 """The PEP 517 and PEP 660 build backend. Flags come as config-settings or from the environment."""
 
 import os
+import re
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -27,6 +28,7 @@ __all__ = [
 ConfigSettings = Mapping[str, str | list[str]] | None
 
 _IDENTITY_KEYS = ("name", "version", "label")
+_ISOLATED = re.compile(r"/(pip-build-env-|build-env-|builds-v\d+/)")  # pip, build, uv
 
 
 def get_requires_for_build_sdist(config_settings: ConfigSettings = None) -> list[str]:
@@ -99,8 +101,20 @@ def _request(config_settings: ConfigSettings) -> pipeline.Request:
             f"torch is not installed for {sys.executable}",
             fix="install it there first, or build with isolation",
         )
+    _warn_of_isolation(found)
     given = {k: v for k, v in _values(config_settings).items() if k not in _IDENTITY_KEYS}
     return pipeline.Request(Path(os.getcwd()), found, given, flags.CONFIG_SETTINGS)
+
+
+def _warn_of_isolation(found: Target) -> None:
+    if not _ISOLATED.search(found.torch.folder):
+        return
+    settings = config.load(Path(), check_files=False).settings
+    if settings.abi == "aten" and not settings.build_torch:
+        log.warn(
+            f"build isolation picked torch {found.torch.version}, and the wheel will need that one"
+            "\n  fix: to build for your own torch, install it first and pass --no-build-isolation"
+        )
 
 
 @contextmanager

@@ -155,7 +155,8 @@ def _declarations(project: Project) -> tuple[dict[str, Flag], dict[str, str]]:
             )
     known = _spellings(declared)
     mentioned = [needed for flag in declared.values() for needed in _requirements(flag)]
-    for name in mentioned + [binary.when for binary in project.binaries if binary.when]:
+    mentioned += [name for item in project.binaries for name in (item.when, *item.add_when) if name]
+    for name in mentioned:
         if name not in known:
             raise ConfigError(f"{project.file}: unknown flag '{name}'", fix=suggest(name, known))
     return declared, stored

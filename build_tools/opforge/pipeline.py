@@ -51,7 +51,9 @@ def rebuild(request: Request) -> BuildPlan:
     log.done(f"Built {plan.project.name} ({work})" if work else "Up to date", started)
     python = plan.machine.target.python
     if newly_linked:
-        log.say(f'Try it: {python.executable} -c "import {plan.project.package}"')
+        own, library = plan.project.package, plan.libraries[0].name
+        modules = own if own in plan.project.packages else f"torch, {library}"
+        log.say(f'Try it: {python.executable} -c "import {modules}"')
     elif not python.is_environment:
         search_path = os.pathsep.join(link.folders(plan.project))
         log.say(f"{python.executable} is no virtual environment; use PYTHONPATH={search_path}")

@@ -72,7 +72,7 @@ class BuildPlan:
     def library_file(self, library: Binary[model.Library]) -> str:
         """The library's path in a wheel."""
         module_suffix = self.machine.target.python.module_suffix
-        suffix = {False: ".so", "abi3": ".abi3.so", True: module_suffix}
+        suffix = {False: ".so", "untagged": ".so", "abi3": ".abi3.so", True: module_suffix}
         return library.name.replace(".", "/") + suffix[library.settings.python_module]
 
 
@@ -83,6 +83,13 @@ def make_plan(project: Project, choices: Choices, machine: Machine, purpose: Pur
     archs, archs_origin = _cuda_archs(choices, machine, purpose)
     libraries = _select(project, project.settings.libraries, switches)
     built = {library.name for library in libraries}
+    if not built:
+        cuda = switches["USE_CUDA"]
+        raise ConfigError(
+            f"the flags turn off every library of {project.name}",
+            f"USE_CUDA={int(cuda.on)} ({cuda.origin})",
+            fix="set the flag that a library's `when` names; CUDA sources need USE_CUDA=1",
+        )
     tests = _select(project, project.settings.tests, switches)
     if purpose == "wheel":
         _refuse_native_code(machine, libraries)
@@ -108,16 +115,24 @@ def _select(
     with_cuda = switches["USE_CUDA"].on
     selected = []
     for name, settings in table.items():
-        listed = project.matches[settings.sources]
+        added = [part for flag, part in settings.add_when.items() if flags.is_on(flag, switches)]
+        own = (*project.matches[settings.sources], *project.matches[settings.isa_sources])
+        parts: list[model.Inputs] = [settings, *added]
+        listed = _matched(project, [part.sources for part in parts])
         sources = tuple(path for path in listed if with_cuda or not path.endswith(".cu"))
-        isa_sources = project.matches[settings.isa_sources]
-        kinds = {path.endswith(".cu") for path in (*listed, *isa_sources)}
-        cuda_only = settings.when == "USE_CUDA" or kinds == {True}
+        isa_sources = _matched(project, [part.isa_sources for part in parts])
+        cuda_only = settings.when == "USE_CUDA" or {path.endswith(".cu") for path in own} == {True}
         wanted = flags.is_on(settings.when, switches) if settings.when else True
         if wanted and (with_cuda or not cuda_only):
-            uses_cuda = with_cuda and (cuda_only or True in kinds)
-            selected.append(Binary(name, settings, sources, isa_sources, uses_cuda, cuda_only))
+            uses_cuda = cuda_only or any(path.endswith(".cu") for path in sources)
+            uses_cuda |= with_cuda and "USE_CUDA" in settings.add_when
+            complete = model.joined(settings, *parts)
+            selected.append(Binary(name, complete, sources, isa_sources, uses_cuda, cuda_only))
     return tuple(selected)
+
+
+def _matched(project: Project, lists: list[tuple[str, ...]]) -> tuple[str, ...]:
+    return tuple(sorted({path for patterns in lists for path in project.matches[patterns]}))
 
 
 def _check_torch(project: Project, machine: Machine) -> None:

@@ -4,6 +4,7 @@ from collections import Counter
 from typing import Any
 
 from opforge import flags, log
+from opforge.compile.options import uses_openmp
 from opforge.plan import BuildPlan
 
 
@@ -32,6 +33,9 @@ def show_plan(plan: BuildPlan) -> None:
         log.field("flags", " ".join(shown))
     if machine.nvcc and plan.variant == "cpu":
         log.warn(f"USE_CUDA=1, but no library of {project.name} has CUDA sources")
+    is_foreign = machine.cxx.family == "clang" and torch.openmp
+    if is_foreign and any(uses_openmp(plan, library) for library in plan.libraries):
+        log.warn("clang cannot use torch's OpenMP runtime, so a second one will load; use GCC")
 
 
 def show_details(plan: BuildPlan) -> None:

@@ -19,7 +19,7 @@ def listing(project: Project, ignored: Iterable[Path]) -> list[str]:
     """The headers in every top-level folder that holds sources or is searched for includes."""
     root, settings = project.root, project.settings
     named = [os.path.dirname(path) for paths in project.matches.values() for path in paths]
-    named += [folder for binary in project.binaries for folder in binary.include_dirs]
+    named += project.include_dirs
     named += settings.headers
     suffixes: tuple[str, ...] = SUFFIXES
     if settings.cmake:  # it may glob for sources

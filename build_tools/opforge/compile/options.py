@@ -1,6 +1,7 @@
 """The compiler and linker options of each library and test."""
 
 import os
+import re
 
 from opforge import cuda_archs, flags
 from opforge.config import model
@@ -78,9 +79,31 @@ def link_libraries(plan: BuildPlan, binary: AnyBinary) -> list[str]:
     """What must follow the objects on the linker's command line."""
     found = []
     if plan.project.settings.abi == "aten" and isinstance(binary.settings, model.Library):
-        found += ["-ltorch_python"] if binary.settings.python_module is True else []
+        found += ["-ltorch_python"] if binary.settings.is_tied_to_python else []
         found += ["-lc10_cuda", "-ltorch_cuda"] if binary.uses_cuda else []
-    return [*found, *binary.settings.link_flags, *split_words("LDFLAGS", plan.machine.variables)]
+    written = [*binary.settings.link_flags, *split_words("LDFLAGS", plan.machine.variables)]
+    if uses_openmp(plan, binary):
+        written = [word for word in written if word not in ("-fopenmp", "-lgomp")]
+        written.append(_openmp_runtime(plan, binary))
+    return [*found, *written]
+
+
+def uses_openmp(plan: BuildPlan, binary: AnyBinary) -> bool:
+    settings = binary.settings
+    written = (*settings.cxx_flags, *(settings.cuda_flags if binary.uses_cuda else ()))
+    written += (plan.machine.variables.get("CXXFLAGS", ""),)
+    return any("-fopenmp" in re.split(r"[\s,=]", word) for word in written)
+
+
+def _openmp_runtime(plan: BuildPlan, binary: AnyBinary) -> str:
+    """A second runtime would have its own threads, and ignore `torch.set_num_threads`.
+
+    Some releases of torch rename theirs, so a stable library must ask for the common name.
+    """
+    machine = plan.machine
+    is_bound = plan.project.settings.abi == "aten" and isinstance(binary.settings, model.Library)
+    bundled = machine.target.torch.openmp
+    return bundled if bundled and is_bound and machine.cxx.family == "gcc" else "-fopenmp"
 
 
 def _optimization(plan: BuildPlan) -> list[str]:

@@ -1,7 +1,7 @@
 """The keys of `[tool.opforge]`. docs/configuration.md describes each."""
 
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass, field, fields, replace
+from typing import Literal, TypeVar
 
 FIRST_STABLE_TORCH = "2.10"
 
@@ -14,7 +14,7 @@ class Flag:
 
 
 @dataclass(frozen=True)
-class Binary:
+class Inputs:
     sources: tuple[str, ...] = ()
     isa_sources: tuple[str, ...] = ()
     include_dirs: tuple[str, ...] = ()
@@ -22,12 +22,34 @@ class Binary:
     cxx_flags: tuple[str, ...] = ()
     cuda_flags: tuple[str, ...] = ()
     link_flags: tuple[str, ...] = ()
+
+
+InputsT = TypeVar("InputsT", bound=Inputs)
+
+
+def joined(base: InputsT, *parts: Inputs) -> InputsT:
+    """`base`, with each of its lists replaced by those of `parts`, one after the other."""
+    names = [item.name for item in fields(Inputs)]
+    return replace(base, **{n: sum((getattr(part, n) for part in parts), ()) for n in names})
+
+
+@dataclass(frozen=True)
+class Binary(Inputs):
     when: str | None = None
+    add_when: dict[str, Inputs] = field(default_factory=dict)
+
+    @property
+    def all_inputs(self) -> list[Inputs]:
+        return [self, *self.add_when.values()]
 
 
 @dataclass(frozen=True)
 class Library(Binary):
-    python_module: Literal[True, False, "abi3"] = False
+    python_module: Literal[True, False, "abi3", "untagged"] = False
+
+    @property
+    def is_tied_to_python(self) -> bool:
+        return self.python_module in (True, "untagged")
 
 
 @dataclass(frozen=True)
@@ -47,6 +69,7 @@ class Protos:
 class Settings:
     packages: tuple[str, ...]
     libraries: dict[str, Library]
+    common: Inputs = field(default_factory=Inputs)
     abi: Literal["stable", "aten"] = "stable"
     min_torch: str | None = None
     build_torch: str | None = None

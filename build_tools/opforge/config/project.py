@@ -1,14 +1,15 @@
 """A project: its checked settings, the files that they name, and where the tool keeps its own."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from opforge import documents, tables
 from opforge.config import validation
 from opforge.config.globs import expand, walk
-from opforge.config.model import FIRST_STABLE_TORCH, Binary, Settings
+from opforge.config.model import FIRST_STABLE_TORCH, Binary, Settings, joined
 from opforge.errors import ConfigError, near_match
 
 BUILD_FOLDER = "build/opforge"
@@ -36,14 +37,30 @@ class Project:
         """The name as wheels and sdists spell it."""
         return re.sub(r"[-_.]+", "_", self.name).lower()
 
-    @property
+    @cached_property
     def packages(self) -> dict[str, Path]:
-        return {Path(folder).name: self.root / folder for folder in self.settings.packages}
+        paths = [self.root / path for path in self.settings.packages]
+        return {path.name: path for path in paths if path.suffix != ".py"}
 
     @property
+    def modules(self) -> list[Path]:
+        """The Python files that are installed outside any package."""
+        return [self.root / path for path in self.settings.packages if path.endswith(".py")]
+
+    @property
+    def import_roots(self) -> list[Path]:
+        """The folders that the source tree is imported from."""
+        folders = [path.parent for path in (*self.packages.values(), *self.modules)]
+        return list(dict.fromkeys(folders)) or [self.root]
+
+    @cached_property
     def package(self) -> str:
-        """The first package, which receives the loader, the headers and the operator stubs."""
-        return Path(self.settings.packages[0]).name
+        """The package that receives the loader, the headers and the operator stubs.
+
+        A namespace package cannot: other distributions install their loaders there too.
+        """
+        regular = (name for name, path in self.packages.items() if (path / "__init__.py").exists())
+        return next(regular, f"_{self.file_name}_build")
 
     @property
     def min_torch(self) -> str | None:
@@ -67,10 +84,16 @@ class Project:
     def binaries(self) -> list[Binary]:
         return [*self.settings.libraries.values(), *self.settings.tests.values()]
 
+    @property
+    def include_dirs(self) -> list[str]:
+        """Of every library and test, under any flags."""
+        parts = [part for binary in self.binaries for part in binary.all_inputs]
+        return [folder for part in parts for folder in part.include_dirs]
+
     def in_place(self, member: str) -> Path:
         """Where a file with this path in a wheel lies in the source tree."""
-        packages = self.packages
-        return packages.get(member.partition("/")[0], packages[self.package]).parent / member
+        folder = self.packages.get(member.partition("/")[0])
+        return (folder.parent if folder else self.import_roots[0]) / member
 
     def proto_files(self) -> list[str]:
         """Relative to the protos' root."""
@@ -92,6 +115,8 @@ def load(root: Path, *, check_files: bool = True) -> Project:
     table = _own_table(file, document)
     validation.check_quoting(file, table)
     settings = tables.read_table(Settings, table, file, "tool.opforge")
+    libraries = {n: joined(item, settings.common, item) for n, item in settings.libraries.items()}
+    settings = replace(settings, libraries=libraries)
     validation.check(file, document, settings)
     if not check_files:
         return Project(root, document, settings, {})
@@ -100,7 +125,8 @@ def load(root: Path, *, check_files: bool = True) -> Project:
         patterns: expand(root, patterns, f'{file}: {kind}."{name}"', skip=BUILD_FOLDER)
         for kind, binaries in (("libraries", settings.libraries), ("tests", settings.tests))
         for name, binary in binaries.items()
-        for patterns in (binary.sources, binary.isa_sources)
+        for part in binary.all_inputs
+        for patterns in (part.sources, part.isa_sources)
     }
     return Project(root, document, settings, matches)
 

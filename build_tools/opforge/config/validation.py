@@ -82,7 +82,7 @@ def _check_min_torch(settings: Settings) -> None:
 
 def _check_paths(root: Path, settings: Settings) -> None:
     for folder in settings.packages:
-        _require(root, "packages", folder, is_folder=True)
+        _require(root, "packages", folder, is_folder=not folder.endswith(".py"))
         if not (root / folder).resolve().parent.is_relative_to(root):
             raise ConfigError(
                 f"packages names '{folder}', which is not inside the project",
@@ -91,7 +91,7 @@ def _check_paths(root: Path, settings: Settings) -> None:
     for folder in settings.headers:
         _require(root, "headers", folder, is_folder=True)
     for name, binary in (*settings.libraries.items(), *settings.tests.items()):
-        for folder in binary.include_dirs:
+        for folder in (path for part in binary.all_inputs for path in part.include_dirs):
             _require(root, f"include-dirs of '{name}'", folder, is_folder=True)
     if settings.protos:
         _require(root, "protos.root", settings.protos.root, is_folder=True)
@@ -111,13 +111,12 @@ def _require(root: Path, key: str, path: str, *, is_folder: bool) -> None:
 
 
 def _check_names(settings: Settings) -> None:
-    if not settings.packages:
-        raise ConfigError("packages is empty", fix='name a package\'s folder: ["src/demo"]')
-    packages = [Path(folder).name for folder in settings.packages]
+    packages = [Path(path).name for path in settings.packages if not path.endswith(".py")]
     dotted = [*settings.libraries, *([settings.protos.package] if settings.protos else [])]
     if not settings.libraries:
+        example = f"{packages[0]}._C" if packages else "_C"
         raise ConfigError(
-            "there is no library to build", fix=f'add [tool.opforge.libraries."{packages[0]}._C"]'
+            "there is no library to build", fix=f'add [tool.opforge.libraries."{example}"]'
         )
     for name in (*packages, *dotted):
         if not re.fullmatch(_DOTTED_NAME, name, re.ASCII):
@@ -127,9 +126,8 @@ def _check_names(settings: Settings) -> None:
     for name in dotted:
         package, _, inside = name.partition(".")
         if package not in packages and (inside or name not in settings.libraries):
-            raise ConfigError(
-                f"'{name}' is in none of the packages", fix=suggest(package, packages)
-            )
+            fix = suggest(package, packages) if packages else f'write packages = ["src/{package}"]'
+            raise ConfigError(f"'{name}' is in none of the packages", fix=fix)
     for name, test in settings.tests.items():
         if not re.fullmatch(r"[A-Za-z0-9_-]+", name):
             raise ConfigError(
@@ -146,7 +144,7 @@ def _check_names(settings: Settings) -> None:
 def _check_binary(name: str, binary: Binary, settings: Settings) -> None:
     if not (binary.sources or binary.isa_sources or settings.cmake):
         raise ConfigError(f"'{name}' has no sources", fix='add sources = ["csrc/**/*.cpp"]')
-    for define in binary.defines:
+    for define in (item for part in binary.all_inputs for item in part.defines):
         if not re.match(r"[A-Za-z_]\w*($|=|\()", define):
             raise ConfigError(
                 f"{define!r} in the defines of '{name}' is no macro",

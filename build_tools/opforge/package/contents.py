@@ -24,7 +24,7 @@ Contents = dict[str, Path | bytes]
 
 INFO_FILE = "_opforge.json"
 _INFO_FORMAT = 1
-_BUILT_FILES = ("*.so", "*.so.*", "*.o", "*.pyc", "*.pyd", "*/_opforge*")
+BUILT_FILES = ("*.so", "*.so.*", "*.o", "*.pyc", "*.pyd", "*/_opforge*")
 
 
 def torch_requirement(plan: BuildPlan) -> str:
@@ -36,13 +36,14 @@ def torch_requirement(plan: BuildPlan) -> str:
 
 def written(project: Project, placed: Collection[Path]) -> Contents:
     """The files in the package folders that people wrote."""
-    excluded = (*_BUILT_FILES, *project.settings.exclude)
+    excluded = (*BUILT_FILES, *project.settings.exclude)
     found: Contents = {
         f"{package}/{name}": folder / name
         for package, folder in project.packages.items()
         for name in walk(folder)
         if folder / name not in placed
     }
+    found |= {module.name: module for module in project.modules}
     unwanted = {member for pattern in excluded for member in fnmatch.filter(found, pattern)}
     return {member: file for member, file in found.items() if member not in unwanted}
 
@@ -92,7 +93,7 @@ def freshness_guard(plan: BuildPlan, ledger: Ledger) -> Contents:
         if path.startswith(inside) and not path.startswith(built) and ":" not in entry[1]
     }
     digests[project.file.name] = sha256(project.file)
-    libraries = project.settings.libraries.values()
+    libraries = [library.settings for library in plan.libraries]
     patterns = [item for library in libraries for item in (*library.sources, *library.isa_sources)]
     if project.settings.protos:
         patterns.append(f"{glob.escape(project.settings.protos.root)}/**/*.proto")

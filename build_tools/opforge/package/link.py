@@ -16,7 +16,7 @@ def file_name(project: Project) -> str:
 
 
 def folders(project: Project) -> list[str]:
-    return list(dict.fromkeys(str(folder.parent) for folder in project.packages.values()))
+    return [str(folder) for folder in project.import_roots]
 
 
 def text(plan: BuildPlan) -> str:

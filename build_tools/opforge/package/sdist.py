@@ -84,7 +84,7 @@ def _sources(project: Project, skip: list[Path]) -> Contents:
     named += [path for paths in project.matches.values() for path in paths]
     named += [str(file) for file in contents.written(project, placed).values()]
     folders = [*settings.headers, *([settings.protos.root] if settings.protos else [])]
-    folders += [folder for binary in project.binaries for folder in binary.include_dirs]
+    folders += project.include_dirs
     for folder in folders:
         if not os.path.isabs(folder) and os.path.normpath(folder) != ".":
             named += [f"{folder}/{name}" for name in walk(root / folder, outputs)]

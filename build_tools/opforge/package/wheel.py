@@ -6,15 +6,14 @@ from pathlib import Path
 from opforge.codegen import edges
 from opforge.codegen.protos import runtime_requirement
 from opforge.config.validation import release_of
-from opforge.package import contents, link, packing
+from opforge.package import contents, link, packing, torch_check
 from opforge.package.packing import Identity, Metadata, Tag
 from opforge.plan import BuildPlan
 
 
 def pack(plan: BuildPlan, placed: set[Path], identity: Identity, out: Path) -> Path:
-    members = contents.written(plan.project, placed) | contents.generated(
-        plan, placed, identity.name
-    )
+    written = torch_check.added_to(contents.written(plan.project, placed), plan.project)
+    members = written | contents.generated(plan, placed, identity.name)
     return packing.pack(plan.project, _metadata(plan, identity), members, _tag(plan), out)
 
 
@@ -37,7 +36,7 @@ def _tag(plan: BuildPlan) -> Tag:
     python = plan.machine.target.python
     platform = re.sub(r"[-.]", "_", python.platform)
     kinds = {library.settings.python_module for library in plan.libraries}
-    if True in kinds:
+    if any(library.settings.is_tied_to_python for library in plan.libraries):
         interpreter = "cp{}{}".format(*release_of(python.version))
         return interpreter, interpreter + python.abi_flags, platform
     return ("cp311", "abi3", platform) if "abi3" in kinds else ("py3", "none", platform)

@@ -45,7 +45,8 @@ def survey(
 ) -> Machine:
     environ = os.environ
     cxx, cc = compilers
-    has_cuda = _has_sources(project, ".cu") or any(b.when == "USE_CUDA" for b in project.binaries)
+    conditions = {flag for binary in project.binaries for flag in (binary.when, *binary.add_when)}
+    has_cuda = _has_sources(project, ".cu") or "USE_CUDA" in conditions
     nvcc_path, cuda_reason = _choose_nvcc(choices.wish("USE_CUDA"), has_cuda, target)
     cache_program = _choose_cache_program(choices.wish("USE_CCACHE"))
     cache_reason = f"found {cache_program}" if cache_program else "no ccache or sccache on PATH"

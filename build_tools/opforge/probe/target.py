@@ -23,6 +23,8 @@ class Torch:
     """Holds include/ and lib/."""
     cxx11_abi: bool
     cxx_standard: int
+    openmp: str | None = None
+    """The OpenMP runtime that this torch brings along."""
 
     @property
     def is_installed(self) -> bool:

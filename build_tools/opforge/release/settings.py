@@ -156,7 +156,7 @@ def _matrix_for(project: Project, python: str, matrix: Matrix) -> Matrix:
 
 
 def _is_tied_to_python(project: Project) -> bool:
-    return any(library.python_module is True for library in project.settings.libraries.values())
+    return any(library.is_tied_to_python for library in project.settings.libraries.values())
 
 
 def _pythons(project: Project, settings: Settings) -> list[str]:
@@ -180,6 +180,7 @@ def _default_variants(project: Project) -> dict[str, Variant]:
     for library in project.settings.libraries.values():
         sources = project.matches[library.sources] + project.matches[library.isa_sources]
         on_gpu = {library.when == "USE_CUDA" or path.endswith(".cu") for path in sources}
+        on_gpu |= {True} if "USE_CUDA" in library.add_when else set()
         if False in on_gpu:
             variants["cpu"] = Variant()
         if True in on_gpu and project.settings.abi == "stable":

@@ -1,5 +1,6 @@
 """Runs under the target's Python and prints what a build needs to know of it, as JSON."""
 
+import glob
 import importlib.util
 import json
 import os
@@ -33,7 +34,10 @@ def describe_torch() -> "dict[str, object] | None":
     if os.path.exists(config):
         with open(config, encoding="utf-8") as file:
             standard = re.search(r"CXX_STANDARD\s+(\d+)", file.read())
+    places = (f"{folder}/lib", f"{folder}.libs")
+    bundled = [path for place in places for path in glob.glob(f"{glob.escape(place)}/libgomp*")]
     return {
+        "openmp": min(bundled, default=None),
         "version": version,
         "cuda": facts.get("cuda"),
         "folder": folder,

@@ -12,8 +12,11 @@ def main(package: str, result_file: str) -> None:
     site_packages = Path(str(loader.__file__)).parent.parent
     if not Path(str(module.__file__ or loader.__file__)).is_relative_to(sys.prefix):
         sys.exit(f"{module.__file__} hides the installed wheel")
-    loader.load()
     info = loader.build_info()
+    # A package may load a CUDA library in place of a CPU one that defines the same operators.
+    if not any(item["cuda_only"] and item["name"] in info["loaded"] for item in info["libraries"]):
+        loader.load()
+        info = loader.build_info()
     missing = [name for name in info["files"] if not (site_packages / name).is_file()]
     if missing:
         sys.exit(f"the wheel lacks {', '.join(missing)}")

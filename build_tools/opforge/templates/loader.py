@@ -2,7 +2,9 @@
 """Loads this package's compiled libraries, and says how they were built."""
 
 import ctypes
+import importlib.util
 import json
+import os
 import re
 import warnings
 from pathlib import Path
@@ -10,7 +12,7 @@ from typing import Any
 
 _PACKAGE = Path(__file__).absolute().parent
 _BUILT: dict[str, Any] = json.loads((_PACKAGE / "_opforge.json").read_bytes())
-_loaded: dict[str, Path] = {}
+_loaded: set[str] = set()
 
 
 def load() -> None:
@@ -29,6 +31,14 @@ def load() -> None:
             _load_library(torch, library)
 
 
+def check_torch() -> None:
+    """Raise an ImportError if the installed torch does not fit. This does not import it."""
+    spec = importlib.util.find_spec("torch")
+    if spec and spec.origin and (file := Path(spec.origin).with_name("version.py")).is_file():
+        for version in re.findall(r"^__version__\b.*?['\"](.+?)['\"]", file.read_text(), re.M):
+            _check_torch(version)
+
+
 def build_info() -> dict[str, Any]:
     """How this copy was built, which libraries are loaded, and the instruction set in use."""
     from importlib import metadata
@@ -38,10 +48,11 @@ def build_info() -> dict[str, Any]:
         info["version"] = metadata.version(info["name"])
     except metadata.PackageNotFoundError:
         info["version"] = None
-    info["loaded"] = list(_loaded)
+    loaded = {item["name"]: handle for item in info["libraries"] if (handle := _handle(item))}
+    info["loaded"] = list(loaded)
     info["isa"] = None
-    if _loaded:
-        active_isa = ctypes.CDLL(str(next(iter(_loaded.values())))).opforge_isa
+    if loaded:
+        active_isa = next(iter(loaded.values())).opforge_isa
         active_isa.restype = ctypes.c_char_p
         info["isa"] = active_isa().decode()
     return info
@@ -52,6 +63,14 @@ def check_gpu(device: int = 0) -> None:
     problem = _driver_problem() or _gpu_problem(_import_torch().cuda.get_device_capability(device))
     if problem:
         raise RuntimeError(problem)
+
+
+def _handle(library: dict[str, Any]) -> ctypes.CDLL | None:
+    """The library if it is in this process, whoever loaded it."""
+    try:
+        return ctypes.CDLL(str(_PACKAGE.parent / library["file"]), os.RTLD_NOLOAD)
+    except OSError:
+        return None
 
 
 def _import_torch() -> Any:
@@ -82,14 +101,14 @@ def _load_library(torch: Any, library: dict[str, Any]) -> None:
         fix = "install a CUDA build of torch, or a build of this package with USE_CUDA=0"
         raise _import_error("needs CUDA", f"torch {torch.__version__}, a CPU build", fix)
     try:
-        if library["python_module"]:
+        torch.ops.load_library(str(path))
+        # Many libraries are built against Python only because setuptools knows no other way.
+        if hasattr(_handle(library), f"PyInit_{library['name'].rpartition('.')[2]}"):
             __import__(library["name"])
-        else:
-            torch.ops.load_library(str(path))
     except (OSError, ImportError) as problem:
         found = f"torch {torch.__version__}, and: {problem.__cause__ or problem}"
         raise _import_error(f"cannot load {library['name']}", found, again) from None
-    _loaded[library["name"]] = path
+    _loaded.add(library["name"])
     if library["cuda"] and (complaint := _driver_problem()):
         warnings.warn(complaint, RuntimeWarning, stacklevel=3)
 
