@@ -160,6 +160,18 @@ def _clean(arguments: Arguments) -> None:
     pipeline.clean(arguments.project, ignored=arguments.ignored, dry_run=arguments.dry_run)
 
 
+def _init(arguments: Arguments) -> None:
+    from opforge.adopt.init import init
+
+    init(arguments.folder, cuda=arguments.cuda)
+
+
+def _migrate(arguments: Arguments) -> None:
+    from opforge.adopt.migrate import migrate
+
+    migrate(arguments.project, arguments.python, dry_run=arguments.dry_run)
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="opforge", description="Build, check and release PyTorch C++/CUDA extensions."
@@ -212,6 +224,15 @@ def _parser() -> argparse.ArgumentParser:
     _add_project(clean)
     clean.add_argument("--ignored", action="store_true", help="also remove what git ignores")
     clean.add_argument("--dry-run", action="store_true", help="only list it")
+
+    init = command("init", _init, "write a small working project; it overwrites nothing")
+    init.add_argument("folder", type=Path, metavar="DIR", help="its name names the package")
+    init.add_argument("--cuda", action="store_true", help="add a CUDA kernel")
+
+    migrate = command("migrate", _migrate, "convert a setup.py project; this runs its setup.py")
+    _add_project(migrate)
+    _add_python(migrate)
+    migrate.add_argument("--dry-run", action="store_true", help="only show the changes")
     return parser
 
 

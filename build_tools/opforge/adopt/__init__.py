@@ -1,0 +1,1 @@
+"""Ways in: a new project, and a setup.py project converted."""

@@ -1,0 +1,141 @@
+"""Runs a project's setup.py on a copy of the project, as on a machine without CUDA and with it."""
+
+import json
+import os
+import shutil
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from opforge import TEMPLATES, files, process
+from opforge.config.globs import is_environment, walk
+from opforge.errors import BuildError
+from opforge.probe.target import Target
+
+_CUDA_VERSION = "12.8"  # for a target whose torch has none
+_CUDA_VARIABLES = ("CUDA_HOME", "CUDA_PATH", "CUDA_VERSION")
+_SHOWN_LINES = 12
+
+
+@dataclass(frozen=True)
+class Run:
+    """What `templates/describe_setup.py` found, with the project's real paths."""
+
+    metadata: dict[str, Any]
+    extensions: list[dict[str, Any]]
+    files: dict[str, str]
+    variables: list[str]
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class Failure:
+    output: list[str]
+
+
+@dataclass(frozen=True)
+class Observation:
+    cpu: Run | None
+    cuda: Run | None
+    written: dict[str, bytes]
+    """The files that setup.py made or changed."""
+    notes: list[str]
+
+    @property
+    def runs(self) -> list[Run]:
+        return [run for run in (self.cpu, self.cuda) if run]
+
+
+def observe(root: Path, target: Target) -> Observation:
+    with tempfile.TemporaryDirectory(prefix="opforge-") as folder:
+        scratch = Path(folder).resolve()
+        copy = _copy_project(root, scratch / "tree")
+        before = {name: files.signature(copy / name) for name in walk(copy)}
+        # The CPU run comes last, so that a file that both write is as it leaves it.
+        cuda = _run(copy, scratch, target, "cuda", _with_cuda(scratch / "cuda", target))
+        cpu = _run(copy, scratch, target, "cpu", _without_cuda(scratch))
+        touched = (name for name in walk(copy) if files.signature(copy / name) != before.get(name))
+        written = {name: (copy / name).read_bytes() for name in touched if ".egg-info/" not in name}
+    if isinstance(cpu, Failure) and isinstance(cuda, Failure):
+        raise BuildError(
+            f"{root / 'setup.py'} fails under {target.python.executable}",
+            *cuda.output,
+            fix="install what it imports there, or set the variables that it needs",
+        )
+    notes = [
+        f"the build {machine} CUDA, for which setup.py fails: {run.output[-1]}"
+        for machine, run in (("without", cpu), ("with", cuda))
+        if isinstance(run, Failure)
+    ]
+    succeeded = [run if isinstance(run, Run) else None for run in (cpu, cuda)]
+    return Observation(succeeded[0], succeeded[1], written, notes)
+
+
+def _copy_project(root: Path, tree: Path) -> Path:
+    """The copy lies among links to the project's surroundings, so that `../README.md` exists."""
+    for folder in reversed(root.parents):
+        mirror = tree / folder.relative_to("/")
+        mirror.mkdir(exist_ok=True)
+        for entry in os.listdir(folder) if os.access(folder, os.R_OK) else ():
+            if not root.is_relative_to(folder / entry):
+                (mirror / entry).symlink_to(folder / entry)
+
+    def is_left_out(path: Path) -> bool:
+        is_output = path in (root / "build", root / "dist") or path.name in (".git", ".nox", ".tox")
+        is_special = not (path.is_file() or path.is_dir() or path.is_symlink())
+        return is_output or is_special or is_environment(path) or tree.is_relative_to(path)
+
+    def left_out(folder: str, names: list[str]) -> list[str]:
+        return [name for name in names if is_left_out(Path(folder, name))]
+
+    copy = tree / root.relative_to("/")
+    shutil.copytree(root, copy, symlinks=True, ignore=left_out)
+    if (root / ".git").exists():  # many ask git for their version
+        (copy / ".git").symlink_to(root / ".git")
+    return copy
+
+
+def _with_cuda(home: Path, target: Target) -> dict[str, str]:
+    """A toolkit whose nvcc only tells its version."""
+    version = target.torch.cuda or _CUDA_VERSION
+    nvcc = home / "bin" / "nvcc"
+    banner = f"Cuda compilation tools, release {version}, V{version}.0"
+    files.write_if_changed(nvcc, f"#!/bin/sh\necho '{banner}'\n")
+    nvcc.chmod(0o755)
+    for name in ("include", "lib64"):
+        (home / name).mkdir()
+    path = os.pathsep.join([str(nvcc.parent), *os.get_exec_path()])
+    return process.foreign_environment(
+        CUDA_HOME=str(home), CUDA_PATH=str(home), CUDA_VERSION=version, PATH=path
+    )
+
+
+def _without_cuda(scratch: Path) -> dict[str, str]:
+    """A folder of PATH that holds nvcc is replaced by links to its other programs."""
+    folders = os.get_exec_path()
+    for index, folder in enumerate(map(Path, folders)):
+        if (folder / "nvcc").exists():
+            folders[index] = tempfile.mkdtemp(dir=scratch)
+            for program in set(os.listdir(folder)) - {"nvcc"}:
+                Path(folders[index], program).symlink_to(folder.absolute() / program)
+    environment = process.foreign_environment(PATH=os.pathsep.join(folders))
+    return {name: value for name, value in environment.items() if name not in _CUDA_VARIABLES}
+
+
+def _run(
+    copy: Path, scratch: Path, target: Target, machine: str, environment: dict[str, str]
+) -> Run | Failure:
+    answer = scratch / f"{machine}.json"
+    script = str(TEMPLATES / "describe_setup.py")
+    command = [target.python.executable, "-B", script, str(answer), machine]
+    result = process.attempt(command, cwd=copy, env=environment | {"GIT_OPTIONAL_LOCKS": "0"})
+
+    def as_at_home(text: str) -> str:
+        return text.replace(str(scratch / "tree"), "").replace(f"{scratch}/cuda", "/usr/local/cuda")
+
+    if answer.exists():
+        return Run(**json.loads(as_at_home(answer.read_text())))
+    lines = as_at_home(result.stdout + result.stderr).strip().splitlines()
+    own = next((i for i, line in enumerate(lines) if '/setup.py", line' in line), 0)
+    return Failure(lines[own:][-_SHOWN_LINES:] or [f"exit status {result.returncode}"])

@@ -1,0 +1,38 @@
+"""Names this copy of opforge in a requirement. A bare name could fetch a stranger's package."""
+
+import json
+from importlib import metadata
+from pathlib import Path
+
+import opforge
+from opforge import log
+
+
+def requirement(extras: str = "") -> str:
+    name = f"opforge[{extras}]" if extras else "opforge"
+    url = _url()
+    return f"{name} @ {url}" if url else f"{name}=={opforge.__version__}"
+
+
+def warn_if_local() -> None:
+    url = _url()
+    if url is None:
+        log.warn("opforge came from an index; [build-system] needs that same index, or a URL")
+    elif "file://" in url:
+        log.warn(f"[build-system] names {url}; other machines need a git URL there")
+
+
+def _url() -> str | None:
+    package = Path(opforge.__file__).resolve().parent
+    for distribution in metadata.distributions(name="opforge", path=[str(package.parent)]):
+        if text := distribution.read_text("direct_url.json"):  # PEP 610
+            origin = json.loads(text)
+            url = str(origin["url"])
+            if vcs := origin.get("vcs_info"):
+                url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}"
+            return (
+                f"{url}#subdirectory={origin['subdirectory']}" if "subdirectory" in origin else url
+            )
+    checkout = package.parent.parent
+    is_checkout = package.parent.name == "build_tools" and (checkout / "pyproject.toml").is_file()
+    return checkout.as_uri() if is_checkout else None
