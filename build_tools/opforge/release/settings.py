@@ -203,7 +203,7 @@ def _variant_flags(
 
 def _flags_in_environment(project: Project) -> dict[str, str]:
     """A container sees nothing of the user's environment, so these are handed to it."""
-    found = _set_by(flags.read(project, {}, flags.COMMAND_LINE, os.environ), "environment")
+    found = _set_by(flags.read(project, {}, "command line", os.environ), "environment")
     if found.pop("USE_CUDA", None):
         log.warn("USE_CUDA has no effect on a release; choose variants with --variant")
     return found
