@@ -5,6 +5,7 @@ import shutil
 import sys
 
 import pytest
+
 from harness import REPOSITORY, members, need, run
 
 pytestmark = pytest.mark.slow

@@ -10,11 +10,11 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 import pytest
-from harness import opforge
-from wheel_factory import MACHINE, OLD_SHIM, build_record, library, make_wheel
 
+from harness import opforge
 from opforge.errors import BuildError, ConfigError
 from opforge.release import matrix, run
+from wheel_factory import MACHINE, OLD_SHIM, build_record, library, make_wheel
 
 
 @dataclass

@@ -5,8 +5,8 @@ import sys
 
 import pytest
 import yaml
-from harness import REPOSITORY, run
 
+from harness import REPOSITORY, run
 from opforge import config
 from opforge.errors import ConfigError
 from opforge.release import cibw, engine, settings
