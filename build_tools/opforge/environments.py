@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from opforge import files, log, process
-from opforge.config import Project
+from opforge.config import Project, metadata
 from opforge.config.validation import release_of
 from opforge.probe import target as targets
 from opforge.probe.cache import ProbeCache
@@ -124,7 +124,7 @@ def pip(python: str | Path, arguments: list[str], *, failure: str, fix: str | No
 
 
 def _own_requirements(project: Project) -> list[str]:
-    dependencies = project.document["project"].get("dependencies", [])
+    dependencies = metadata.requirements(project.file, project.document)[None]
     return [torch_requirement(project), "numpy", *dependencies]  # torch warns without numpy
 
 

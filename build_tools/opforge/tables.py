@@ -37,6 +37,8 @@ def _convert(kind: Any, value: Any, file: object, key: str) -> Any:
             f"{file}: {key} must be {wanted}, not {value!r:.60}",
             fix=f'write ["{value}"]' if as_list else f"write it as {wanted}",
         )
+    if isinstance(value, str) and "\0" in value:
+        raise ConfigError(f"{file}: {key} holds a NUL character", fix="remove it")
     origin, arguments = get_origin(kind), get_args(kind)
     if origin is Literal and value not in arguments:
         choices = [str(choice).lower() for choice in arguments]

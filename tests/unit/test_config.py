@@ -2,8 +2,8 @@ import codecs
 import shutil
 
 import pytest
-from harness import PROJECTS, Project
 
+from harness import PROJECTS, Project
 from opforge import config, documents
 from opforge.errors import ConfigError
 
@@ -43,6 +43,23 @@ def complaint(project):
         ('name = "demo"', "", "no valid name"),
         ('version = "1.0"', "", "no version"),
         ('abi = "stable"', 'abi = "stable', "line 11"),
+        ('version = "1.0"', 'version = "1.0"\ndependencies = "numpy"', 'write ["numpy"]'),
+        ('version = "1.0"', 'version = "1.0"\noptional-dependencies = []', "must be a table"),
+        ('version = "1.0"', 'version = "1.0"\nreadme = "README.md"', "no such file"),
+        (
+            'version = "1.0"',
+            "[tool.setuptools.dynamic]\nversion.file = 'V'",
+            'dynamic = ["version"]',
+        ),
+        (
+            'version = "1.0"',
+            "dynamic = ['version']\n[tool.setuptools.dynamic]\nversion.file = 'VERSION'",
+            "names 'VERSION', but there is no such file",
+        ),
+        ("[project]", "[tool]\nsetuptools = 1\n[project]", "tool.setuptools must be a table"),
+        ("[project]", "backend-path = '.'\n[project]", 'write ["."]'),
+        ("csrc/**/*.cpp", r"csrc\u0000/*.cpp", "NUL"),
+        ('abi = "stable"', 'build-torch = "2.13"', 'write it like "torch==2.13.0"'),
         ('abi = "stable"', 'ops = "ops.yaml"', "no such file"),
     ],
 )

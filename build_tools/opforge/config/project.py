@@ -120,7 +120,7 @@ def load(root: Path, *, check_files: bool = True) -> Project:
     validation.check(file, document, settings)
     if not check_files:
         return Project(root, document, settings, {})
-    validation.check_files(file, settings)
+    validation.check_files(file, document, settings)
     matches = {
         patterns: expand(root, patterns, f'{file}: {kind}."{name}"', skip=BUILD_FOLDER)
         for kind, binaries in (("libraries", settings.libraries), ("tests", settings.tests))

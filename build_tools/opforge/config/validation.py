@@ -6,10 +6,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from opforge.config import metadata
 from opforge.config.model import FIRST_STABLE_TORCH, Binary, Settings
 from opforge.errors import ConfigError, suggest
 
-_DISTRIBUTION_NAME = r"[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?"
 _DOTTED_NAME = r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)*"
 
 
@@ -31,16 +31,20 @@ def check_quoting(file: Path, table: Any) -> None:
 
 
 def check(file: Path, document: dict[str, Any], settings: Settings) -> None:
+    metadata.check(file, document)
     with _naming(file):
-        _check_metadata(document)
         _check_min_torch(settings)
+        _check_build_torch(settings)
         _check_names(settings)
         for name, binary in (*settings.libraries.items(), *settings.tests.items()):
             _check_binary(name, binary, settings)
 
 
-def check_files(file: Path, settings: Settings) -> None:
+def check_files(file: Path, document: dict[str, Any], settings: Settings) -> None:
+    named = metadata.named_files(file, document)
     with _naming(file):
+        for path in named:
+            _require(file.parent, "the metadata", path, is_folder=False)
         _check_paths(file.parent, settings)
 
 
@@ -50,21 +54,6 @@ def _naming(file: Path) -> Iterator[None]:
         yield
     except ConfigError as error:
         raise ConfigError(f"{file}: {error.message}", *error.details, fix=error.fix) from None
-
-
-def _check_metadata(document: dict[str, Any]) -> None:
-    table = document.get("project")
-    name = table.get("name") if isinstance(table, dict) else None
-    if not isinstance(name, str) or not re.fullmatch(_DISTRIBUTION_NAME, name):
-        raise ConfigError(
-            "[project] has no valid name", fix='add `name = "my-extension"` under [project]'
-        )
-    computed = document["tool"].get("setuptools", {}).get("dynamic", {})
-    if not isinstance(document["project"].get("version"), str) and "version" not in computed:
-        raise ConfigError(
-            "[project] has no version",
-            fix='add `version = "0.1.0"`, or give it in [tool.setuptools.dynamic]',
-        )
 
 
 def _check_min_torch(settings: Settings) -> None:
@@ -77,6 +66,13 @@ def _check_min_torch(settings: Settings) -> None:
         raise ConfigError(
             f"min-torch is {version}, but the stable ABI starts at {FIRST_STABLE_TORCH}",
             fix='raise min-torch, or set abi = "aten"',
+        )
+
+
+def _check_build_torch(settings: Settings) -> None:
+    if settings.build_torch and not re.match(r"torch(?![\w.-])", settings.build_torch):
+        raise ConfigError(
+            f"build-torch cannot be {settings.build_torch!r}", fix='write it like "torch==2.13.0"'
         )
 
 
@@ -103,7 +99,7 @@ def _check_paths(root: Path, settings: Settings) -> None:
 
 
 def _require(root: Path, key: str, path: str, *, is_folder: bool) -> None:
-    if "\0" in path or not ((root / path).is_dir() if is_folder else (root / path).is_file()):
+    if not ((root / path).is_dir() if is_folder else (root / path).is_file()):
         raise ConfigError(
             f"{key} names {path!r}, but there is no such {'folder' if is_folder else 'file'}",
             fix=f"create it or correct the path, which is relative to {root}",

@@ -20,6 +20,7 @@ import tomlkit
 
 from opforge import TEMPLATES, files, process
 from opforge.config import Project
+from opforge.config.metadata import directives, requirements
 from opforge.errors import BuildError, ConfigError
 from opforge.package.contents import Contents
 
@@ -78,10 +79,13 @@ def _call_setuptools(hook: str, stage: Path, project: Project) -> Path:
     reasons = [line for line in result.stderr.splitlines() if line and not line.startswith(" ")]
     if reasons and "No space left" in reasons[-1]:
         raise BuildError("the disk is full", fix="free some space and run the command again")
+    imported = "read_attr" in result.stderr  # it imports a module unless the value is a literal
     raise ConfigError(
         f"setuptools cannot pack {project.name}",
-        *[line for line in reasons if not line.startswith("Traceback")][-2:],
-        fix=f"correct the [project] table of {project.file}",
+        *[line for line in reasons if not line.startswith(("Traceback", "During"))][-2:],
+        fix="let `attr` in [tool.setuptools.dynamic] name a string literal, as in _version.py"
+        if imported
+        else f"correct the [project] table of {project.file}",
     )
 
 
@@ -102,11 +106,7 @@ def _stage(project: Project, metadata: Metadata, contents: Contents, tag: Tag) -
             "package-dir": {
                 n: str(f.relative_to(project.root)) for n, f in project.packages.items()
             },
-            "dynamic": {
-                name: directive
-                for name, directive in _dynamic_directives(project).items()
-                if name in table.get("dynamic", ())
-            },
+            "dynamic": directives(project.document | {"project": table}),
         }
         document = {"project": table, "tool": {"setuptools": setuptools}}
         (stage / "pyproject.toml").write_text(tomlkit.dumps(document), encoding="utf-8")
@@ -127,10 +127,6 @@ def _stage_file(source: Path | bytes, destination: Path) -> None:
     destination.chmod(0o755 if executable else 0o644)
 
 
-def _dynamic_directives(project: Project) -> dict[str, Any]:
-    return dict(project.document["tool"].get("setuptools", {}).get("dynamic", {}))
-
-
 def _project_table(project: Project, metadata: Metadata) -> dict[str, Any]:
     table: dict[str, Any] = copy.deepcopy(project.document["project"])
     identity = metadata.identity
@@ -138,11 +134,11 @@ def _project_table(project: Project, metadata: Metadata) -> dict[str, Any]:
     if identity.version or identity.label:
         number = identity.version or version(project)
         table["version"] = f"{number}+{identity.label}" if identity.label else number
+    required = requirements(project.file, project.document)
     for extra, computed in metadata.requirements.items():
-        holder = table.setdefault("optional-dependencies", {}) if extra else table
-        key = extra or "dependencies"
-        stated = holder.get(key) or ([] if extra else _dynamic_dependencies(project))
-        holder[key] = list(dict.fromkeys([*stated, *computed]))
+        required[extra] = list(dict.fromkeys([*required.get(extra, ()), *computed]))
+    table["dependencies"] = required.pop(None)
+    table["optional-dependencies"] = required
     table["dynamic"] = [name for name in table.get("dynamic", ()) if name not in table]
     return table
 
@@ -152,11 +148,3 @@ def version(project: Project) -> str:
         return str(written)
     lines = core_metadata(project, Metadata()).splitlines()
     return next(line.removeprefix("Version: ") for line in lines if line.startswith("Version: "))
-
-
-def _dynamic_dependencies(project: Project) -> list[str]:
-    if "dependencies" not in _dynamic_directives(project):
-        return []
-    head = core_metadata(project, Metadata()).partition("\n\n")[0].splitlines()
-    listed = [line.partition(": ")[2] for line in head if line.startswith("Requires-Dist: ")]
-    return [requirement for requirement in listed if "extra ==" not in requirement]
