@@ -10,6 +10,7 @@ import tarfile
 from pathlib import Path
 
 import pytest
+
 from harness import REPOSITORY, members, opforge, run
 
 SHIPPED = {
@@ -102,7 +103,21 @@ def test_a_wheel_takes_no_built_file_from_the_source_tree(copy_project):
     for name in ("_C.so", "old.cpython-311-x86_64-linux-gnu.so", "notes.txt"):
         project.write(f"src/demo/{name}", "stale")
     project.configure(exclude=["*.txt"])
-    assert b"stale" not in members(project.wheel()).values()
+    warnings = project.opforge("wheel").stderr.splitlines()
+    assert [line.split()[1] for line in warnings] == ["demo/old.cpython-311-x86_64-linux-gnu.so"]
+    (wheel,) = project.root.glob("wheels/cpu/*.whl")
+    assert b"stale" not in members(wheel).values()
+
+
+def test_no_file_of_the_user_is_replaced_or_hidden(demo):
+    demo.write("public/_options.h", "// public")
+    demo.write("src/demo/include/_options.h", "// mine")
+    demo.configure(headers=["public"])
+    assert "would overwrite" in demo.rebuild(expect=2).stderr
+    assert "in the place of" in demo.opforge("wheel", expect=2).stderr
+    assert (demo.root / "src/demo/include/_options.h").read_text() == "// mine"
+    demo.write("src/demo/_C.py", "")
+    assert "would hide demo/_C.py" in demo.rebuild(expect=2).stderr
 
 
 def test_cmake_finds_an_installed_wheel(full, wheel, tmp_path):

@@ -60,6 +60,10 @@ def complaint(project):
         ("[project]", "backend-path = '.'\n[project]", 'write ["."]'),
         ("csrc/**/*.cpp", r"csrc\u0000/*.cpp", "NUL"),
         ('abi = "stable"', 'build-torch = "2.13"', 'write it like "torch==2.13.0"'),
+        ('"src/demo"', '"src/demo", "src/demo/sub"', "its subpackages come with it"),
+        ('"src/demo"', '"src/demo", "lib/demo"', "each top-level package once"),
+        ('"src/demo"', '"src/demo/sub"', "name the top-level folder"),
+        ('abi = "stable"', 'headers = ["."]', "the whole project would ship"),
         ('abi = "stable"', 'ops = "ops.yaml"', "no such file"),
     ],
 )

@@ -2,13 +2,15 @@
 
 import re
 import shutil
+import tarfile
 
 import pytest
 
 from harness import PROJECTS, Project
 from opforge import config
+from opforge.codegen import edges
 from opforge.errors import ConfigError
-from opforge.package import packing
+from opforge.package import contents, packing, sdist
 
 DYNAMIC = """
 dynamic = ["version", "dependencies", "optional-dependencies"]
@@ -46,3 +48,44 @@ def test_a_version_that_needs_the_built_package_is_explained(dynamic):
     dynamic.write("src/demo/__init__.py", "from ._opforge import load\n__version__ = str(1)")
     with pytest.raises(ConfigError, match="name a string literal"):
         packing.version(config.load(dynamic.root))
+
+
+def test_hidden_files_and_prebuilt_libraries_ship_on_request(project):
+    for name in (".data/table", ".env", "lib/libx.so.1", "lib/liby.so", "_opforge_placed.json"):
+        project.write(f"src/demo/{name}", "")
+    project.configure(include=["demo/.data/*", "demo/lib/*", "demo/_*"], exclude=["*/liby.so"])
+    shipped = contents.written(config.load(project.root), ())
+    assert set(shipped) == {"demo/__init__.py", "demo/.data/table", "demo/lib/libx.so.1"}
+    project.configure(include=["src/demo/lib/*"])
+    with pytest.raises(ConfigError, match="matches no file"):
+        contents.written(config.load(project.root), ())
+
+
+def test_an_sdist_has_what_its_build_reads_and_nothing_built(dynamic, tmp_path):
+    for name in ("vendor/libx.so", "src/demo/_C.so", "src/top.so", "build/compile_commands.json"):
+        dynamic.write(name, "")
+    (dynamic.root / "compile_commands.json").symlink_to("build/compile_commands.json")
+    (dynamic.root / "dangling").symlink_to("nowhere")
+    with tarfile.open(sdist.build(config.load(dynamic.root), tmp_path)) as archive:
+        names = {name.removeprefix("demo-2.5/") for name in archive.getnames()}
+    assert names == {
+        *("PKG-INFO", "pyproject.toml", ".version", "requirements.txt", "dev.txt"),
+        *("csrc/answer.cpp", "csrc/include/answer.h", "src/demo/__init__.py", "vendor/libx.so"),
+    }
+
+
+@pytest.mark.parametrize(
+    ("root", "names", "expected"),
+    [
+        ("proto", ["1st.proto"], "no digit first"),
+        ("proto", ["v1.0/a.proto"], "no digit first"),
+        ("proto", ["a-b.proto", "a_b.proto"], "of its own"),
+        ("src", ["demo/a.proto"], "receives copies"),
+    ],
+)
+def test_protos_that_cannot_become_modules(project, root, names, expected):
+    for name in names:
+        project.write(f"{root}/{name}", "")
+    project.configure(protos={"root": root, "package": "demo.proto"})
+    with pytest.raises(ConfigError, match=expected):
+        edges.protos(config.load(project.root))

@@ -65,7 +65,13 @@ def protos(project: Project) -> Edge | None:
             fix="add one, or remove the `protos` key",
         )
     folder = settings.package.replace(".", "/")
-    modules = [name.removesuffix(".proto").replace("-", "_").replace(".", "/") for name in names]
+    destination = project.in_place(folder)
+    if root.resolve() in destination.resolve().parents:
+        raise ConfigError(
+            f"{project.file}: protos.root holds {destination}, which receives copies of the protos",
+            fix="name that very folder as the root, or one apart from it",
+        )
+    modules = _proto_modules(root, names)
     members = [f"{folder}/{module}_pb2.{kind}" for module in modules for kind in ("py", "pyi")]
     return Edge(
         name="protos",
@@ -74,6 +80,20 @@ def protos(project: Project) -> Edge | None:
         inputs=[*(root / name for name in names), _HERE / "protos.py", *_protoc_files()],
         shipped={member: f"protos/{member}" for member in members},
     )
+
+
+def _proto_modules(root: Path, names: list[str]) -> list[str]:
+    """The paths that protoc gives their modules, less `_pb2`."""
+    modules: list[str] = []
+    for name in names:
+        module = name.removesuffix(".proto").replace("-", "_").replace(".", "/")
+        if module in modules or not all(part.isidentifier() for part in module.split("/")):
+            raise ConfigError(
+                f"{root / name} would get no Python module of its own that can be imported",
+                fix="rename it, with letters, digits and underscores, and no digit first",
+            )
+        modules.append(module)
+    return modules
 
 
 def _protoc_files() -> list[Path]:

@@ -41,20 +41,22 @@ def is_environment(folder: str | Path) -> bool:
     return any(os.path.exists(f"{folder}/{marker}") for marker in ("pyvenv.cfg", "conda-meta"))
 
 
-def walk(folder: Path, skip: Iterable[Path] = ()) -> list[str]:
-    """The files below a folder, relative to it, less hidden ones, bytecode and environments."""
+def walk(folder: Path, skip: Iterable[Path] = (), *, hidden: bool = False) -> list[str]:
+    """The files below a folder, relative to it, less bytecode and environments."""
     skipped = {str(path) for path in skip}
     found: list[str] = []
     for parent, folders, names in os.walk(folder, followlinks=True):
+        if not hidden:
+            folders[:], names[:] = ([n for n in group if n[0] != "."] for group in (folders, names))
         folders[:] = [name for name in folders if _is_worth_entering(parent, name, skipped)]
         prefix = f"{parent}/"[len(str(folder)) + 1 :]
-        found += [prefix + name for name in names if not name.startswith(".")]
+        found += [prefix + name for name in names]
     return sorted(found)
 
 
 def _is_worth_entering(parent: str, name: str, skipped: set[str]) -> bool:
     path = f"{parent}/{name}"
-    if name.startswith(".") or name == "__pycache__" or path in skipped or is_environment(path):
+    if name == "__pycache__" or path in skipped or is_environment(path):
         return False
     loops = os.path.islink(path) and Path(parent).resolve().is_relative_to(Path(path).resolve())
     return not loops

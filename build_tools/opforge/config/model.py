@@ -73,6 +73,7 @@ class Settings:
     abi: Literal["stable", "aten"] = "stable"
     min_torch: str | None = None
     build_torch: str | None = None
+    include: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
     ops: str | None = None
     protos: Protos | None = None

@@ -1,5 +1,6 @@
 """The rules of `[tool.opforge]` that go beyond the type of each key."""
 
+import itertools
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -35,6 +36,7 @@ def check(file: Path, document: dict[str, Any], settings: Settings) -> None:
     with _naming(file):
         _check_min_torch(settings)
         _check_build_torch(settings)
+        _check_packages(settings)
         _check_names(settings)
         for name, binary in (*settings.libraries.items(), *settings.tests.items()):
             _check_binary(name, binary, settings)
@@ -86,6 +88,11 @@ def _check_paths(root: Path, settings: Settings) -> None:
             )
     for folder in settings.headers:
         _require(root, "headers", folder, is_folder=True)
+        if root.is_relative_to((root / folder).resolve()):
+            raise ConfigError(
+                f"headers names '{folder}', so the whole project would ship as headers",
+                fix="move the public headers into a folder of their own",
+            )
     for name, binary in (*settings.libraries.items(), *settings.tests.items()):
         for folder in (path for part in binary.all_inputs for path in part.include_dirs):
             _require(root, f"include-dirs of '{name}'", folder, is_folder=True)
@@ -106,6 +113,15 @@ def _require(root: Path, key: str, path: str, *, is_folder: bool) -> None:
         )
 
 
+def _check_packages(settings: Settings) -> None:
+    for first, second in itertools.permutations(map(Path, settings.packages), 2):
+        if second.is_relative_to(first) or first.name == second.name:
+            raise ConfigError(
+                f"packages names both '{first}' and '{second}'",
+                fix="name each top-level package once; its subpackages come with it",
+            )
+
+
 def _check_names(settings: Settings) -> None:
     packages = [Path(path).name for path in settings.packages if not path.endswith(".py")]
     dotted = [*settings.libraries, *([settings.protos.package] if settings.protos else [])]
@@ -122,7 +138,9 @@ def _check_names(settings: Settings) -> None:
     for name in dotted:
         package, _, inside = name.partition(".")
         if package not in packages and (inside or name not in settings.libraries):
-            fix = suggest(package, packages) if packages else f'write packages = ["src/{package}"]'
+            is_above = any(package in Path(path).parts for path in settings.packages)
+            fix = f'name the top-level folder, as in packages = ["src/{package}"]'
+            fix = suggest(package, packages) if packages and not is_above else fix
             raise ConfigError(f"'{name}' is in none of the packages", fix=fix)
     for name, test in settings.tests.items():
         if not re.fullmatch(r"[A-Za-z0-9_-]+", name):

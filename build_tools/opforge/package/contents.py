@@ -4,7 +4,7 @@ import fnmatch
 import glob
 import json
 import os
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from opforge import TEMPLATES, __version__
@@ -35,17 +35,44 @@ def torch_requirement(plan: BuildPlan) -> str:
 
 
 def written(project: Project, placed: Collection[Path]) -> Contents:
-    """The files in the package folders that people wrote."""
-    excluded = (*BUILT_FILES, *project.settings.exclude)
+    """The files in the package folders that people wrote, or that `include` asks for."""
+    found = _candidates(project, placed)
+    unwanted = _matching(found, (*BUILT_FILES, "*/.*"))
+    for pattern in project.settings.include:
+        if not (asked_for := _matching(found, [pattern])):
+            raise ConfigError(
+                f"{project.file}: include: '{pattern}' matches no file to ship",
+                fix=f'write it as a path in the wheel, such as "{project.package}/lib/*.so"',
+            )
+        unwanted -= asked_for
+    return {member: file for member, file in found.items() if member not in unwanted}
+
+
+def stray_libraries(project: Project, placed: Collection[Path], shipped: Contents) -> list[str]:
+    """Those that the source tree offers to its imports, and that a wheel would lack."""
+    return sorted(_matching(_candidates(project, placed), ("*.so", "*.so.*")) - shipped.keys())
+
+
+def looks_generated(path: Path) -> bool:
+    """Whether a build may replace this file though it has no record of making it."""
+    by_name = path.suffix == ".so" or path.name.startswith(("_opforge", "_ops.json"))
+    return by_name or (path.is_file() and b"enerated by" in path.read_bytes())
+
+
+def _candidates(project: Project, placed: Collection[Path]) -> Contents:
     found: Contents = {
         f"{package}/{name}": folder / name
         for package, folder in project.packages.items()
-        for name in walk(folder)
+        for name in walk(folder, hidden=bool(project.settings.include))
         if folder / name not in placed
     }
     found |= {module.name: module for module in project.modules}
-    unwanted = {member for pattern in excluded for member in fnmatch.filter(found, pattern)}
-    return {member: file for member, file in found.items() if member not in unwanted}
+    excluded = _matching(found, ("*/_opforge*", *project.settings.exclude))
+    return {member: file for member, file in found.items() if member not in excluded}
+
+
+def _matching(members: Collection[str], patterns: Iterable[str]) -> set[str]:
+    return {member for pattern in patterns for member in fnmatch.filter(members, pattern)}
 
 
 def generated(plan: BuildPlan, placed: Collection[Path], name: str | None = None) -> Contents:
@@ -80,6 +107,7 @@ def generated(plan: BuildPlan, placed: Collection[Path], name: str | None = None
     if project.settings.headers or project.settings.ops:
         add(f"{package}/share/cmake/{package}/{package}Config.cmake", _cmake_config(plan))
     add(f"{package}/_opforge.py", TEMPLATES / "loader.py")
+    _refuse_hidden_modules(plan, contents)
     add(f"{package}/{INFO_FILE}", _info(plan, name or project.name, sorted(contents)))
     return contents
 
@@ -103,6 +131,18 @@ def freshness_guard(plan: BuildPlan, ledger: Ledger) -> Contents:
         f"{project.package}/_opforge_fresh.py": TEMPLATES / "freshness.py",
         f"{project.package}/_opforge_fresh.json": record.encode(),
     }
+
+
+def _refuse_hidden_modules(plan: BuildPlan, contents: Contents) -> None:
+    """Python prefers `x.so` to `x.py`, even where the library is no module."""
+    for library in plan.libraries:
+        module = library.name.replace(".", "/") + ".py"
+        exists = module in contents or plan.project.in_place(module).exists()
+        if exists and not library.settings.python_module:
+            raise ConfigError(
+                f"the library {library.name} would hide {module} from imports",
+                fix="give the library another name, such as _C",
+            )
 
 
 def _smoke_member(project: Project) -> str | None:

@@ -10,7 +10,7 @@ from pathlib import Path
 from opforge import files, log
 from opforge.config import Project
 from opforge.errors import ConfigError
-from opforge.package.contents import Contents
+from opforge.package.contents import Contents, looks_generated
 
 _FORMAT = 1
 _UNFINISHED = ["", "", ""]
@@ -90,9 +90,7 @@ class Placement:
         return f"{os.path.realpath((root / name).parent)}/".startswith(f"{root}/")
 
     def _refuse_foreign(self, path: Path) -> None:
-        if not os.path.lexists(path) or path in self.paths or path.suffix == ".so":
-            return
-        if path.is_file() and (path.name.startswith("_op") or b"enerated by" in path.read_bytes()):
+        if not os.path.lexists(path) or path in self.paths or looks_generated(path):
             return
         raise ConfigError(
             f"the build would overwrite {path}, which opforge did not put there",

@@ -1,5 +1,6 @@
 """Packs a project's sources, reproducibly."""
 
+import glob
 import gzip
 import io
 import os
@@ -14,6 +15,7 @@ import opforge
 from opforge import documents, files, git
 from opforge.config import Project
 from opforge.config.globs import walk
+from opforge.config.metadata import named_files
 from opforge.errors import ConfigError
 from opforge.package import contents, packing
 from opforge.package.contents import Contents
@@ -79,8 +81,13 @@ def _sources(project: Project, skip: list[Path]) -> Contents:
     if visible and "pyproject.toml" in visible:
         submodules = tuple(f"{name.rstrip('/')}/" for name in visible if (root / name).is_dir())
         names = (names & set(visible)) | {name for name in names if name.startswith(submodules)}
-    names = {name for name in names if not name.endswith((".so", ".o", ".pyc"))}
+    names = {name for name in names if _is_source(project, root / name)}
     named = [settings.ops, settings.smoke, settings.cmake]
+    named += named_files(project.file, project.document)
+    for pattern in project.document["project"].get("license-files", ()):
+        named += [
+            n for n in glob.glob(pattern, root_dir=root, recursive=True) if (root / n).is_file()
+        ]
     named += [path for paths in project.matches.values() for path in paths]
     named += [str(file) for file in contents.written(project, placed).values()]
     folders = [*settings.headers, *([settings.protos.root] if settings.protos else [])]
@@ -90,6 +97,18 @@ def _sources(project: Project, skip: list[Path]) -> Contents:
             named += [f"{folder}/{name}" for name in walk(root / folder, outputs)]
     names |= {_inside(project, path) for path in named if path}
     return {name: root / name for name in names if root / name not in placed}
+
+
+def _is_source(project: Project, path: Path) -> bool:
+    """A library counts where no build leaves one: the project may link against it."""
+    if path.suffix == ".so":
+        in_package = any(path.is_relative_to(folder) for folder in project.packages.values())
+        if in_package or path.parent in project.import_roots:
+            return False
+    # A link into the build folder, as to compile_commands.json, dangles or names this machine.
+    is_built = path.is_symlink() and path.resolve().is_relative_to(project.root / "build")
+    is_built |= path.suffix in (".o", ".pyc") or path.name.startswith("_opforge")
+    return path.is_file() and not is_built
 
 
 def _inside(project: Project, path: str) -> str:

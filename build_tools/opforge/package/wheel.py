@@ -3,17 +3,24 @@
 import re
 from pathlib import Path
 
+from opforge import log
 from opforge.codegen import edges
 from opforge.codegen.protos import runtime_requirement
 from opforge.config.validation import release_of
+from opforge.errors import ConfigError
 from opforge.package import contents, link, packing, torch_check
 from opforge.package.packing import Identity, Metadata, Tag
 from opforge.plan import BuildPlan
 
 
 def pack(plan: BuildPlan, placed: set[Path], identity: Identity, out: Path) -> Path:
-    written = torch_check.added_to(contents.written(plan.project, placed), plan.project)
-    members = written | contents.generated(plan, placed, identity.name)
+    written = contents.written(plan.project, placed)
+    generated = contents.generated(plan, placed, identity.name)
+    for member in sorted(written.keys() & generated.keys()):
+        _refuse_replacing(plan.project.in_place(member), generated[member])
+    members = torch_check.added_to(written, plan.project) | generated
+    for member in contents.stray_libraries(plan.project, placed, members):
+        log.warn(f"{member} was not built here and is left out; list it under include or exclude")
     return packing.pack(plan.project, _metadata(plan, identity), members, _tag(plan), out)
 
 
@@ -21,6 +28,15 @@ def pack_editable(plan: BuildPlan, out: Path) -> Path:
     """A wheel that holds only a pointer to the source tree."""
     members: contents.Contents = {link.file_name(plan.project): link.text(plan).encode()}
     return packing.pack(plan.project, _metadata(plan, Identity()), members, _tag(plan), out)
+
+
+def _refuse_replacing(file: Path, source: Path | bytes) -> None:
+    content = source if isinstance(source, bytes) else source.read_bytes()
+    if not contents.looks_generated(file) and file.read_bytes() != content:
+        raise ConfigError(
+            f"the wheel would hold a generated file in the place of {file}",
+            fix="rename or delete that file",
+        )
 
 
 def _metadata(plan: BuildPlan, identity: Identity) -> Metadata:
