@@ -1,6 +1,7 @@
 import shutil
 
 import pytest
+
 from harness import need, run
 
 GITIGNORE = "*.log\n*.so\nbuild/\ncache/\nenv/\n# BEGIN NOT-CLEAN-FILES\n*.secret\n/data/\n"
@@ -52,6 +53,7 @@ def test_clean_ignored(repository, tmp_path):
     root = repository.root
     kept = ["untracked.cpp", "key.secret", "data/a.log", "cache/deep/b.secret", "sub/c.log"]
     kept += ["env/pyvenv.cfg", "env/lib/d.so", "cache/conda/conda-meta/history"]
+    kept += ["cache/bare.git/HEAD", "cache/bare.git/objects/pack"]
     for name in kept:
         repository.write(name, "")
     repository.write("sub/.gitignore", "# BEGIN NOT-CLEAN-FILES\nc.log\n")
@@ -80,3 +82,27 @@ def test_clean_ignored_needs_tracked_sources(demo):
     (demo.root.parent / ".gitignore").write_text("*\n")
     assert "tracks no file" in demo.opforge("clean", "--ignored", expect=2).stderr
     assert (demo.root / "csrc/answer.cpp").exists()
+
+
+def test_clean_leaves_a_build_folder_of_the_user(demo, tmp_path):
+    demo.write("build/compile_commands.json", "[]")
+    (tmp_path / "venv").mkdir()
+    (tmp_path / "results").touch()
+    (demo.root / "build/opforge").symlink_to(tmp_path)
+    demo.opforge("clean")
+    assert (demo.root / "build/compile_commands.json").exists()
+    assert (tmp_path / "results").exists()
+
+
+def test_clean_ignored_spares_a_project_that_is_itself_an_environment(repository):
+    for name in ("pyvenv.cfg", "lib/torch/_C.so"):
+        repository.write(name, "")
+    repository.opforge("clean", "--ignored")
+    assert (repository.root / "lib/torch/_C.so").exists()
+
+
+def test_clean_ignored_stops_at_a_pattern_that_it_cannot_read(repository):
+    repository.write(".gitignore", GITIGNORE + "results\\\n")
+    repository.write("run.log", "")
+    assert ".gitignore" in repository.opforge("clean", "--ignored", expect=2).stderr
+    assert (repository.root / "run.log").exists()

@@ -1,6 +1,7 @@
 """Removes what the tool made and, on request, what git ignores."""
 
 import functools
+import re
 from contextlib import suppress
 from pathlib import Path
 
@@ -20,7 +21,7 @@ def clean(project: Project, *, ignored: bool, dry_run: bool) -> int:
     tracked = {project.root / name for name in git.list_files(project.root, "--cached") or ()}
     placed = [path for path in sorted(placement.paths - tracked) if placement.is_removable(path)]
     caches = _caches(project)
-    ours = {*placed, project.build_root, project.state_root, project.compile_commands}
+    ours = {*placed, project.build_root, project.state_root, *caches}
     others = (
         [p for p in _ignored(project.root) if ours.isdisjoint((p, *p.parents))] if ignored else []
     )
@@ -42,11 +43,13 @@ def clean(project: Project, *, ignored: bool, dry_run: bool) -> int:
 
 def _caches(project: Project) -> list[Path]:
     """The tool's own environment stays: it is large to fetch, and may be in use."""
-    found = [project.compile_commands] if project.compile_commands.is_file() else []
+    commands = project.compile_commands  # a CMake build of the user's writes the same file
+    is_ours = commands.is_file() and b"runtime/library.cpp" in commands.read_bytes()
+    found = [commands] if is_ours else []
     if not project.build_root.is_dir():
         return found
     own = environments.own_environment(project)
-    if not own.exists():
+    if not own.exists() or project.build_root.is_symlink():  # what a link leads to is not ours
         return [*found, project.build_root]
     kept = (own.name, ".gitignore")
     return found + sorted(path for path in project.build_root.iterdir() if path.name not in kept)
@@ -69,11 +72,15 @@ def _ignored(root: Path) -> list[Path]:
     def protected_in(folder: Path) -> GitIgnoreSpec:
         file = folder / ".gitignore"
         text = file.read_text("utf-8-sig", errors="replace") if file.is_file() else ""
-        return GitIgnoreSpec.from_lines(text.partition(KEEP_MARKER)[2].splitlines()[1:])
+        try:
+            return GitIgnoreSpec.from_lines(text.partition(KEEP_MARKER)[2].splitlines()[1:])
+        except (ValueError, re.error) as problem:
+            raise ConfigError(f"{file}: {problem}", fix="correct that pattern") from None
 
     @functools.cache
     def is_off_limits(folder: Path) -> bool:
-        return folder != top and (is_environment(folder) or (folder / ".git").exists())
+        is_bare = (folder / "HEAD").is_file() and (folder / "objects").is_dir()
+        return is_environment(folder) or is_bare or (folder != top and (folder / ".git").exists())
 
     def is_kept(path: Path) -> bool:
         folders = [folder for folder in path.parents if folder.is_relative_to(top)]
