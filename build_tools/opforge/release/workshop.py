@@ -110,6 +110,10 @@ class Workshop:
                         passed[key] = matrix.run(wheel, environment, processor)
                     files.save_state(record, _STATE_FORMAT, passed)
                 trials.append(cast(Trial, passed[key]))
+        if job.cuda and all(trial["cuda"] == "not loaded" for trial in trials):
+            log.warn(
+                f"no torch in the matrix is a CUDA build, so none loaded {job.label}'s kernels"
+            )
         return trials
 
 
