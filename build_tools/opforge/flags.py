@@ -138,6 +138,11 @@ def _declarations(project: Project) -> tuple[dict[str, Flag], dict[str, str]]:
                 f"{project.file}: {name} and {opposite(name)} are the same flag",
                 fix="declare only one of them",
             )
+        if name in taken and isinstance(entry, Flag) and not _is_plain_value(project, name):
+            raise ConfigError(
+                f"{project.file}: {name} is built in, and takes only a value",
+                fix=f"write {name} = true or false, or leave it out",
+            )
         if name in taken:
             stored[name] = str(entry.default if isinstance(entry, Flag) else entry)
         elif not re.fullmatch(r"[A-Z][A-Z0-9_]*", name):
@@ -160,6 +165,11 @@ def _declarations(project: Project) -> tuple[dict[str, Flag], dict[str, str]]:
         if name not in known:
             raise ConfigError(f"{project.file}: unknown flag '{name}'", fix=suggest(name, known))
     return declared, stored
+
+
+def _is_plain_value(project: Project, name: str) -> bool:
+    keys = project.document["tool"]["opforge"]["flags"][name]
+    return "default" in keys and "requires" not in keys
 
 
 def _switches(

@@ -104,10 +104,11 @@ def _turn(project: Project) -> Iterator[None]:
 
 @contextmanager
 def _building(request: Request, purpose: Purpose) -> Iterator[BuildPlan]:
-    with _turn(config.load(request.root, check_files=False)):
-        project = config.load(request.root)  # only now: files may come and go while we wait
+    project = config.load(request.root, check_files=False)
+    with _turn(project):
         for folder in (project.state_root, project.build_root):
             files.write_if_changed(folder / ".gitignore", "*\n")
+        project = config.load(request.root)  # only now: files may come and go while we wait
         plan = _plan(request, project, purpose, environments.ensure_target)
         report.show_plan(plan)
         yield plan

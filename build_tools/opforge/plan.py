@@ -118,9 +118,9 @@ def _select(
         added = [part for flag, part in settings.add_when.items() if flags.is_on(flag, switches)]
         own = (*project.matches[settings.sources], *project.matches[settings.isa_sources])
         parts: list[model.Inputs] = [settings, *added]
-        listed = _matched(project, [part.sources for part in parts])
-        sources = tuple(path for path in listed if with_cuda or not path.endswith(".cu"))
         isa_sources = _matched(project, [part.isa_sources for part in parts])
+        listed = sorted({*_matched(project, [part.sources for part in parts])} - {*isa_sources})
+        sources = tuple(path for path in listed if with_cuda or not path.endswith(".cu"))
         cuda_only = settings.when == "USE_CUDA" or {path.endswith(".cu") for path in own} == {True}
         wanted = flags.is_on(settings.when, switches) if settings.when else True
         if wanted and (with_cuda or not cuda_only):
@@ -163,7 +163,12 @@ def _cuda_archs(
     listed = choices.options.get("TORCH_CUDA_ARCH_LIST")
     if listed and listed.value.lower() != "native":
         return cuda_archs.parse(listed.value, nvcc.archs, nvcc.version), listed.origin
-    if purpose == "wheel" and not listed:
+    if purpose == "wheel" and listed:
+        raise ConfigError(
+            f"TORCH_CUDA_ARCH_LIST=native ({listed.origin}) would tie a wheel to this machine",
+            fix="name the architectures; `opforge info` shows the local ones",
+        )
+    if purpose == "wheel":
         return cuda_archs.broad(nvcc.archs), "default for wheels"
     origin = "the local GPU" if machine.gpu_archs else "no GPU was found"
     return cuda_archs.local(machine.gpu_archs, nvcc.archs), origin
@@ -181,6 +186,7 @@ def default_jobs(resources: Resources, *, aten: bool, cuda: bool) -> Option:
 def _refuse_native_code(machine: Machine, libraries: tuple[Binary[model.Library], ...]) -> None:
     places = {f"${name}": value for name, value in machine.variables.items()}
     places["$CXX"] = " ".join(machine.cxx.command)
+    places["$CC"] = " ".join(machine.cc.command if machine.cc else ())
     for library in libraries:
         written = (*library.settings.cxx_flags, *library.settings.cuda_flags)
         places[f"the flags of '{library.name}'"] = " ".join(written)

@@ -87,7 +87,7 @@ def _started(
             command,
             cwd=cwd,
             env=env,
-            stdin=subprocess.DEVNULL,
+            stdin=subprocess.DEVNULL if stdout else None,  # pytest --pdb talks with the user
             stdout=stdout,
             stderr=stderr,
             encoding="utf-8",

@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import pytest
+
 from harness import opforge, opforge_command, run
 
 
@@ -146,3 +147,15 @@ def test_a_no_op_imports_nothing_heavy_and_starts_nothing(demo):
         print({{"torch", "setuptools", "pip", "yaml", "tomlkit"}} & set(sys.modules))
     """
     assert run(sys.executable, "-S", "-c", script).stdout.endswith("set()\n")
+
+
+def test_a_source_that_is_also_an_isa_source_counts_once(demo):
+    demo.write("csrc/isa/kernel.cpp", "")
+    demo.configure("libraries", "demo._C", isa_sources=["csrc/isa/*.cpp"])
+    assert demo.info()["libraries"]["demo._C"] == ["csrc/answer.cpp", "csrc/isa/kernel.cpp"]
+
+
+def test_no_tests_is_no_pass(demo, own_target):
+    demo.python = own_target
+    demo.write("tests/notes.txt", "")
+    assert "has no tests to run" in demo.opforge("test", expect=2).stderr

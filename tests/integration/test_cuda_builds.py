@@ -6,6 +6,7 @@ import shutil
 import sys
 
 import pytest
+
 from harness import members, need, opforge, run
 
 KERNEL = """
@@ -121,6 +122,8 @@ def test_a_visible_gpu_decides_a_rebuild_but_never_a_wheel(project, tmp_path):
         "8.0",
         "9.0+PTX",
     ]
+    refusal = project.opforge("wheel", expect=2, TORCH_CUDA_ARCH_LIST="native", **env).stderr
+    assert "would tie a wheel to this machine" in refusal
     built = json.loads(members(project.wheel(**env))["demo/_opforge.json"])["cuda_archs"]
     assert built[:2] == ["7.5", "8.0"]
     assert built[-1].endswith("+PTX")

@@ -1,6 +1,6 @@
 import pytest
-from harness import PROJECTS, Project
 
+from harness import PROJECTS, Project
 from opforge import config, flags
 from opforge.errors import ConfigError
 
@@ -87,6 +87,8 @@ def test_requirements_chain_in_any_order(tmp_path):
         ({"USE_A": {"requires": "USE_FATS"}}, "did you mean 'USE_FAST'"),
         ({"USE_CUDAA": False}, "did you mean USE_CUDA"),
         ({"USE_NEW": True}, "USE_NEW = { default = false }"),
+        ({"USE_CUDA": {"help": "On if found"}}, "takes only a value"),
+        ({"DEBUG": {"default": True, "requires": "USE_FAST"}}, "takes only a value"),
         ({"USE A": {}}, "cannot be named"),
         ({"DEBUG": "sometimes"}, "pyproject.toml"),
         ({"NO_FAST": {"default": True}}, "the same flag"),

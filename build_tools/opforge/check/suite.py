@@ -8,7 +8,7 @@ from pathlib import Path
 
 from opforge import environments, files, log, process
 from opforge.compile import tools
-from opforge.errors import BuildError
+from opforge.errors import BuildError, ConfigError
 from opforge.package import link
 from opforge.plan import BuildPlan
 
@@ -17,8 +17,17 @@ def run(plan: BuildPlan, pytest_arguments: list[str], extra_requirements: list[s
     """With arguments for pytest, only pytest runs."""
     started = time.monotonic()
     project = plan.project
-    if plan.builds_tests and not pytest_arguments:
-        _run_ctest(plan)
+    has_ctest = plan.builds_tests and bool(plan.tests or project.settings.cmake)
+    has_pytest = bool(pytest_arguments) or any(project.root.glob("tests/**/*.py"))
+    if not (has_ctest or has_pytest or project.settings.ops):
+        raise ConfigError(
+            f"{project.name} has no tests to run",
+            fix="add tests/test_NAME.py, or a C++ program under [tool.opforge.tests]",
+        )
+    if has_ctest and not pytest_arguments:
+        command = [tools.program("ctest"), "--output-on-failure", f"-j{plan.jobs.value}"]
+        with log.step("C++ tests"):
+            _require_success(command, plan.build_dir, "the C++ tests failed")
     python = _test_environment(plan, extra_requirements)
     with _sanitizer_runtime(plan):
         if project.settings.ops and not pytest_arguments:
@@ -27,20 +36,16 @@ def run(plan: BuildPlan, pytest_arguments: list[str], extra_requirements: list[s
             with log.step("Operator contract"):
                 contract_snapshot.check(project.root / project.settings.ops)
                 contract.check(python, project.package)
-        if pytest_arguments or (project.root / "tests").is_dir():
-            named = any(
-                os.path.exists(project.root / a.partition("::")[0]) for a in pytest_arguments
-            )
-            command = [
-                str(python),
-                "-m",
-                "pytest",
-                *([] if named else ["tests"]),
-                *pytest_arguments,
-            ]
-            with log.step("Python tests"):
-                _require_success(command, project.root, "the Python tests failed")
+        if has_pytest:
+            _run_pytest(python, project.root, pytest_arguments)
     log.done("Tests passed", started)
+
+
+def _run_pytest(python: Path, root: Path, arguments: list[str]) -> None:
+    names_a_path = any(os.path.exists(root / word.partition("::")[0]) for word in arguments)
+    command = [str(python), "-m", "pytest", *([] if names_a_path else ["tests"]), *arguments]
+    with log.step("Python tests"):
+        _require_success(command, root, "the Python tests failed")
 
 
 def _test_environment(plan: BuildPlan, extra_requirements: list[str]) -> Path:
@@ -50,13 +55,6 @@ def _test_environment(plan: BuildPlan, extra_requirements: list[str]) -> Path:
     python = environments.overlay(folder, target, link.folders(project))
     environments.install(folder, [*project.settings.test_requires, *extra_requirements])
     return python
-
-
-def _run_ctest(plan: BuildPlan) -> None:
-    if plan.tests or plan.project.settings.cmake:
-        command = [tools.program("ctest"), "--output-on-failure", f"-j{plan.jobs.value}"]
-        with log.step("C++ tests"):
-            _require_success(command, plan.build_dir, "the C++ tests failed")
 
 
 def _require_success(command: process.Command, cwd: Path, failure: str) -> None:

@@ -48,7 +48,8 @@ def describe_torch() -> "dict[str, object] | None":
 
 
 def main() -> None:
-    del sys.path[0]
+    if not getattr(sys.flags, "safe_path", False):
+        del sys.path[0]  # this script's folder
     in_conda = os.path.isdir(os.path.join(sys.prefix, "conda-meta"))
     answer = {
         "executable": sys.executable,
