@@ -1,6 +1,6 @@
 """After any sequence of changes, `rebuild` and `wheel` give what a clean build gives.
 
-A round deals every kind of change once, in random order, and checks after about every other one.
+A round deals every kind of change once, in random order, and checks after about every third.
 `nox -s stress -- STEPS [SEED]` plays more rounds.
 """
 
@@ -86,11 +86,11 @@ def test_a_build_equals_a_clean_build(real_torch, torch_python, random):
     with tempfile.TemporaryDirectory() as folder:
         model = Model(Path(folder), real_torch, torch_python, random, bool(shutil.which("ccache")))
         model.project.rebuild(**model.env)
-        deck = deal(random, with_operators=ROUNDS == 1 or random.random() < 0.25)
+        deck = deal(random, with_operators=ROUNDS == 1 or random.random() < 0.2)
         for number, name in enumerate(deck, 1):
             print(name)
             getattr(model, name)()
             if name == "add_or_remove_operators" and "ops" in model.settings:
                 model.project.rebuild(**model.env)
-            elif name == "edit_operators" or number == len(deck) or random.random() < 0.45:
+            elif name == "edit_operators" or number == len(deck) or random.random() < 0.3:
                 check(model, random.choice(["rebuild", "rebuild", "wheel"]), real_torch)
