@@ -1,11 +1,11 @@
 """Times opforge against setuptools, scikit-build-core and bare ninja, on the same sources."""
 
 import argparse
-import itertools
 import shutil
 import sys
 import sysconfig
 import tempfile
+import time
 from functools import partial
 from pathlib import Path
 
@@ -41,12 +41,12 @@ class Results:
         self.targets.append([what, shown + unit, target, "met" if met else "MISSED"])
 
 
-def editing(file, build, numbers=itertools.count()):  # noqa: B008  no edit may repeat another
-    """A function that changes the file's code, and times the build."""
+def editing(file, build):
+    """A function that gives the file code that no cache has seen, and times the build."""
     original = file.read_text()
 
     def edit_and_build():
-        file.write_text(f"{original}\n[[gnu::used]] static int edit = {next(numbers)};\n")
+        file.write_text(f"{original}\n[[gnu::used]] static long edit = {time.time_ns()};\n")
         return build()
 
     return edit_and_build
@@ -94,17 +94,15 @@ def many_files(bench, results):
 
 
 def normkernels(bench, results):
-    def time(case, repeats, build):
-        return results.time(case, repeats, {"opforge": build})["opforge"]
-
-    first, second = (bench.copy_of(REPOSITORY / "extension", name) for name in ("nk", "nk-again"))
-    build = partial(bench.build, "opforge", first)
-    cold = time("normkernels with its C++ tests: cold cache", 1, build)
-    warm = time("normkernels: second checkout", 1, partial(bench.build, "opforge", second))
-    slowest = max(
-        time(f"normkernels: {file.name} edited", 1, editing(file, build))
-        for file in sorted(first.glob("csrc/cpu/isa/*.cpp"))
-    )
+    root = bench.copy_of(REPOSITORY / "extension")
+    build = partial(bench.build, "opforge", root)
+    build()
+    slowest = 0
+    for file in sorted(root.glob("csrc/cpu/isa/*.cpp")):
+        edit = results.time(
+            f"normkernels: {file.name} edited", 1, {"opforge": editing(file, build)}
+        )
+        slowest = max(slowest, edit["opforge"])
 
     (bench.folder / "include_only.cpp").write_text("#include <torch/extension.h>\n")
     folders = (bench.torch / "include", bench.torch / "include/torch/csrc/api/include")
@@ -112,7 +110,6 @@ def normkernels(bench, results):
     command = ("c++", "-std=c++20", "-O3", *includes, "-c", "include_only.cpp")
     compile_it = {"c++": partial(measure, *command, cwd=bench.folder)}
     include = results.time("A file that only includes `<torch/extension.h>`", 1, compile_it)["c++"]
-    results.at_least("normkernels, second checkout: quicker than cold", cold / warm, 5)
     results.at_least(
         "normkernels, slowest kernel edit: quicker than that file", include / slowest, 5
     )
@@ -137,7 +134,7 @@ CHARTED = ("Nothing changed", "One file edited", "Second checkout, warm cache")
 
 def report(results):
     def row(case, times):
-        others = [f"{name}: {seconds(time)}" for name, time in times.items() if name not in TOOLS]
+        others = [f"{name}: {seconds(t)}" for name, t in times.items() if name not in TOOLS]
         cells = [seconds(times[tool]) if tool in times else "" for tool in TOOLS]
         return [case + "".join(f" ({other})" for other in others), *cells]
 

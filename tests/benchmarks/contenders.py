@@ -108,8 +108,8 @@ class Bench:
         self._make_environment(root)
         return root
 
-    def copy_of(self, project, name):
-        root = self.folder / name / "project"
+    def copy_of(self, project):
+        root = self.folder / project.name / "project"
         shutil.copytree(project, root, ignore=shutil.ignore_patterns("build", ".*", "*.so"))
         self._make_environment(root)
         return root
@@ -131,7 +131,6 @@ class Bench:
     def variables(self):
         return {
             "PATH": os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]]),
-            "CCACHE_DIR": self.folder / "ccache",
             "MAX_JOBS": 1,
             "CMAKE_BUILD_PARALLEL_LEVEL": 1,
             "USE_CUDA": 0,

@@ -8,7 +8,13 @@ from pathlib import Path
 from opforge import CMAKE_MODULES, process
 from opforge.codegen import edges
 from opforge.compile import options
-from opforge.compile.cmake_syntax import Raw, check_path, command, options_for
+from opforge.compile.cmake_syntax import (
+    Raw,
+    check_generator_output,
+    check_path,
+    command,
+    options_for,
+)
 from opforge.config import model
 from opforge.plan import Binary, BuildPlan
 
@@ -76,6 +82,8 @@ def _generators(plan: BuildPlan) -> Iterator[str]:
         run = [*process.tool_module(edge.module), *edge.arguments]
         for path in (*run, *edge.inputs):
             check_path(path)
+        for output in edge.outputs:
+            check_generator_output(plan.build_dir / output)
         yield command(
             "_opforge_generate",
             edge.name,

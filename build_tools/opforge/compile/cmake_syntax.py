@@ -34,6 +34,11 @@ def check_path(path: object) -> None:
         raise _refusal(text, repr(unsafe[0]))
 
 
+def check_generator_output(path: object) -> None:
+    if unsafe := re.search("[<>]", str(path)):
+        raise _refusal(str(path), repr(unsafe[0]))
+
+
 def _checked(text: str) -> str:
     if unsafe := _UNSAFE_ANYWHERE.search(text):
         raise _refusal(text, ascii(unsafe[0]))

@@ -25,7 +25,10 @@ class Narrator:
 
     def step_ended(self, count: str, description: str) -> None:
         """`description` is CMake's: "Building CXX object PATH", "generate NAME" and the like."""
-        path = f"{self._folder}/{description.partition(' object ')[2] or description.split()[-1]}"
+        name = description.partition(" object ")[2] or description.rpartition(" ")[2]
+        if name.startswith("'"):  # ninja has quoted it for the shell
+            name = name[1:-1].replace("'\\''", "'")
+        path = f"{self._folder}/{name}"
         step = self._steps.get(path) or self._steps.get(f"{path}.stamp")
         if step is None:
             self.announce(f"[{count}] {description}", Reason("CMakeLists.txt asks for it"))

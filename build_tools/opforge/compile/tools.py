@@ -125,6 +125,16 @@ def _diagnose(failed: list[str], output: str) -> BuildError:
             "a compiler was killed, most likely because memory ran out",
             fix="set MAX_JOBS lower, or give the machine or container more memory",
         )
+    if re.search("error.*(TORCH_TARGET_VERSION|TORCH_STABLE_ONLY)", output):
+        return BuildError(
+            "a source includes a torch header that is no part of the stable ABI",
+            fix='set abi = "aten" in [tool.opforge], or use only torch/csrc/stable and headeronly',
+        )
+    if re.search("Python.h.*(No such file|not found)", output):
+        return BuildError(
+            "a source includes Python.h, which was not found",
+            fix="set python-module = true for its library; if it is set, install Python's headers",
+        )
     missing = _UNDEFINED.findall(output)
     if missing:
         return BuildError(

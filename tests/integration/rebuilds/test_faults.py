@@ -155,6 +155,12 @@ def test_a_compiler_killed_for_memory_is_named_as_such(demo, compiler, tmp_path,
     assert "MAX_JOBS" in result.output
 
 
+def test_a_header_that_the_settings_rule_out_names_the_setting(demo):
+    for header, fix in (("ATen/core/DimVector.h", 'abi = "aten"'), ("Python.h", "python-module")):
+        demo.write("csrc/answer.cpp", f"#include <{header}>\n")
+        assert fix in demo.rebuild(expect=1).stderr.splitlines()[-1]
+
+
 def test_two_builds_take_turns(demo, compiler):
     with held(demo, compiler, "answer.cpp") as (first, _), started(demo) as second:
         assert second.stdout.readline() == "waiting for another build of demo\n"

@@ -17,7 +17,8 @@ IN_FILE_NAMES = "".join(c for c in WORKING if c not in MISREAD_BY_NINJA)
 def test_rebuild_and_wheel_with_all_that_works_at_once(copy_project, own_target, cache):
     if cache:
         need("ccache")
-    demo, odd = copy_project("demo", f"a{WORKING}z"), f"a{IN_FILE_NAMES}z"
+    folder = WORKING.replace("<", "").replace(">", "")  # for those, see the next test
+    demo, odd = copy_project("demo", f"a{folder}z"), f"a{IN_FILE_NAMES}z"
     demo.python = own_target
     demo.edit("csrc/answer.cpp", "answer.h", f"{odd}.h")
     (demo.root / "csrc/answer.cpp").rename(demo.root / f"csrc/{odd}.cpp")
@@ -39,6 +40,15 @@ def test_rebuild_and_wheel_with_all_that_works_at_once(copy_project, own_target,
     packed = members(demo.wheel(USE_CCACHE=cache))
     assert {f"demo/{odd}.txt", f"demo/include/{odd}.h", "demo/proto/a_pb2.py"} <= packed.keys()
     assert packed["demo/_C.so"] == (demo.root / "src/demo/_C.so").read_bytes()
+
+
+def test_angle_brackets_in_the_projects_path_work_unless_it_generates_code(copy_project):
+    demo = copy_project("demo", "a<>z")
+    assert "demo/_C.so" in members(demo.wheel())
+    assert compiled(demo.rebuild()) == []
+    demo.write("proto/a.proto", 'syntax = "proto3";\n')
+    demo.configure(protos={"root": "proto", "package": "demo.proto"})
+    assert "CMake cannot cope with '<'" in demo.rebuild(expect=2).stderr
 
 
 def test_a_file_name_that_ninja_misreads_costs_time_but_is_never_stale(demo):
