@@ -46,6 +46,7 @@ std::string explain_old_driver() {
 std::string explain(cudaError_t status) {
   switch (status) {
     case cudaErrorNoKernelImageForDevice:
+    case cudaErrorInvalidDeviceFunction:
       return explain_missing_code();
     case cudaErrorInsufficientDriver:
     case cudaErrorCallRequiresNewerDriver:

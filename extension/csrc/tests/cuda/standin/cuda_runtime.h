@@ -70,6 +70,7 @@ enum cudaError_t : int {
   cudaSuccess,
   cudaErrorCallRequiresNewerDriver,
   cudaErrorInsufficientDriver,
+  cudaErrorInvalidDeviceFunction,
   cudaErrorLaunchOutOfResources,
   cudaErrorNoKernelImageForDevice,
   cudaErrorUnsupportedPtxVersion,
