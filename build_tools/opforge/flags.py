@@ -14,6 +14,7 @@ BUILT_IN = {
     "NO_TEST": Flag(help="Skip building the C++ tests"),
     "DEBUG": Flag(help="Build with debug information and without optimization"),
     "USE_CCACHE": Flag(help="Compile through ccache or sccache"),
+    "USE_PCH": Flag(default=True, help="Precompile torch's headers where that pays"),
     "USE_ASAN": Flag(help="Build with AddressSanitizer"),
     "USE_UBSAN": Flag(help="Build with UndefinedBehaviorSanitizer"),
 }

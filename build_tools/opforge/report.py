@@ -27,7 +27,8 @@ def show_plan(plan: BuildPlan) -> None:
     shown = [
         f"{name}={int(switch.on)}"
         for name, switch in plan.flags.items()
-        if name not in ("USE_CUDA", "USE_CCACHE") and (switch.on or name not in flags.BUILT_IN)
+        if name not in ("USE_CUDA", "USE_CCACHE")
+        and (name not in flags.BUILT_IN or switch.on != flags.BUILT_IN[name].default)
     ]
     if shown:
         log.field("flags", " ".join(shown))

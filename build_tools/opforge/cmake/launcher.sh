@@ -35,4 +35,4 @@ case ${cache##*/} in
     ;;
   sccache) export SCCACHE_C_CUSTOM_CACHE_BUSTER="$key" ;;
 esac
-exec ${cache:+"$cache"} "$@"
+exec ${cache:+"$cache"} $OPFORGE_PREFIX "$@"

@@ -25,7 +25,9 @@ def launcher_script(plan: BuildPlan, headers: list[str]) -> str:
     }
     for language, compiler in {"CXX": machine.cxx, "C": machine.cc, "CUDA": machine.nvcc}.items():
         if compiler:
-            variables[f"key_{language}"] = files.fingerprint(compiler.identity, headers)
+            variables[f"key_{language}"] = files.fingerprint(
+                compiler.identity, headers, _precompiles(plan)
+            )
     assignments = "".join(f"{name}={shlex.quote(value)}\n" for name, value in variables.items())
     return assignments + (CMAKE_MODULES / "launcher.sh").read_text()
 
@@ -35,7 +37,7 @@ def in_use(plan: BuildPlan, counts: Counter[str]) -> Iterator[dict[str, str]]:
     """Yields what the launcher needs in its environment, and adds hits and misses to `counts`."""
     program = plan.machine.cache_program
     if program is None:
-        yield {}
+        yield {"OPFORGE_PREFIX": f"runtime/{name}"} if (name := _write_precompiler(plan)) else {}
     elif os.path.basename(program) == "sccache":
         before = _sccache_totals(program)
         yield {}
@@ -46,10 +48,30 @@ def in_use(plan: BuildPlan, counts: Counter[str]) -> Iterator[dict[str, str]]:
         guard.chmod(0o755)
         log.write_bytes(b"")
         own_prefix = process.attempt([program, "--get-config", "prefix_command"]).stdout.strip()
-        yield {"CCACHE_PREFIX": f"{_GUARD} {own_prefix}", "CCACHE_STATSLOG": str(log)}
+        prefix = own_prefix or _write_precompiler(plan)  # another machine could not read its files
+        yield {"CCACHE_PREFIX": f"{_GUARD} {prefix}", "CCACHE_STATSLOG": str(log)}
         events = Counter(log.read_text(errors="replace").splitlines())
         hits = events["direct_cache_hit"] + events["preprocessed_cache_hit"]
         counts += Counter(hit=hits, miss=events["cache_miss"])
+
+
+def _precompiles(plan: BuildPlan) -> bool:
+    return plan.project.settings.abi == "aten" and plan.flags["USE_PCH"].on
+
+
+def _write_precompiler(plan: BuildPlan) -> str:
+    """The name of a program in runtime/ that goes before the real compiler, or "" for none."""
+    if not _precompiles(plan):
+        return ""
+    script, cxx = plan.build_dir / "runtime" / "precompile", plan.machine.cxx
+    wrapper = [
+        *process.tool_module("opforge.compile.precompiled.wrapper"),
+        cxx.family,
+        cxx.identity,
+    ]
+    files.write_if_changed(script, f'#!/bin/sh\nexec {shlex.join(wrapper)} "$@"\n')
+    script.chmod(0o755)
+    return script.name
 
 
 def _sccache_totals(program: str) -> Counter[str]:
