@@ -1,5 +1,6 @@
 """The build plan: a pure function of the project, the flags and the machine."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Generic, Literal, TypeVar
@@ -68,6 +69,12 @@ class BuildPlan:
             (python.version, python.include) if uses_python else None,
         )
         return self.project.build_root.resolve() / f"{self.variant}-{key[:10]}"
+
+    def uses_openmp(self, binary: Binary[model.Binary]) -> bool:
+        settings = binary.settings
+        written = (*settings.cxx_flags, *(settings.cuda_flags if binary.uses_cuda else ()))
+        written += (self.machine.variables.get("CXXFLAGS", ""),)
+        return any("-fopenmp" in re.split(r"[\s,=]", word) for word in written)
 
     def library_file(self, library: Binary[model.Library]) -> str:
         """The library's path in a wheel."""

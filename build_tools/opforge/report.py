@@ -4,7 +4,6 @@ from collections import Counter
 from typing import Any
 
 from opforge import flags, log
-from opforge.compile.options import uses_openmp
 from opforge.plan import BuildPlan
 
 
@@ -35,7 +34,7 @@ def show_plan(plan: BuildPlan) -> None:
     if machine.nvcc and plan.variant == "cpu":
         log.warn(f"USE_CUDA=1, but no library of {project.name} has CUDA sources")
     is_foreign = machine.cxx.family == "clang" and torch.openmp
-    if is_foreign and any(uses_openmp(plan, library) for library in plan.libraries):
+    if is_foreign and any(map(plan.uses_openmp, plan.libraries)):
         log.warn("clang cannot use torch's OpenMP runtime, so a second one will load; use GCC")
 
 

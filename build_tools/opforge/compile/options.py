@@ -1,7 +1,6 @@
 """The compiler and linker options of each library and test."""
 
 import os
-import re
 
 from opforge import cuda_archs, flags
 from opforge.config import model
@@ -82,17 +81,10 @@ def link_libraries(plan: BuildPlan, binary: AnyBinary) -> list[str]:
         found += ["-ltorch_python"] if binary.settings.is_tied_to_python else []
         found += ["-lc10_cuda", "-ltorch_cuda"] if binary.uses_cuda else []
     written = [*binary.settings.link_flags, *split_words("LDFLAGS", plan.machine.variables)]
-    if uses_openmp(plan, binary):
+    if plan.uses_openmp(binary):
         written = [word for word in written if word not in ("-fopenmp", "-lgomp")]
         written.append(_openmp_runtime(plan, binary))
     return [*found, *written]
-
-
-def uses_openmp(plan: BuildPlan, binary: AnyBinary) -> bool:
-    settings = binary.settings
-    written = (*settings.cxx_flags, *(settings.cuda_flags if binary.uses_cuda else ()))
-    written += (plan.machine.variables.get("CXXFLAGS", ""),)
-    return any("-fopenmp" in re.split(r"[\s,=]", word) for word in written)
 
 
 def _openmp_runtime(plan: BuildPlan, binary: AnyBinary) -> str:

@@ -21,7 +21,7 @@ class Placement:
         self._project = project
         self._file = project.state_root / "placed.json"
         # A copy beside the placed files survives `cp -r project/* elsewhere`.
-        self._spare = project.packages[project.package] / "_opforge_placed.json"
+        self._spare = project.in_place(f"{project.package}/_opforge_placed.json")
         state = files.load_state(self._file, _FORMAT) or files.load_state(self._spare, _FORMAT)
         self._entries: dict[str, list[str]] = {
             name: entry for name, entry in state.items() if self._is_inside(name)
