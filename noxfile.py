@@ -73,7 +73,7 @@ def smoke(session: nox.Session) -> None:
 def release(session: nox.Session) -> None:
     """Build, audit and test every variant, and add them to the indexes in wheels/."""
     install(session, extras="proto,release")
-    opforge(session, "release", EXTENSION, "--out", str(WHEELS), *session.posargs)
+    tool(session, "opforge", "release", EXTENSION, "--out", str(WHEELS), *session.posargs)
 
 
 @nox.session
