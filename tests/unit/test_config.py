@@ -103,8 +103,15 @@ def test_limits(project, addition, expected):
 def test_patterns(project):
     for name in ("csrc/a/b.cpp", "csrc/a/skip.cpp", "csrc/.#lock.cpp", "build/opforge/x/y.cpp"):
         project.write(name, "")
-    project.write("odd[1].cc", "")
+    for name in (
+        "odd[1].cc",
+        "build/temp/id.cpp",
+        "venv/pyvenv.cfg",
+        "venv/lib/torch.cpp",
+        "a.cpp",
+    ):
+        project.write(name, "")
     project.configure("libraries", "demo._C", sources=["**/*.cpp", "!**/skip.cpp", "odd[1].cc"])
     loaded = config.load(project.root)
     sources = loaded.matches[loaded.settings.libraries["demo._C"].sources]
-    assert sources == ("csrc/a/b.cpp", "csrc/answer.cpp", "odd[1].cc")
+    assert sources == ("a.cpp", "csrc/a/b.cpp", "csrc/answer.cpp", "odd[1].cc")

@@ -9,6 +9,7 @@ import pytest
 from harness import PROJECTS, Project
 from opforge import config
 from opforge.codegen import edges
+from opforge.config import metadata
 from opforge.errors import ConfigError
 from opforge.package import contents, packing, sdist
 
@@ -89,3 +90,15 @@ def test_protos_that_cannot_become_modules(project, root, names, expected):
     project.configure(protos={"root": root, "package": "demo.proto"})
     with pytest.raises(ConfigError, match=expected):
         edges.protos(config.load(project.root))
+
+
+@pytest.mark.parametrize("source", ['file = ".version"', 'attr = "demo.VERSION"'])
+def test_only_a_new_dynamic_version_counts_as_one(dynamic, source):
+    def text(version, other):
+        dynamic.write(".version", version)
+        dynamic.write("src/demo/__init__.py", f"VERSION = '{version}'\n{other}")
+        loaded = config.load(dynamic.root)
+        return metadata.dynamic_version_text(loaded.file, loaded.document, loaded.import_roots)
+
+    dynamic.edit("pyproject.toml", 'file = ".version"', source)
+    assert text("1", "a = 1") == text("1", "a = 2") != text("2", "a = 2")

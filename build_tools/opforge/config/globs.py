@@ -32,9 +32,22 @@ def expand(root: Path, patterns: tuple[str, ...], where: str, skip: str) -> tupl
 
 
 def _match(root: Path, pattern: str, skip: str) -> set[str]:
-    literal = os.path.isfile(root / pattern)
-    paths = [pattern] if literal else glob.glob(pattern, root_dir=root, recursive=True)
+    if os.path.isfile(root / pattern):
+        paths = [pattern]
+    else:
+        parts = narrowed(root, pattern)
+        paths = [path for part in parts for path in glob.glob(part, root_dir=root, recursive=True)]
     return {path for path in map(os.path.normpath, paths) if not path.startswith(f"{skip}/")}
+
+
+def narrowed(root: Path, pattern: str) -> list[str]:
+    """Patterns that stand for this one, except that a leading `**` enters no build or venv."""
+    anywhere = os.path.normpath(pattern)
+    if not anywhere.startswith("**/"):
+        return [pattern]
+    folders = sorted(glob.glob("*/", root_dir=root))
+    own = [folder for folder in folders if folder != "build/" and not is_environment(root / folder)]
+    return [anywhere.removeprefix("**/"), *(glob.escape(folder) + anywhere for folder in own)]
 
 
 def is_environment(folder: str | Path) -> bool:

@@ -90,6 +90,17 @@ def requirements(file: Path, document: dict[str, Any]) -> dict[str | None, list[
     return found
 
 
+def dynamic_version_text(file: Path, document: dict[str, Any], roots: list[Path]) -> list[str]:
+    """Lines that change when a dynamic version does. Asking setuptools would take a second."""
+    directive = directives(document).get("version", {})
+    *modules, name = directive.get("attr", "").split(".")
+    sources = [file.parent / path for path in _files(file, directive)]
+    for module in (root.joinpath(*modules) for root in roots if modules):
+        sources += [module / "__init__.py", module.with_suffix(".py")]
+    texts = [source.read_text("latin-1") for source in sources if source.is_file()]
+    return [line for text in texts for line in text.splitlines() if name in line]
+
+
 def _files(file: Path, directive: object) -> tuple[str, ...]:
     named = tables.read_table(_Directive, directive, file, "tool.setuptools.dynamic").file
     return (named,) if isinstance(named, str) else named

@@ -13,7 +13,7 @@ from opforge.compile import options
 from opforge.compile.cmake_project import OUTPUT_FOLDER
 from opforge.compile.ledger import Ledger
 from opforge.config import Project
-from opforge.config.globs import walk
+from opforge.config.globs import narrowed, walk
 from opforge.config.validation import release_of
 from opforge.errors import ConfigError
 from opforge.files import sha256
@@ -123,6 +123,7 @@ def freshness_guard(plan: BuildPlan, ledger: Ledger) -> Contents:
     digests[project.file.name] = sha256(project.file)
     libraries = [library.settings for library in plan.libraries]
     patterns = [item for library in libraries for item in (*library.sources, *library.isa_sources)]
+    patterns = [part for pattern in patterns for part in narrowed(project.root, pattern)]
     if project.settings.protos:
         patterns.append(f"{glob.escape(project.settings.protos.root)}/**/*.proto")
     matches = {p: sorted(glob.glob(p, root_dir=project.root, recursive=True)) for p in patterns}

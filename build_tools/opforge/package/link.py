@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from opforge import environments, files
-from opforge.config import Project
+from opforge.config import Project, metadata
 from opforge.package.contents import torch_requirement
 from opforge.plan import BuildPlan
 
@@ -21,8 +21,14 @@ def folders(project: Project) -> list[str]:
 
 def text(plan: BuildPlan) -> str:
     """The .pth file. Its comment changes with the metadata that is installed along with it."""
-    stamp = files.fingerprint(plan.project.document["project"], torch_requirement(plan))
-    return f"# opforge {stamp}\n{environments.path_file(folders(plan.project))}"
+    project = plan.project
+    stamp = files.fingerprint(
+        project.document["project"],
+        metadata.dynamic_version_text(project.file, project.document, project.import_roots),
+        metadata.requirements(project.file, project.document),
+        torch_requirement(plan),
+    )
+    return f"# opforge {stamp}\n{environments.path_file(folders(project))}"
 
 
 def is_current(plan: BuildPlan) -> bool:
@@ -49,7 +55,9 @@ def linked_pythons(project: Project) -> list[str]:
     pointer = environments.path_file(folders(project))
     known = files.load_state(_record(project), _FORMAT)
     return [
-        python for python, site in known.items() if _read(project, site).endswith(f"\n{pointer}")
+        python
+        for python, site in known.items()
+        if Path(python).exists() and _read(project, site).endswith(f"\n{pointer}")
     ]
 
 
