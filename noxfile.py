@@ -65,7 +65,8 @@ def wheel(session: nox.Session) -> None:
 @nox.session
 def smoke(session: nox.Session) -> None:
     """Install the newest wheel, or the one named, away from the sources and run it."""
-    default = [] if any(word.endswith(".whl") for word in session.posargs) else [str(WHEELS)]
+    named = any(word.endswith(".whl") or any(Path(word).glob("*.whl")) for word in session.posargs)
+    default = [] if named else [str(WHEELS)]
     opforge(session, "smoke", *default, "--project", EXTENSION, *session.posargs)
 
 

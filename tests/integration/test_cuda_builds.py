@@ -12,7 +12,9 @@ from harness import members, need, opforge, run
 KERNEL = """
 #include "scale.cuh"
 __global__ void scale(float* data) { data[threadIdx.x] *= kScale; }
-void launch(float* data, void* stream) { scale<<<1, 32, 0, static_cast<cudaStream_t>(stream)>>>(data); }
+void launch(float* data, void* stream) {
+  scale<<<1, 32, 0, static_cast<cudaStream_t>(stream)>>>(data);
+}
 """
 CALLER = """
 #include <torch/csrc/inductor/aoti_torch/c/shim.h>

@@ -4,6 +4,7 @@ import shutil
 import sys
 
 import pytest
+
 from harness import PROJECTS, REPOSITORY, Project, need, run
 
 pytestmark = pytest.mark.slow

@@ -5,6 +5,7 @@ import shutil
 import sys
 
 import pytest
+
 from harness import run
 
 LOAD = "from demo import _opforge; _opforge.load()"

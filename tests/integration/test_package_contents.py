@@ -7,6 +7,7 @@ import re
 import shutil
 import sys
 import tarfile
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -154,6 +155,13 @@ def test_smoke_fails_with_the_script(copy_project):
     assert "the result is wrong" in output
     wheel.write_bytes(wheel.read_bytes()[:500])
     assert "no intact wheel" in opforge("smoke", wheel, "--python", project.python, expect=1).stderr
+
+
+def test_smoke_refuses_a_format_that_it_does_not_know(tmp_path, target):
+    with zipfile.ZipFile(tmp_path / "demo.whl", "w") as archive:
+        archive.writestr("demo/_opforge.json", '{"format": 99}')
+        archive.writestr("demo-1.dist-info/METADATA", "")
+    assert "cannot read" in opforge("smoke", tmp_path, "--python", target, expect=2).stderr
 
 
 def test_the_best_level_is_chosen_and_can_be_lowered(full):

@@ -75,6 +75,12 @@ def test_an_sdist_has_what_its_build_reads_and_nothing_built(dynamic, tmp_path):
     }
 
 
+def test_an_sdist_that_git_could_not_filter_gets_a_warning(project, tmp_path, capsys):
+    project.write(".git", "gitdir: nowhere")
+    sdist.build(config.load(project.root), tmp_path)
+    assert "holds ignored ones too" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(
     ("root", "names", "expected"),
     [

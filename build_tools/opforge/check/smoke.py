@@ -15,7 +15,7 @@ from packaging.requirements import Requirement
 
 from opforge import TEMPLATES, config, environments, log, process
 from opforge.errors import BuildError, ConfigError
-from opforge.package.contents import INFO_FILE
+from opforge.package.contents import INFO_FILE, INFO_FORMAT
 from opforge.probe import target as targets
 from opforge.probe.cache import ProbeCache
 from opforge.probe.target import Target
@@ -119,6 +119,11 @@ def _read(wheel: Path) -> _Wheel:
         raise BuildError(
             f"{wheel} is no intact wheel", str(problem), fix="build or download it again"
         ) from None
+    if not isinstance(info, dict) or info.get("format") != INFO_FORMAT:
+        raise ConfigError(
+            f"this opforge cannot read {found} of {wheel.name}",
+            fix="use the version of opforge that built the wheel",
+        )
     return _Wheel(found.partition("/")[0], info, requirements)
 
 

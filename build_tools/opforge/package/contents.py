@@ -23,7 +23,7 @@ Contents = dict[str, Path | bytes]
 """Path in a wheel, to a file or to its content."""
 
 INFO_FILE = "_opforge.json"
-_INFO_FORMAT = 1
+INFO_FORMAT = 1
 BUILT_FILES = ("*.so", "*.so.*", "*.o", "*.pyc", "*.pyd", "*/_opforge*")
 
 
@@ -161,7 +161,7 @@ def _info(plan: BuildPlan, name: str, members: list[str]) -> bytes:
     project, machine = plan.project, plan.machine
     has_cuda = plan.variant != "cpu"
     info = {
-        "format": _INFO_FORMAT,
+        "format": INFO_FORMAT,
         "name": name,
         "variant": plan.variant,
         "abi": project.settings.abi,

@@ -12,7 +12,7 @@ from typing import Any
 import tomlkit
 
 import opforge
-from opforge import documents, files, git
+from opforge import documents, files, git, log
 from opforge.config import Project
 from opforge.config.globs import walk
 from opforge.config.metadata import named_files
@@ -81,6 +81,8 @@ def _sources(project: Project, skip: list[Path]) -> Contents:
     if visible and "pyproject.toml" in visible:
         submodules = tuple(f"{name.rstrip('/')}/" for name in visible if (root / name).is_dir())
         names = (names & set(visible)) | {name for name in names if name.startswith(submodules)}
+    elif visible is None and (root / ".git").exists():
+        log.warn(f"git cannot list the files of {root}, so the sdist holds ignored ones too")
     names = {name for name in names if _is_source(project, root / name)}
     named = [settings.ops, settings.smoke, settings.cmake]
     named += named_files(project.file, project.document)

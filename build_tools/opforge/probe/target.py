@@ -84,8 +84,9 @@ def foresee(executable: Path, origin: str) -> Target:
     """A target that does not exist yet: this Python, and a torch of which nothing is known."""
     answer, _ = _describe(sys.executable, os.environ)
     del answer["torch"]
+    answer["executable"] = str(executable)
     unknown = Torch("not installed", None, folder="", prefix="", cxx11_abi=True, cxx_standard=17)
-    return Target(Python(**answer | {"executable": str(executable)}), unknown, origin)
+    return Target(Python(**answer), unknown, origin)
 
 
 def _describe(executable: str, env: Mapping[str, str]) -> Findings:
