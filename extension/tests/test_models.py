@@ -15,6 +15,26 @@ def transformers():
     return pytest.importorskip("transformers", reason="the pretrained models need transformers")
 
 
+def share_branches(model, choices):
+    """Makes each ReLU and max pool choose as it did in the first model to use `choices`.
+
+    Otherwise one value that rounds across zero changes the gradients by far more than rounding.
+    """
+    for name, module in model.named_modules():
+
+        def relu(module, args, output, name=name):
+            return args[0] * choices.setdefault(name, args[0] > 0)
+
+        def pool(module, args, output, name=name):
+            window = module.kernel_size, module.stride, module.padding
+            _, indices = torch.nn.functional.max_pool2d(*args, *window, return_indices=True)
+            chosen = args[0].flatten(2).gather(2, choices.setdefault(name, indices).flatten(2))
+            return torch.empty_like(output).copy_(chosen.view(output.shape))
+
+        if hook := {torch.nn.ReLU: relu, torch.nn.MaxPool2d: pool}.get(type(module)):
+            module.register_forward_hook(hook)
+
+
 def logits_and_gradients(model, inputs, labels):
     logits = model(inputs).logits
     loss = torch.nn.functional.cross_entropy(logits.flatten(0, -2), labels.flatten())
@@ -29,6 +49,7 @@ def logits_and_gradients(model, inputs, labels):
 
 def assert_unchanged(model, inputs, labels, layers):
     """Against the model in float64, we may be off by rounding, or by as much as torch is."""
+    share_branches(model, {})  # copies of the model share its hooks
     converted = normkernels.convert(copy.deepcopy(model))
     assert sum(type(m).__module__ == "normkernels.nn" for m in converted.modules()) == layers
     wide = inputs.double() if inputs.is_floating_point() else inputs

@@ -63,6 +63,8 @@ def test_build_info_names_what_is_loaded():
 @pytest.mark.parametrize("level", LEVELS[:-1])
 def test_accuracy_at_a_lower_instruction_set(level, request):
     """The other tests run at the best level that this processor has."""
+    if LEVELS.index(level) >= LEVELS.index(normkernels.build_info()["isa"]):
+        pytest.skip(f"this processor has no level above {level}")
     tests = Path(__file__).parent
     installed = ["--installed"] if request.config.getoption("--installed") else []
     result = python(

@@ -1,4 +1,4 @@
-"""Gives a native operator its place in PyTorch. The uses of torch's private API are all here."""
+"""Gives a native operator its place in PyTorch."""
 
 from collections.abc import Callable
 from typing import Any
@@ -27,9 +27,9 @@ Function = Callable[..., Any]
 _library = torch.library.Library("normkernels", "FRAGMENT")  # type: ignore[no-untyped-call]
 
 
-def below_autograd(op: OpOverload, *args: Any) -> Any:
+def below_autograd(op: OpOverload, args: tuple[Any, ...]) -> Any:
     with _AutoDispatchBelowADInplaceOrView():
-        return op(*args)
+        return op._op(*args)
 
 
 def _any_has_tangent(args: tuple[Any, ...]) -> bool:
@@ -46,9 +46,9 @@ def register(
 ) -> Callable[..., tuple[torch.Tensor, ...]]:
     """Registers the operator's rules, and returns a quicker way to call it from Python.
 
-    `differentiate` records a call for reverse-mode autograd. Whatever needs more than that
-    (forward mode, torch.func.grad, a derivative of a backward pass) differentiates the
-    decomposition, which is right to every order.
+    `differentiate` records a call for reverse-mode autograd, and returns the outputs and a tuple
+    of the statistics. Whatever needs more than that (forward mode, torch.func.grad, a derivative
+    of a backward pass) differentiates the decomposition, which is right to every order.
     """
     fake = getattr(_meta, op._opname)
     decomposition = decomposition_table()[op]
@@ -57,13 +57,13 @@ def register(
         fake(*args)  # for its checks
         return decomposition(*args)
 
-    record = differentiate or decomposed
-
     def reverse_mode(*args: Any) -> Any:
-        if is_grad_enabled() and _any_requires_grad(*args):
-            return record(*args)
-        with _AutoDispatchBelowADInplaceOrView():
-            return op(*args)
+        if not (is_grad_enabled() and _any_requires_grad(*args)):
+            return below_autograd(op, args)
+        if differentiate is None:
+            return decomposed(*args)
+        results = differentiate(*args)
+        return results[:-1] + results[-1]
 
     def autograd(*args: Any) -> Any:
         if _are_functorch_transforms_active() or _any_has_tangent(args):

@@ -1,8 +1,11 @@
-"""The native operators, with each forward kernel joined to its backward kernel."""
+"""The native operators, with each forward kernel joined to its backward kernel.
+
+A `forward` returns its statistics in one tuple, which autograd passes through untouched: that is
+quicker than tracking each of them only to mark it as not differentiable.
+"""
 
 from typing import Any
 
-from torch import Tensor
 from torch.autograd import Function
 
 from . import _ops
@@ -10,25 +13,16 @@ from ._dispatch import autocast_like, below_autograd, register
 from ._meta import Gradients
 
 
-def _save(ctx: Any, tensors: tuple[Tensor | None, ...], *statistics: Tensor) -> None:
-    ctx.save_for_backward(*tensors)
-    ctx.mark_non_differentiable(*statistics)
-    # Otherwise every backward pass starts by filling a gradient of zeros for each statistic.
-    ctx.set_materialize_grads(False)
-
-
 class LayerNorm(Function):
     @staticmethod
     def forward(ctx: Any, *args: Any) -> Any:
         input, ctx.shape, weight, bias, _ = args
-        _, mean, rstd = results = below_autograd(_ops.layer_norm_forward, *args)
-        _save(ctx, (input, weight, bias, mean, rstd), mean, rstd)
-        return results
+        output, mean, rstd = below_autograd(_ops.layer_norm_forward, args)
+        ctx.save_for_backward(input, weight, bias, mean, rstd)
+        return output, (mean, rstd)
 
     @staticmethod
-    def backward(ctx: Any, *grads: Tensor | None) -> Gradients:
-        if grads[0] is None:
-            return (None,) * 5
+    def backward(ctx: Any, *grads: Any) -> Gradients:
         input, weight, bias, mean, rstd = ctx.saved_tensors
         needs = ctx.needs_input_grad
         grad_input, grad_weight, grad_bias = layer_norm_backward(
@@ -41,14 +35,12 @@ class RmsNorm(Function):
     @staticmethod
     def forward(ctx: Any, *args: Any) -> Any:
         input, ctx.shape, weight, _ = args
-        _, rstd = results = below_autograd(_ops.rms_norm_forward, *args)
-        _save(ctx, (input, weight, rstd), rstd)
-        return results
+        output, rstd = below_autograd(_ops.rms_norm_forward, args)
+        ctx.save_for_backward(input, weight, rstd)
+        return output, (rstd,)
 
     @staticmethod
-    def backward(ctx: Any, *grads: Tensor | None) -> Gradients:
-        if grads[0] is None:
-            return (None,) * 4
+    def backward(ctx: Any, *grads: Any) -> Gradients:
         input, weight, rstd = ctx.saved_tensors
         needs = ctx.needs_input_grad
         grad_input, grad_weight = rms_norm_backward(
@@ -61,12 +53,13 @@ class AddRmsNorm(Function):
     @staticmethod
     def forward(ctx: Any, *args: Any) -> Any:
         _, _, ctx.shape, weight, _ = args
-        _, total, rstd = results = below_autograd(_ops.add_rms_norm_forward, *args)
-        _save(ctx, (total, weight, rstd), rstd)
-        return results
+        output, total, rstd = below_autograd(_ops.add_rms_norm_forward, args)
+        ctx.save_for_backward(total, weight, rstd)
+        ctx.set_materialize_grads(False)  # an unused result costs no tensor of zeros
+        return output, total, (rstd,)
 
     @staticmethod
-    def backward(ctx: Any, *grads: Tensor | None) -> Gradients:
+    def backward(ctx: Any, *grads: Any) -> Gradients:
         grad_output, grad_sum, _ = grads
         if grad_output is None:
             return grad_sum, grad_sum, None, None, None
@@ -82,14 +75,12 @@ class GroupNorm(Function):
     @staticmethod
     def forward(ctx: Any, *args: Any) -> Any:
         input, ctx.groups, weight, bias, _ = args
-        _, mean, rstd, var = results = below_autograd(_ops.group_norm_forward, *args)
-        _save(ctx, (input, weight, bias, mean, rstd), mean, rstd, var)
-        return results
+        output, mean, rstd, var = below_autograd(_ops.group_norm_forward, args)
+        ctx.save_for_backward(input, weight, bias, mean, rstd)
+        return output, (mean, rstd, var)
 
     @staticmethod
-    def backward(ctx: Any, *grads: Tensor | None) -> Gradients:
-        if grads[0] is None:
-            return (None,) * 5
+    def backward(ctx: Any, *grads: Any) -> Gradients:
         input, weight, bias, mean, rstd = ctx.saved_tensors
         needs = ctx.needs_input_grad
         grad_input, grad_weight, grad_bias = group_norm_backward(
@@ -103,14 +94,12 @@ class BatchNorm(Function):
     def forward(ctx: Any, *args: Any) -> Any:
         input, running_mean, _, weight, bias, _ = args
         ctx.training = running_mean is None
-        _, mean, rstd, var = results = below_autograd(_ops.batch_norm_forward, *args)
-        _save(ctx, (input, weight, bias, mean, rstd), mean, rstd, var)
-        return results
+        output, mean, rstd, var = below_autograd(_ops.batch_norm_forward, args)
+        ctx.save_for_backward(input, weight, bias, mean, rstd)
+        return output, (mean, rstd, var)
 
     @staticmethod
-    def backward(ctx: Any, *grads: Tensor | None) -> Gradients:
-        if grads[0] is None:
-            return (None,) * 6
+    def backward(ctx: Any, *grads: Any) -> Gradients:
         input, weight, bias, mean, rstd = ctx.saved_tensors
         needs = ctx.needs_input_grad
         grad_input, grad_weight, grad_bias = batch_norm_backward(
