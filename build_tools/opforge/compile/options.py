@@ -50,6 +50,7 @@ def for_language(plan: BuildPlan, binary: AnyBinary, language: str) -> list[str]
             *(f"-Xcompiler={flag}" for flag in hidden),
             *cuda_archs.nvcc_flags(plan.cuda_archs),
             "-Xfatbin=-compress-all",
+            "--objdir-as-tempdir",  # or the object names a temporary file, with a process id in it
             *(_ATEN_NVCC_FLAGS if plan.project.settings.abi == "aten" else ()),
             *settings.cuda_flags,
             *split_words("CUDAFLAGS", variables),

@@ -4,9 +4,11 @@ import os
 import re
 import sys
 import sysconfig
+import tarfile
 import tempfile
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from importlib import metadata
@@ -150,10 +152,10 @@ class HostBuilder:
             nvcc = conda.cuda_toolkit(job.cuda, job.cuda_packages) / "bin" / "nvcc"
             variables["CUDACXX"] = str(nvcc)
         python = self._environment(job) / "bin" / "python"
-        with tempfile.TemporaryDirectory() as scratch:
+        with _unpacked(sdist) as source, tempfile.TemporaryDirectory() as scratch:
             command = [*uv.COMMAND, "build", "--wheel", "--no-build-isolation", "--no-config"]
             command += [f"--config-setting={key}={value}" for key, value in config_settings.items()]
-            command += ["--python", str(python), "--out-dir", scratch, str(sdist)]
+            command += ["--python", str(python), "--out-dir", scratch, str(source)]
             _run_logged(command, variables, out, failure=f"the build of {job.title} failed")
             # With no --plat, auditwheel gives the oldest tag that the binaries earn.
             variables["PATH"] = f"{sysconfig.get_path('scripts')}:{variables.get('PATH', '')}"
@@ -175,6 +177,21 @@ class HostBuilder:
             )
 
         return cache.folder("build-environment", wheels, make)
+
+
+@contextmanager
+def _unpacked(sdist: Path) -> Iterator[Path]:
+    """Always at the same path, which nvcc hashes into the names of anonymous namespaces."""
+    folder = cache.root() / "source"
+    with files.locked(cache.root() / ".source.lock", "another host build"):
+        files.remove(folder)
+        with tarfile.open(sdist) as tar:
+            tar.extraction_filter = lambda member, _: member  # we wrote it a moment ago
+            tar.extractall(folder)
+        try:
+            yield next(folder.iterdir())
+        finally:
+            files.remove(folder)
 
 
 def _run_logged(
