@@ -1,11 +1,10 @@
-// group_norm, instance_norm and batch_norm, backward.
+// group_norm, instance_norm and batch_norm, backward. They differ only in their Layout.
 #include "cpu/tiling.h"
 #include "cpu/wide.h"
 
 namespace normkernels::cpu {
 namespace {
 
-// Group norm is a batch norm in training, on another layout.
 template <class R>
 class Backward {
  public:

@@ -6,7 +6,7 @@ namespace normkernels::cpu {
 namespace {
 
 // Short planes are gathered into longer runs, as far as the tile stays cached.
-constexpr int64_t kShortestRun = 256, kLongestRun = 4096;
+constexpr int64_t kShortestRun = 256, kLongestRun = 16384;
 // With channels last, whole runs read best. The limit bounds the scratch memory.
 constexpr int64_t kMostChannels = 4096;
 
@@ -30,6 +30,17 @@ Layout Layout::of_batch(const FeatureShape& shape) {
   if (shape.channels == 1) return {1, 1, 1, shape.batch * shape.spatial, 1};
   if (has_planes(shape)) return {1, shape.batch, shape.channels, shape.spatial, 1};
   return {1, shape.batch * shape.spatial, shape.channels, 1, 1};
+}
+
+Layout Layout::of_map(const FeatureShape& shape) {
+  const Layout batch = of_batch(shape);
+  return batch.length == 1 || batch.runs == 1 ? batch : of_groups(shape, shape.channels);
+}
+
+Tile Layout::tile(int64_t sample, int64_t first_channel, int64_t count) const {
+  const int64_t run_stride = channels * length;
+  return {
+      sample * runs * run_stride + first_channel * length, runs, run_stride, count, length, length};
 }
 
 Tile Job::tile_of(int64_t set) const {
@@ -57,11 +68,9 @@ Job Tiling::job(int64_t worker, int64_t index) const {
   const int64_t sample = index / tiles_per_sample_;
   const int64_t first = index % tiles_per_sample_ * tile_channels_;
   const int64_t channels = std::min(tile_channels_, layout_.channels - first);
-  const int64_t run_stride = layout_.channels * layout_.length;
-  const int64_t offset = sample * layout_.runs * run_stride + first * layout_.length;
-  const Tile tile{offset, layout_.runs, run_stride, channels, layout_.length, layout_.length};
   const int64_t first_set = (sample * layout_.channels + first) / layout_.width;
-  return {worker, tile, first, first_set, channels / layout_.width};
+  return {worker, layout_.tile(sample, first, channels), first, first_set,
+          channels / layout_.width};
 }
 
 ChannelSums Tiling::sum(const Scratch<double>& scratch, int64_t worker, DType type,

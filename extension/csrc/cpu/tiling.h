@@ -12,7 +12,10 @@ struct Layout {
 
   static Layout of_groups(const FeatureShape& shape, int64_t groups);
   static Layout of_batch(const FeatureShape& shape);
+  // For a pass with no sums, whose tiles may as well follow each other in memory.
+  static Layout of_map(const FeatureShape& shape);
 
+  Tile tile(int64_t sample, int64_t first_channel, int64_t count) const;
   int64_t size() const { return samples * runs * channels * length; }
   int64_t set_size() const { return runs * width * length; }
 };

@@ -66,6 +66,15 @@ NK_INLINE void for_packs(int64_t count, Body body) {
   if (index < count) body(index, Partial{static_cast<int>(count - index)});
 }
 
+// Likewise for a body that may see an element twice: the last pack overlaps, and needs no mask.
+template <class R, class Body>
+NK_INLINE void for_overlapping_packs(int64_t count, Body body) {
+  const int64_t last = count - Pack<R>::kLanes;
+  if (last < 0) return body(0, Partial{static_cast<int>(count)});
+  for (int64_t index = 0; index < last; index += Pack<R>::kLanes) body(index, Whole{});
+  body(last, Whole{});
+}
+
 template <class T>
 NK_INLINE Pack<Real<T>> load(const T* address, Whole) {
   const T* second = address + Pack<Real<T>>::kLanes / 2;
@@ -128,21 +137,17 @@ NK_INLINE void store_bytes(void* address, Ints low, Ints high, Partial lanes) {
   write_first(address, low_bytes(low, high), lanes.count);
 }
 
-constexpr int64_t kPrefetchBytes = 2048;
-
-// Asks for the memory of one pack, `ahead` elements on. It may lie past the end of the buffer.
-template <int kCacheLevel = 2, class T>
-NK_INLINE void prefetch(const T* address, int64_t ahead) {
-  const uintptr_t start = reinterpret_cast<uintptr_t>(address) + ahead * sizeof(T);
-  for (unsigned line = 0; line < Pack<Real<T>>::kLanes * sizeof(T); line += 64) {
-    __builtin_prefetch(reinterpret_cast<const void*>(start + line), 0, 4 - kCacheLevel);
-  }
-}
-
-// The processor's own prefetcher stops at each page boundary; this does not.
 template <class T>
-NK_INLINE void prefetch_soon(const T* address) {
-  prefetch<1>(address, kPrefetchBytes / sizeof(T));
+constexpr int64_t kUsualLead = 2048 / sizeof(T);
+
+// Asks for the memory of one pack, `lead` elements on, which may lie past the end of the buffer.
+// The processor's own prefetcher stops at each page boundary.
+template <class T>
+NK_INLINE void prefetch(const T* address, int64_t lead = kUsualLead<T>) {
+  const uintptr_t start = reinterpret_cast<uintptr_t>(address) + lead * sizeof(T);
+  for (unsigned line = 0; line < Pack<Real<T>>::kLanes * sizeof(T); line += 64) {
+    __builtin_prefetch(reinterpret_cast<const void*>(start + line));
+  }
 }
 
 // Zero in the missing lanes.

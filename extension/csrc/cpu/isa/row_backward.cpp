@@ -23,8 +23,8 @@ void differentiate(const RowBackward& problem, const RowRange& range) {
     return kCentered ? static_cast<const R*>(problem.mean)[row] : 0;
   };
   const auto add = [&](PackSums<R>& sums, int64_t start, R mean, int64_t i, auto lanes) NK_LAMBDA {
-    prefetch_soon(input + start + i);
-    prefetch_soon(grad_output + start + i);
+    prefetch(input + start + i);
+    prefetch(grad_output + start + i);
     Pack<R> d = load(input + start + i, lanes);
     if (kCentered) d = existing(d - mean, lanes);
     sums.add(d, load(grad_output + start + i, lanes) * load(weight + i, lanes));

@@ -20,9 +20,9 @@ void normalize(const RowForward& problem, const RowRange& range) {
   T* output = static_cast<T*>(problem.output);
 
   const auto fetch = [&](int64_t index, auto lanes) NK_LAMBDA {
-    prefetch_soon(addend + index);
+    prefetch(addend + index);
     if (residual) {
-      prefetch_soon(residual + index);
+      prefetch(residual + index);
       store(sum + index, load(addend + index, lanes) + load(residual + index, lanes), lanes);
     }
     return load(input + index, lanes);

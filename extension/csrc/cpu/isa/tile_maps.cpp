@@ -29,8 +29,9 @@ NK_INLINE void for_tile(const Tile tile, const ChannelMap& map, Body body) {
     for (int64_t channel = 0; channel < tile.channels; ++channel) {
       const auto coefficients = gather([&](const R* array) { return Pack<R>(array[channel]); });
       const int64_t plane = start + channel * tile.channel_stride;
-      for_packs<R>(tile.length,
-                   [&](int64_t i, auto lanes) NK_LAMBDA { body(plane + i, lanes, coefficients); });
+      for_overlapping_packs<R>(tile.length, [&](int64_t i, auto lanes) NK_LAMBDA {
+        body(plane + i, lanes, coefficients);
+      });
     }
   }
 }
@@ -43,12 +44,12 @@ void map_elements(const Tile& tile, const ChannelMap& map) {
   // The next tile arrives while this one is written, if there is room for both.
   const bool is_small =
       tile.length > 1 && tile.runs * tile.channels * tile.length <= kCachedElements;
-  const int64_t ahead = is_small ? tile.channels * tile.channel_stride : kPrefetchBytes / sizeof(T);
+  const int64_t lead = is_small ? tile.channels * tile.channel_stride : kUsualLead<T>;
   for_tile<kHasGrad, R>(tile, map, [&](int64_t i, auto lanes, const Coefficients<R>& c) NK_LAMBDA {
-    prefetch(x + i, ahead);
+    prefetch(x + i, lead);
     Pack<R> result = fma(load(x + i, lanes) - c.shift, c.slope, c.offset);
     if constexpr (kHasGrad) {
-      prefetch(dy + i, ahead);
+      prefetch(dy + i, lead);
       result = fma(load(dy + i, lanes), c.gain, result);
     }
     store(y + i, result, lanes, streaming);
@@ -67,7 +68,7 @@ void map_quantized(const Tile& tile, const ChannelMap& map, const ByteRange rang
     return Ints(value + 0x1.8p23f) + range.zero;
   };
   for_tile<false, float>(tile, map, [&](int64_t i, auto lanes, const auto& c) NK_LAMBDA {
-    prefetch_soon(x + i);
+    prefetch(x + i);
     const Pack<float> result = fma(load(x + i, lanes) - c.shift, c.slope, c.offset);
     store_bytes(y + i, quantize(result.low), quantize(result.high), lanes);
   });

@@ -19,8 +19,8 @@ void sum_along_planes(const Tile tile, const T* x, const T* dy, const R* shifts,
       for (int64_t start = begin, end = begin + tile.length; start < end; start += kBlock) {
         const int64_t count = end - start < kBlock ? end - start : kBlock;
         for_packs<R>(count, [&](int64_t i, auto lanes) NK_LAMBDA {
-          prefetch_soon(x + start + i);
-          if (kBackward) prefetch_soon(dy + start + i);
+          prefetch(x + start + i);
+          if (kBackward) prefetch(dy + start + i);
           const Pack<R> d = existing(load(x + start + i, lanes) - shift, lanes);
           sums.add(d, kBackward ? load(dy + start + i, lanes) : d);
         });
