@@ -23,6 +23,10 @@ def own_build_variables():
     return {"PATH": path, "TORCH_NO_COMPILER_WRAPPER": "1"}
 
 
+def pip(python):
+    return [sys.executable, "-m", "pip", "--python", python]
+
+
 def unpack(requirement, folder, python):
     """A fresh copy of the sdist of `name==version`, at `folder`."""
     download = ["download", "--no-binary", ":all:", requirement, "--dest"]
@@ -44,8 +48,11 @@ def own_wheel(requirement, python):
 
 def _cached(folder, python, arguments, **variables):
     if not folder.exists():
-        with files.replacing(folder) as partial:
-            pip = [sys.executable, "-m", "pip", "--python", python, *arguments, partial]
-            run(*pip, "--no-deps", "--no-build-isolation", **own_build_variables(), **variables)
+        CACHE.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=CACHE) as scratch:
+            partial = Path(scratch, "partial")
+            command = [*pip(python), *arguments, partial, "--no-deps", "--no-build-isolation"]
+            run(*command, **own_build_variables(), **variables)
+            partial.rename(folder)
     (file,) = folder.iterdir()
     return file

@@ -2,14 +2,12 @@
 
 import argparse
 import os
-import resource
-import statistics
-import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
-from typing import NamedTuple
+
+from timing import measure, seconds, table
 
 TESTS = Path(__file__).resolve().parent.parent
 sys.path[:0] = [str(TESTS), str(TESTS.parent / "build_tools")]
@@ -22,25 +20,16 @@ EDITED = "csrc/cpu/scatter_cpu.cpp"
 NO_OP_RUNS = 5
 
 
-class Time(NamedTuple):
-    wall: float
-    cpu: float
-
-
 def timed(title, command, cwd, variables, runs=1):
-    def once():
-        before, started = resource.getrusage(resource.RUSAGE_CHILDREN), time.monotonic()
-        env = os.environ | variables
-        result = subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True)
-        wall, after = time.monotonic() - started, resource.getrusage(resource.RUSAGE_CHILDREN)
-        if result.returncode != 0:
-            sys.exit(result.stdout + result.stderr)
-        return wall, after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
-
-    taken = Time(*map(statistics.median, zip(*(once() for _ in range(runs)), strict=True)))
+    samples = [measure(*command, cwd=cwd, **variables) for _ in range(runs)]
+    median = sorted(samples, key=lambda sample: sample.wall)[runs // 2]
     load = os.getloadavg()[0]
-    print(f"{title}: {taken.wall:.2f} s, {taken.cpu:.2f} s of CPU, load {load:.1f}", flush=True)
-    return taken
+    print(f"{title}: {seconds(median.wall)}, {seconds(median.cpu)} of CPU, load {load:.1f}")
+    return median
+
+
+def compared(before, after):
+    return seconds(before), seconds(after), f"{before / after:.1f}x"
 
 
 def edit(root):
@@ -57,7 +46,7 @@ def time_setup_py(scratch, python):
     )
     cold = timed("setup.py, cold", *build)
     no_op = timed("setup.py, no-op", *build, runs=NO_OP_RUNS)
-    # Its setup.py turns ninja off, and would then compile both files of the edited library.
+    # Its setup.py turns ninja off. With ninja, which first compiles all again, an edit is quicker.
     setup_py = root / "setup.py"
     setup_py.write_text(setup_py.read_text().replace("use_ninja=False", "use_ninja=True"))
     edit(root)
@@ -90,13 +79,11 @@ def main():
         theirs = time_setup_py(Path(scratch), python)
         ours = time_opforge(Path(scratch), python)
     cases = ("cold build", "one source edited", "no-op", "second checkout, against our cold build")
-    print("\n| Case | Before | opforge | Ratio | CPU before | CPU opforge | CPU ratio |")
-    print("|---" * 7 + "|")
-    for case, before, after in zip(cases, (*theirs, ours[0]), ours, strict=True):
-        cells = (
-            f"{b:.2f} s | {a:.2f} s | {b / a:.1f}x" for b, a in zip(before, after, strict=True)
-        )
-        print(f"| {case} | {' | '.join(cells)} |")
+    rows = [
+        (case, *compared(before.wall, after.wall), *compared(before.cpu, after.cpu))
+        for case, before, after in zip(cases, (*theirs, ours[0]), ours, strict=True)
+    ]
+    print(table(("Case", "Before", "opforge", "Ratio", "CPU before", "CPU after", "Ratio"), rows))
 
 
 if __name__ == "__main__":

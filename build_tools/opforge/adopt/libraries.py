@@ -5,7 +5,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import takewhile
+from itertools import chain, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -90,9 +90,12 @@ def _either(cpu: Lists, cuda: Lists) -> dict[str, Any]:
 
 
 def _take_shared(tables: Sequence[dict[str, Any]]) -> Lists:
-    """Move out what all the lists of a key begin with. That keeps the order, which may matter."""
-    shared: Lists = {"sources": []}
-    for key in ("include-dirs", "defines", "cxx-flags", "cuda-flags", "link-flags"):
+    """Move out the defines that all have, and what all the other lists of a key begin with."""
+    defines = [item for item in tables[0]["defines"] if all(item in t["defines"] for t in tables)]
+    for table in tables:
+        table["defines"] = [item for item in table["defines"] if item not in defines]
+    shared: Lists = {"sources": [], "defines": defines}
+    for key in ("include-dirs", "cxx-flags", "cuda-flags", "link-flags"):
         columns = zip(*(table[key] for table in tables), strict=False)
         shared[key] = [item[0] for item in takewhile(lambda item: len(set(item)) == 1, columns)]
         for table in tables:
@@ -127,7 +130,8 @@ class _Reader:
     def __init__(self, root: Path, target: Target, notes: list[str]) -> None:
         self._root, self._notes = root, notes
         python = target.python
-        self._provided = [target.torch.folder, python.include]
+        self._torch = target.torch.folder
+        self._provided = [self._torch, python.include]
         self._provided.append(os.path.normpath(f"{python.executable}/../../include"))
 
     def can_build(self, extension: dict[str, Any]) -> bool:
@@ -182,11 +186,8 @@ class _Reader:
             *(f"-L{folder}" for folder in self._folders(extension["library_dirs"])),
             *(f"-Wl,-rpath,{folder}" for folder in extension["runtime_library_dirs"]),
             *(f"-l{name}" for name in dict.fromkeys(names)),
-            *(word for word in written if word != "-fopenmp" and not self._names_torch(word)),
+            *(word for word in written if word != "-fopenmp" and self._torch not in word),
         ]
-
-    def _names_torch(self, word: str) -> bool:
-        return self._provided[0] in word
 
     def _folders(self, folders: list[str]) -> list[str]:
         def is_needed(folder: Path) -> bool:
@@ -199,7 +200,8 @@ class _Reader:
     def _path(self, path: str) -> str:
         whole = Path(os.path.normpath(self._root / path))
         is_near = whole.is_relative_to(self._root.parent) and self._root.parent != Path("/")
-        if whole.is_relative_to(self._root) or not os.path.isabs(path) or is_near:
+        is_own = is_near or whole.is_relative_to(self._root) or not os.path.isabs(path)
+        if is_own and "-packages/" not in str(whole):
             return os.path.relpath(whole, self._root)
         self._notes.append(f"how setup.py finds {whole}: that path is now written out")
         return str(whole)
@@ -207,11 +209,7 @@ class _Reader:
 
 def _options(words: list[str]) -> Iterator[list[str]]:
     """Each option with its value. setup.py files often put both in one string."""
-    remaining = (
-        part
-        for word in words
-        for part in (word.split() if re.fullmatch(r"-[\w-]+ \S+", word) else [word])
-        if part
-    )
+    pairs = (word.split() if re.fullmatch(r"-[\w-]+ \S+", word) else [word] for word in words)
+    remaining = filter(None, chain.from_iterable(pairs))
     for word in remaining:
         yield [word, next(remaining, "")] if _TAKES_A_VALUE.fullmatch(word) else [word]

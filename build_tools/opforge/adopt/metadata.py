@@ -57,9 +57,15 @@ def project_table(
     return {key: value for key, value in table.items() if value}
 
 
+def is_computed(root: Path, version: str) -> bool:
+    candidates = (root / "setup.py", root / "setup.cfg")
+    texts = (file.read_text(errors="replace") for file in candidates if file.is_file())
+    return not any(re.search(rf"""["'=] *{re.escape(version)}(["']|$)""", t, re.M) for t in texts)
+
+
 def version_attribute(root: Path, files: dict[str, str], version: str) -> str | None:
     """The `__version__` that setup.py took its version from, so that it stays in one place."""
-    if version in (root / "setup.py").read_text(errors="replace"):
+    if not is_computed(root, version):
         return None
     assignment = re.compile(rf"""^__version__ *= *["']{re.escape(version)}["']""", re.MULTILINE)
     for member, source in sorted(files.items()):

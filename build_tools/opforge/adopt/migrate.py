@@ -47,8 +47,11 @@ def migrate(root: Path, python: str | None, *, dry_run: bool) -> None:
     stated = tomllib.loads(before).get("project", {})
     project = metadata.project_table(root, seen.runs[0].metadata, stated, notes)
     attribute = metadata.version_attribute(root, seen.runs[0].files, project["version"])
+    if not attribute and "version" not in stated and metadata.is_computed(root, project["version"]):
+        notes.append(f"the code that computes the version: it is now fixed at {project['version']}")
     settings = {"abi": "aten", "packages": found.packages}
-    settings |= {key: value for key, value in ({"exclude": found.exclude} | built).items() if value}
+    optional = {"include": found.include, "exclude": found.exclude, **built}
+    settings |= {key: value for key, value in optional.items() if value}
     after = pyproject.updated(before, {"name": root.name} | project, attribute, settings)
     _refuse_taken_names(root, found)
     if dry_run:

@@ -96,6 +96,8 @@ def describe_extensions(distribution: Any) -> list[dict[str, Any]]:
 def describe_files(distribution: Any) -> dict[str, str]:
     """Each file of the wheel but the libraries, to its source."""
     distribution.cmdclass = {}
+    for extension in distribution.ext_modules or ():  # newer setuptools refuses absolute ones
+        extension.sources = [os.path.relpath(path) for path in extension.sources]
     command = distribution.get_command_obj("build_py")
     command.ensure_finalized()
     mapping = command.get_output_mapping()

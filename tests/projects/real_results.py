@@ -1,0 +1,65 @@
+"""Checks one real project's compiled operators against plain torch: `real_results.py NAME`."""
+
+import importlib
+import sys
+
+import torch
+from torch.testing import assert_close
+
+
+def torch_scatter(module):
+    source = torch.randn(50, 4, dtype=torch.float64, requires_grad=True)
+    index = (torch.arange(50) % 7).sort().values
+    pointers = torch.searchsorted(index, torch.arange(8))
+    for ours, theirs in {"sum": "sum", "mean": "mean", "max": "amax", "min": "amin"}.items():
+        expected = source.new_zeros(7, 4).scatter_reduce(
+            0, index[:, None].expand(-1, 4), source, theirs, include_self=False
+        )
+        for result in (
+            module.scatter(source, index, 0, reduce=ours),
+            module.segment_coo(source, index, reduce=ours),
+            module.segment_csr(source, pointers, reduce=ours),
+        ):
+            assert_close(result, expected)
+            gradients = [
+                torch.autograd.grad(y.sum(), source, retain_graph=True) for y in (result, expected)
+            ]
+            assert_close(*gradients)
+
+
+def torch_spline_conv(module):
+    """An open spline of degree 1 with two points interpolates between two weight matrices."""
+    x, pseudo, weight = torch.randn(20, 3), torch.rand(20, 1), torch.randn(2, 3, 5)
+    is_open = torch.tensor([1], dtype=torch.uint8)
+    basis, index = module.spline_basis(pseudo, torch.tensor([2]), is_open, 1)
+    expected = (1 - pseudo) * (x @ weight[0]) + pseudo * (x @ weight[1])
+    assert_close(module.spline_weighting(x, weight, basis, index), expected)
+
+
+def torchsort(module):
+    """With little regularization, the soft operations are the hard ones."""
+    x = torch.randn(4, 9, dtype=torch.float64)
+    assert_close(module.soft_sort(x, regularization_strength=1e-4), x.sort().values)
+    assert_close(
+        module.soft_rank(x, regularization_strength=1e-6),
+        x.argsort().argsort() + 1.0,
+        check_dtype=False,
+    )
+
+
+def chamferdist(module):
+    a, b = torch.randn(1, 20, 3), torch.randn(1, 30, 3)
+    assert_close(module.ChamferDistance()(a, b), torch.cdist(a, b).min(2).values.square().sum())
+
+
+def torch_discounted_cumsum(module):
+    importlib.import_module("torch_discounted_cumsum_cpu")  # without it, the package compiles one
+    x, steps = torch.randn(3, 10), torch.arange(10)
+    discounts = (0.9 ** (steps[:, None] - steps)).tril()
+    assert_close(module.discounted_cumsum_right(x, 0.9), x @ discounts)
+
+
+if __name__ == "__main__":
+    name = sys.argv[1].replace("-", "_")
+    torch.manual_seed(0)
+    globals()[name](importlib.import_module(name))
