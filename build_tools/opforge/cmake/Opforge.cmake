@@ -141,9 +141,8 @@ function(_opforge_use_cuda target)
   target_include_directories(${target} SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
   target_link_options(${target} PRIVATE -Wl,--exclude-libs,libcudart_static.a)
   set_target_properties(${target} PROPERTIES CUDA_ARCHITECTURES OFF LINKER_LANGUAGE CXX)
-  # NVIDIA's pip packages keep the runtime in lib/, though their nvcc names lib64/.
   find_library(OPFORGE_CUDART cudart_static REQUIRED NO_DEFAULT_PATH
-    PATHS ${CMAKE_CUDA_IMPLICIT_LINK_DIRECTORIES} "${CMAKE_CUDA_COMPILER_TOOLKIT_ROOT}/lib")
+    PATHS ${CMAKE_CUDA_IMPLICIT_LINK_DIRECTORIES} ENV LIBRARY_PATH)
   set_target_properties(${target} PROPERTIES CUDA_RUNTIME_LIBRARY None)
   target_link_libraries(${target} PRIVATE "${OPFORGE_CUDART}" -ldl -lrt -pthread)
 endfunction()

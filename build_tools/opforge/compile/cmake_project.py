@@ -51,6 +51,9 @@ def _preamble(plan: BuildPlan) -> Iterator[str]:
         variables["CMAKE_CUDA_COMPILER"] = [machine.nvcc.path]
         variables["CMAKE_CUDA_HOST_COMPILER"] = [machine.nvcc.host_compiler]
         variables["CMAKE_CUDA_ARCHITECTURES"] = ["OFF"]
+        # NVIDIA's pip packages keep the runtime in lib/, though their nvcc looks in lib64/.
+        searched = (f"{machine.nvcc.toolkit}/lib", machine.variables.get("LIBRARY_PATH"))
+        variables["ENV{LIBRARY_PATH}"] = [os.pathsep.join(filter(None, searched))]
     variables |= {
         "CMAKE_SUPPRESS_REGENERATION": ["ON"],  # the ledger decides when CMake runs
         "CMAKE_EXPORT_COMPILE_COMMANDS": ["ON"],

@@ -9,7 +9,7 @@ from opforge import __version__, files
 Findings = tuple[dict[str, Any], Iterable[str] | None]
 """The answer, and the files that it depends on; None if it must not be remembered."""
 
-_FORMAT = 2
+_FORMAT = 3
 _MOST_ENTRIES = 64
 
 

@@ -19,6 +19,7 @@ from opforge.probe.target import Target
 class Nvcc:
     path: str
     host_compiler: str
+    toolkit: str
     version: str
     identity: str
     archs: list[str]
@@ -100,6 +101,7 @@ def _describe(path: str, host: str) -> Findings:
     behind = [f"{folder}/{name}" for folder in real_folders for name in ("nvcc", "ptxas")]
     programs = [program for program in (path, host, *behind) if os.path.isfile(program)]
     answer = {
+        "toolkit": os.path.dirname((real_folders or [os.path.dirname(path)])[0]),
         "version": release[1],
         "identity": files.fingerprint(banner, [files.sha256(program) for program in programs]),
         "archs": sorted({f"{major}.{minor}" for major, minor in names}),
