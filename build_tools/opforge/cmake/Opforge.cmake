@@ -50,7 +50,9 @@ function(_opforge_add_isa_level target level)
   add_library(${objects} OBJECT)
   add_dependencies(${objects} opforge-generated)
   target_include_directories(${objects} PRIVATE $<TARGET_PROPERTY:${target},INCLUDE_DIRECTORIES>)
-  target_include_directories(${objects} SYSTEM PRIVATE "${OPFORGE_TORCH_DIR}/include")
+  # With or without torch, so that a test's copy of a kernel hits the library's in a cache.
+  target_include_directories(${objects} SYSTEM PRIVATE
+    $<TARGET_PROPERTY:opforge::torch,INTERFACE_INCLUDE_DIRECTORIES>)
   target_compile_definitions(${objects} PRIVATE
     $<TARGET_PROPERTY:${target},COMPILE_DEFINITIONS> OPFORGE_ISA=${level})
   target_compile_options(${objects} PRIVATE

@@ -65,6 +65,20 @@ def test_ccache_hits_across_checkouts(checkouts, debug):
     assert second.call() == 43
 
 
+def test_a_kernel_in_a_library_and_in_a_test_is_compiled_once(checkouts):
+    need("ccache")
+    demo = checkouts[0]
+    demo.write("kernel.cpp", "")
+    demo.write("check.cpp", "int main() {}")
+    demo.configure("libraries", "demo._C", isa_sources=["kernel.cpp"])
+    shared = {"isa_sources": ["kernel.cpp"], "include_dirs": ["csrc/include"]}
+    demo.configure("tests", "check", sources=["check.cpp"], **shared)
+    demo.rebuild()
+    demo.write("kernel.cpp", "// edited")
+    hits, misses = cache_counts(demo.rebuild(MAX_JOBS=1))
+    assert hits == misses > 0
+
+
 def test_all_works_without_a_cache(demo, tmp_path):
     path = path_without(tmp_path / "bin", "ccache", "sccache")
     result = demo.rebuild(PATH=path)
