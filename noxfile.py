@@ -43,11 +43,20 @@ def opforge(session: nox.Session, *arguments: str, **env: str) -> None:
     session.run(PYTHON, "-P", "-m", "opforge", *arguments, env=env, log=False)
 
 
+def planned(session: nox.Session, key: str, **env: str) -> str:
+    command = (PYTHON, "-P", "-m", "opforge", "info", EXTENSION, "--json")
+    return str(json.loads(str(session.run(*command, env=env, silent=True, stderr=None)))[key])
+
+
 def built_target(session: nox.Session) -> str:
     """Rebuild the extension, and return the Python that it was built for."""
     opforge(session, "rebuild", EXTENSION, "-C", "NO_TEST=1")
-    command = (PYTHON, "-P", "-m", "opforge", "info", EXTENSION, "--json")
-    return str(json.loads(str(session.run(*command, silent=True, stderr=None)))["python"])
+    return planned(session, "python")
+
+
+def tool_tests(session: nox.Session, *arguments: str) -> None:
+    install(session, "test", extras="proto,release")
+    tool(session, "pytest", *arguments, OPFORGE_TEST_PYTHON=built_target(session))
 
 
 @nox.session
@@ -130,9 +139,22 @@ def install_tests(session: nox.Session) -> None:
     tool_tests(session, "-m", "slow", *files, *session.posargs)
 
 
-def tool_tests(session: nox.Session, *arguments: str) -> None:
-    install(session, "test", extras="proto,release")
-    tool(session, "pytest", *arguments, OPFORGE_TEST_PYTHON=built_target(session))
+@nox.session
+def sanitizers(session: nox.Session) -> None:
+    """Run the C++ tests, with the CUDA kernels on their CPU stand-in, under ASan and UBSan."""
+    flags = {"USE_ASAN": "1", "USE_UBSAN": "1", "USE_CUDA": "0", "NO_TEST": "0", "CXXFLAGS": "-O1"}
+    try:
+        opforge(session, "rebuild", EXTENSION, **flags)
+        folder = planned(session, "build_dir", **flags)
+        tool(session, "ctest", "--test-dir", folder, "--output-on-failure", "-j", *session.posargs)
+    finally:
+        built_target(session)  # a plain Python cannot import the sanitized library
+
+
+@nox.session
+def cuda_tests(session: nox.Session) -> None:
+    """Compile the CUDA kernels for seven architectures, and inspect the machine code."""
+    tool_tests(session, "-m", "slow", "tests/integration/test_cuda_kernels_binary.py")
 
 
 @nox.session
