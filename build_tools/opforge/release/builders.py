@@ -120,8 +120,11 @@ class ContainerBuilder:
         arguments = [
             f"--volume={at}:{_MOUNTS}/{name}:{mode}" for name, (at, mode) in mounts.items()
         ]
-        arguments.append("--security-opt=label=disable")  # SELinux would deny the mounts
-        arguments.append(f"--label={self._label}")
+        arguments += [
+            "--security-opt=label=disable",  # SELinux would deny the mounts
+            "--stop-signal=SIGKILL",  # its shell ignores SIGTERM, and an interrupt should not wait
+            f"--label={self._label}",
+        ]
         return cibw.for_job(
             self.settings,
             engine=runtime.name,
