@@ -1,6 +1,7 @@
 """What is timed: each operator on shapes from real models, by four contenders."""
 
 import itertools
+import math
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -41,6 +42,11 @@ class Cell:
     dtype: str
     backward: bool
     threads: int
+
+    @property
+    def is_large(self) -> bool:
+        """Below 64K elements, a cell times the call and not the kernel."""
+        return math.prod(self.shape) >= 1 << 16
 
     @property
     def shape_name(self) -> str:

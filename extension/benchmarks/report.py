@@ -5,11 +5,11 @@ from collections.abc import Iterable, Mapping
 from statistics import geometric_mean
 
 from cells import Cell
+from goals import GOALS
 from timing import Race
 
 Results = Mapping[Cell, Race]
 
-LEAST_ELEMENTS = 1 << 16  # below this, a cell times the call and not the kernel
 COLORS = {"float32": "#0072b2", "bfloat16": "#d55e00", "float16": "#e69f00", "uint8": "#009e73"}
 
 
@@ -34,7 +34,7 @@ def _passes(cell: Cell) -> str:
 def _large_groups(results: Results) -> dict[tuple[str, str], Results]:
     groups: dict[tuple[str, str], dict[Cell, Race]] = {}
     for cell, race in results.items():
-        if math.prod(cell.shape) >= LEAST_ELEMENTS:
+        if cell.is_large:
             groups.setdefault((cell.operator, _passes(cell)), {})[cell] = race
     return dict(groups)
 
@@ -53,6 +53,18 @@ def summary(results: Results) -> str:
     header = ["Operator", "Pass", "Against ATen: float32", "16-bit"]
     header += [f"{count} thread{'s' * (count > 1)}" for count in threads]
     return _table([*header, "worst cell", "Against torch.compile"], rows)
+
+
+def goals(results: Results) -> str:
+    """Each goal beside what was measured, if any of its cells were."""
+    rows = []
+    for goal in GOALS:
+        races = [race for cell, race in results.items() if goal.covers(cell)]
+        if races:
+            value = goal.combine([_speedup(race, goal.rival) for race in races])
+            verdict = "met" if value >= goal.least else "**missed**"
+            rows.append([goal.name, f"{goal.least:.2f}", f"{value:.2f}", verdict])
+    return _table(["Speedup over ATen, unless said", "Goal", "Measured", ""], rows)
 
 
 def _cell_row(cell: Cell, race: Race) -> list[str]:
