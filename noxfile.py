@@ -193,4 +193,4 @@ def bench(session: nox.Session) -> None:
         install(session, "bench")
         tool(session, "python", "tests/benchmarks/builds.py", "--python", target, *arguments)
     if chosen != "builds":
-        session.run(target, "extension/benchmarks/kernels.py", *arguments)
+        session.run(target, "extension/benchmarks/cpu_kernels.py", *arguments)

@@ -99,7 +99,7 @@ def main() -> None:
     if not chosen:
         sys.exit(f"error: no cell matches; names look like {name_of(next(all_cells()))}")
     if arguments.device == "cuda" and not torch.cuda.is_available():
-        sys.exit("error: torch sees no GPU; benchmarks/kernels.py times the CPU kernels")
+        sys.exit("error: torch sees no GPU; benchmarks/cpu_kernels.py times the CPU kernels")
 
     device = torch.cuda.get_device_name() if arguments.device == "cuda" else "The CPU"
     print(f"{device}, torch {torch.__version__}. A rival's figure is its time divided by ours.\n")
