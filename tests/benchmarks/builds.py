@@ -43,10 +43,9 @@ class Results:
 
 def editing(file, build):
     """A function that gives the file code that no cache has seen, and times the build."""
-    original = file.read_text()
 
     def edit_and_build():
-        file.write_text(f"{original}\n[[gnu::used]] static long edit = {time.time_ns()};\n")
+        file.write_text(f"{file.read_text()}[[gnu::used]] static int edit_{time.time_ns()};\n")
         return build()
 
     return edit_and_build
@@ -97,12 +96,14 @@ def normkernels(bench, results):
     root = bench.copy_of(REPOSITORY / "extension")
     build = partial(bench.build, "opforge", root)
     build()
-    slowest = 0
-    for file in sorted(root.glob("csrc/cpu/isa/*.cpp")):
-        edit = results.time(
-            f"normkernels: {file.name} edited", 1, {"opforge": editing(file, build)}
-        )
-        slowest = max(slowest, edit["opforge"])
+
+    def time_edit(file, note, build):
+        case = f"normkernels: {file.name} edited{note}"
+        return results.time(case, 1, {"opforge": editing(file, build)})["opforge"]
+
+    one_job = {file: time_edit(file, "", build) for file in sorted(root.glob("csrc/cpu/isa/*.cpp"))}
+    slowest = max(one_job, key=one_job.get)
+    all_jobs = time_edit(slowest, ", default jobs", partial(build, MAX_JOBS=""))
 
     (bench.folder / "include_only.cpp").write_text("#include <torch/extension.h>\n")
     folders = (bench.torch / "include", bench.torch / "include/torch/csrc/api/include")
@@ -110,9 +111,8 @@ def normkernels(bench, results):
     command = ("c++", "-std=c++20", "-O3", *includes, "-c", "include_only.cpp")
     compile_it = {"c++": partial(measure, *command, cwd=bench.folder)}
     include = results.time("A file that only includes `<torch/extension.h>`", 1, compile_it)["c++"]
-    results.at_least(
-        "normkernels, slowest kernel edit: quicker than that file", include / slowest, 5
-    )
+    for jobs, edit in (("one job", one_job[slowest]), ("default jobs", all_jobs)):
+        results.at_least(f"Slowest kernel edit, {jobs}: quicker than that file", include / edit, 5)
 
 
 def nox_session(bench, results):
