@@ -93,6 +93,12 @@ def aten_tests(session: nox.Session) -> None:
 
 
 @nox.session
+def real_projects(session: nox.Session) -> None:
+    """Migrate and build published projects, and run a new project's own sessions."""
+    tool_tests(session, "-m", "slow", "tests/integration/adopt", *session.posargs)
+
+
+@nox.session
 def release_tests(session: nox.Session) -> None:
     """Release small projects for real, in a container and on the host."""
     tool_tests(session, "-m", "slow", "tests/integration/release", *session.posargs)
@@ -184,13 +190,16 @@ def lint(session: nox.Session) -> None:
 
 @nox.session
 def bench(session: nox.Session) -> None:
-    """Run the benchmarks: both, or `-- builds [ARGS]` or `-- kernels [ARGS]`."""
+    """Run the benchmarks: builds and kernels, or `-- builds|kernels|migrated [ARGS]`."""
     chosen, *arguments = session.posargs or ["both"]
-    if chosen not in ("both", "builds", "kernels"):
-        session.error(f"there is no benchmark '{chosen}'; use builds or kernels")
+    if chosen not in ("both", "builds", "kernels", "migrated"):
+        session.error(f"there is no benchmark '{chosen}'; use builds, kernels or migrated")
     target = built_target(session)
-    if chosen != "kernels":
+    if chosen == "migrated":
+        install(session, "test")
+        tool(session, "python", "tests/benchmarks/migrated.py", "--python", target, *arguments)
+    if chosen in ("both", "builds"):
         install(session, "bench")
         tool(session, "python", "tests/benchmarks/builds.py", "--python", target, *arguments)
-    if chosen != "builds":
+    if chosen in ("both", "kernels"):
         session.run(target, "extension/benchmarks/cpu_kernels.py", *arguments)

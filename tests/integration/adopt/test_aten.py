@@ -6,7 +6,7 @@ import sys
 import pytest
 import tomlkit
 
-from harness import REPOSITORY, members, opforge, run
+from harness import REPOSITORY, members, need, opforge, run
 from opforge.package.torch_check import with_check
 
 MODULE = {"sources": ["csrc/module.cpp"], "python-module": True}
@@ -104,6 +104,16 @@ def test_a_namespace_package_gets_no_loader(copy_project):
     assert "-cp3" in wheel.name
     assert {"space/legacy/_C.so", "_legacy_build/_opforge.py"} < members(wheel).keys()
     assert not [name for name in members(wheel) if name.startswith("space/_")]
+
+
+def test_a_module_with_cuda_kernels(copy_project):
+    need("nvcc")
+    library = MODULE | {"add-when": {"USE_CUDA": {"sources": ["csrc/cuda/*.cu"]}}}
+    project = configured(copy_project, ["lib/legacy"], {"legacy._C": library})
+    if project.info()["variant"] == "cpu":
+        pytest.skip("needs a CUDA build of torch in OPFORGE_TEST_PYTHON")
+    wheel = project.wheel(TORCH_CUDA_ARCH_LIST="8.0")
+    assert "cuda      loaded" in opforge("smoke", wheel, "--python", project.python).output
 
 
 def test_conditions_are_checked(copy_project):

@@ -2,6 +2,7 @@
 #include <Python.h>
 #include <base.h>
 #include <c10/core/GradMode.h>
+#include <c10/macros/Macros.h>
 #include <omp.h>
 
 static PyObject* answer(PyObject*, PyObject*) {
