@@ -56,7 +56,8 @@ def torch_discounted_cumsum(module):
     importlib.import_module("torch_discounted_cumsum_cpu")  # without it, the package compiles one
     x, steps = torch.randn(3, 10), torch.arange(10)
     discounts = (0.9 ** (steps[:, None] - steps)).tril()
-    assert_close(module.discounted_cumsum_right(x, 0.9), x @ discounts)
+    gammas = torch.full((3,), 0.9)  # given a single one, its CPU kernel reads past the end
+    assert_close(module.discounted_cumsum_right(x, gammas), x @ discounts)
 
 
 if __name__ == "__main__":
