@@ -102,7 +102,7 @@ def _quantized_calls(x: torch.Tensor) -> dict[str, Call]:
     with warnings.catch_warnings(action="ignore"):  # torch's quantized tensors are deprecated
         quantized = torch.quantize_per_tensor(x, SCALE, ZERO_POINT, torch.quint8)
     integers = quantized.int_repr()
-    rest = (*parameters, EPS, SCALE, ZERO_POINT)
+    rest: Any = (*parameters, EPS, SCALE, ZERO_POINT)
     return {
         "ours": partial(functional.quantized_batch_norm, integers, SCALE, ZERO_POINT, *rest),
         "aten": partial(torch.quantized_batch_norm, quantized, *rest),
