@@ -241,7 +241,7 @@ NK_INLINE Bits narrow(Float16, Floats low, Floats high) {
     const Ints bits = Ints(value) & INT32_MAX;
     // The last place of 0.5f is float16's smallest step, so this sum does the rounding.
     const Ints subnormal = Ints(Floats(bits) + 0.5f) & 0x7ff;
-    const Ints normal = (bits - kRebias + 0xfff + (bits >> 13 & 1)) >> 13;
+    const Ints normal = Ints(Unsigned(bits) - kRebias + 0xfff + Unsigned(bits >> 13 & 1)) >> 13;
     const Ints number = normal < 0x400 ? subnormal : normal < 0x7c00 ? normal : 0x7c00;
     return (value == value ? number : 0x7e00) | (Ints(value) >> 16 & 0x8000);
   };
