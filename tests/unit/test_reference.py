@@ -1,0 +1,62 @@
+"""Holds the reference pages to the code."""
+
+import argparse
+import dataclasses
+import re
+
+import pytest
+
+from harness import REPOSITORY
+from opforge import cli, flags
+from opforge.config import model
+
+DOCS = REPOSITORY / "docs"
+
+
+def documented(page, heading):
+    """The names in the first column of the table below a heading."""
+    section = (DOCS / page).read_text().partition(f"# {heading}\n")[2].partition("\n## ")[0]
+    cells = re.findall(r"(?m)^\| (`.*?) \|", section)
+    return {name for cell in cells for name in re.findall(r"`([^`]+)`", cell)}
+
+
+def keys(table):
+    return {field.name.replace("_", "-") for field in dataclasses.fields(table)}
+
+
+@pytest.mark.parametrize(
+    ("heading", "expected"),
+    [
+        ("Project keys", keys(model.Settings)),
+        ("Libraries and tests", keys(model.Library) | keys(model.TestProgram)),
+        ("Protos", keys(model.Protos)),
+    ],
+)
+def test_every_key_is_documented(heading, expected):
+    assert documented("configuration.md", heading) == expected
+
+
+def test_every_flag_is_documented():
+    assert documented("flags.md", "Built-in flags") == {*flags.BUILT_IN, *flags.OPTIONS}
+    assert documented("flags.md", "Your own flags") == keys(model.Flag)
+
+
+def test_every_command_and_option_is_documented():
+    page = (DOCS / "commands.md").read_text()
+    (commands,) = [a for a in cli._parser()._actions if isinstance(a, argparse._SubParsersAction)]
+    everywhere = "".join(file.read_text() for file in DOCS.glob("*.md"))
+    for name, parser in commands.choices.items():
+        assert f"`opforge {name}" in page
+        for option in {text for action in parser._actions for text in action.option_strings}:
+            assert option in ("-h", "--help") or option in everywhere, f"{name} {option}"
+
+
+def test_the_readme_lists_every_page():
+    linked = set(re.findall(r"\(docs/([\w-]+\.md)", (REPOSITORY / "README.md").read_text()))
+    assert linked == {file.name for file in DOCS.glob("*.md")}
+
+
+def test_links_lead_somewhere():
+    for page in (REPOSITORY / "README.md", *DOCS.glob("*.md")):
+        for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), f"{page.name}: {target}"
