@@ -87,16 +87,25 @@ void differentiate(const Set<R>& set, R mean, R rstd, const void* grad_output, c
   const bool is_given = set.statistics == Statistics::given;
   const W offset = set.statistics == Statistics::centered ? average(set, weighted) : 0;
   const W slope = is_given ? 0 : average(set, product);
-  for_elements(set, [&](int64_t index, int64_t channel, W x) {
-    const W grad = get<R>(set.type, grad_output, index);
-    if (grad_weight) grad_weight[channel] += grad * normalized(x);
-    if (grad_bias) grad_bias[channel] += grad;
-    if (!grad_input) return;
-    const W through_statistics = is_given ? 0 : normalized(x) * slope + offset;
-    const W added = grad_sum ? get<R>(set.type, grad_sum, index) : 0;
-    put<R>(set.type, grad_input, index,
-           (grad * set.weight[channel] - through_statistics) * rstd + added);
-  });
+  // A channel at a time, so that its parameters' gradients are summed in the wide type too.
+  for (int64_t channel = 0; channel < set.tile.channels; ++channel) {
+    Set<R> one = set;
+    one.tile.channels = 1;
+    one.tile.offset += channel * set.tile.channel_stride;
+    W weight_sum = 0, bias_sum = 0;
+    for_elements(one, [&](int64_t index, int64_t, W x) {
+      const W grad = get<R>(set.type, grad_output, index);
+      weight_sum += grad * normalized(x);
+      bias_sum += grad;
+      if (!grad_input) return;
+      const W through_statistics = is_given ? 0 : normalized(x) * slope + offset;
+      const W added = grad_sum ? get<R>(set.type, grad_sum, index) : 0;
+      put<R>(set.type, grad_input, index,
+             (grad * set.weight[channel] - through_statistics) * rstd + added);
+    });
+    if (grad_weight) grad_weight[channel] += weight_sum;
+    if (grad_bias) grad_bias[channel] += bias_sum;
+  }
 }
 
 template Measured normalize(const Set<float>&, const float*, double, Measured, void*);

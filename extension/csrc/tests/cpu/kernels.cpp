@@ -28,13 +28,13 @@ int main(int argc, char** argv) {
     std::visit([&](const auto& chosen) { cpu::run(chosen, context); }, problem);
   };
   backend.rows = {
-      {2, 4500},  // several blocks in a row
-      {700, 95},  // threads, each with several blocks of rows
+      {2, 4500},   // several blocks in a row
+      {1400, 95},  // threads, each with several blocks of rows
   };
   backend.features = {
-      {4, 12, 1400, 4},  // workers on whole tiles
-      {1, 1, 66000, 1},  // one tile, split along its plane
-      {2, 4200, 1, 6},   // several tiles across the channels
+      {4, 12, 2800, 4},   // workers on whole tiles
+      {1, 1, 132000, 1},  // one tile, split along its plane
+      {2, 4200, 1, 6},    // several tiles across the channels
   };
   return testing::run_suite(backend, {argv + 1, argv + argc});
 }
