@@ -1,6 +1,7 @@
 import importlib.util
 import os
 import shutil
+import signal
 import sys
 
 import pytest
@@ -19,6 +20,8 @@ AMBIENT = (
 
 @pytest.fixture(scope="session", autouse=True)
 def _neutral_environment(tmp_path_factory):
+    # A shell's background job ignores SIGINT, and so would the builds that tests interrupt.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     with pytest.MonkeyPatch.context() as patch:
         for name in AMBIENT:
             patch.delenv(name, raising=False)
