@@ -183,9 +183,9 @@ def lint(session: nox.Session) -> None:
     session.run(str(TOOLS / "bin" / "clang-format"), "--dry-run", "--Werror", *sources, log=False)
     tool(session, "lint-imports")
     # mypy needs torch's types, and the stubs that a build generates.
-    where = "import sysconfig; print(sysconfig.get_path('platlib'))"
-    site_packages = str(session.run(built_target(session), "-c", where, silent=True)).strip()
-    tool(session, "mypy", PYTHONPATH=site_packages)
+    where = "import importlib.util; print(importlib.util.find_spec('torch').origin)"
+    torch = Path(str(session.run(built_target(session), "-c", where, silent=True)).strip())
+    tool(session, "mypy", PYTHONPATH=str(torch.parents[1]))
 
 
 @nox.session
