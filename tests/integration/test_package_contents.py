@@ -19,7 +19,7 @@ SHIPPED = {
     *("include/full/bits.h", "share/cmake/full/fullConfig.cmake"),
     *(f"proto/{n}{s}" for n in ("point", "shapes/line") for s in (".proto", "_pb2.py", "_pb2.pyi")),
 }
-IN_PLACE = {*SHIPPED, "_opforge_fresh.py", "_opforge_fresh.json"}
+IN_PLACE = {*SHIPPED, "_opforge_fresh.py", "_opforge_fresh.json", "_opforge_placed.json"}
 USE_PROTOS = "from full.proto.shapes.line_pb2 import Line; print(Line(start={'x': 7}).start.x)"
 
 
