@@ -98,7 +98,7 @@ class Project:
         return opforge(command, self.root, *target, *arguments, expect=expect, **env)
 
     def rebuild(self, *arguments, expect=0, **env):
-        """Without the link into the target, which costs a pip run; see `opforge("rebuild")`."""
+        """Without the link into the target; see `opforge("rebuild")`."""
         return self.opforge("rebuild", "--no-link", "--explain", *arguments, expect=expect, **env)
 
     def wheel(self, *arguments, **env):

@@ -51,8 +51,8 @@ def rebuild(request: Request) -> BuildPlan:
     log.done(f"Built {plan.project.name} ({work})" if work else "Up to date", started)
     python = plan.machine.target.python
     if newly_linked:
-        own, library = plan.project.package, plan.libraries[0].name
-        modules = own if own in plan.project.packages else f"torch, {library}"
+        own, libraries = plan.project.package, [library.name for library in plan.libraries]
+        modules = own if own in plan.project.packages else ", ".join(["torch", *libraries[:1]])
         log.say(f'Try it: {python.executable} -c "import {modules}"')
     elif not python.is_environment:
         search_path = os.pathsep.join(link.folders(plan.project))

@@ -30,6 +30,13 @@ def test_rebuild_makes_the_package_importable_in_the_active_environment(demo, ow
     assert "No module named 'demo'" in run(own_target, "-c", script, cwd="/", expect=1).stderr
 
 
+def test_rebuild_installs_the_projects_scripts(demo, own_target):
+    demo.edit("pyproject.toml", 'version = "1.0"', 'version = "1.0"\nscripts.greet = "demo:greet"')
+    demo.write("src/demo/__init__.py", "def greet(): print('hello')")
+    opforge("rebuild", demo.root, "--python", own_target)
+    assert run(own_target.with_name("greet")).stdout == "hello\n"
+
+
 def test_nothing_is_installed_into_a_system_python(demo, torch_python):
     script = "import sys, importlib.util as u; print(sys._base_executable); "
     script += "print(u.find_spec('torch').origin.removesuffix('/torch/__init__.py'))"

@@ -36,18 +36,27 @@ def is_current(plan: BuildPlan) -> bool:
 
 
 def install(plan: BuildPlan, editable_wheel: Path) -> None:
-    """pip takes away any other copy of the distribution, which would hide this one."""
+    """pip takes a second to start, so it only takes away another copy that would hide this one."""
+    from importlib import metadata
+
+    import installer
+    from installer.destinations import SchemeDictionaryDestination
+    from installer.sources import WheelFile
+
     project, python = plan.project, plan.machine.target.python
     known = files.load_state(_record(project), _FORMAT)
     files.save_state(_record(project), _FORMAT, known | {python.executable: python.site_packages})
-    environments.pip(
-        python.executable,
-        ["install", "--no-deps", "--no-index", "--force-reinstall", str(editable_wheel)],
-        failure=f"cannot make {project.name} importable in {python.executable}",
+    if list(metadata.distributions(name=project.name, path=python.search_path)):
+        uninstall(project, python.executable)
+    scheme = dict.fromkeys(("purelib", "platlib"), python.site_packages)
+    scheme["scripts"] = str(Path(python.executable).parent)
+    destination = SchemeDictionaryDestination(
+        scheme, python.executable, "posix", overwrite_existing=True
     )
-    origin = {"url": project.root.as_uri(), "dir_info": {"editable": True}}
-    for file in Path(python.site_packages).glob(f"{project.file_name}-*.dist-info/direct_url.json"):
-        file.write_text(json.dumps(origin))  # `pip freeze` would name the temporary wheel
+    origin = json.dumps({"url": project.root.as_uri(), "dir_info": {"editable": True}})
+    records = {"INSTALLER": b"opforge\n", "direct_url.json": origin.encode()}
+    with WheelFile.open(editable_wheel) as wheel:
+        installer.install(wheel, destination, records)
 
 
 def linked_pythons(project: Project) -> list[str]:
