@@ -67,7 +67,7 @@ def test_a_wheel_from_the_sdist_serves_python_and_cpp(clone, own_target, tmp_pat
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_the_installed_tool_builds_the_example(clone, own_target, tmp_path, source):
-    url = f"git+file://{clone}"
+    url = f"git+file://localhost{clone}"
     run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "tool")
     if source == "wheel":
         run(sys.executable, "-m", "build", "--outdir", tmp_path, clone)

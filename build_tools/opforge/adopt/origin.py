@@ -29,6 +29,7 @@ def _url() -> str | None:
             origin = json.loads(text)
             url = str(origin["url"])
             if vcs := origin.get("vcs_info"):
+                url = url.replace("file:///", "file://localhost/")  # older pip demands a host
                 url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}"
             return (
                 f"{url}#subdirectory={origin['subdirectory']}" if "subdirectory" in origin else url
