@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from opforge import __version__, log
-from opforge.errors import BuildError, ConfigError, OpforgeError
+from opforge.errors import BuildError, ConfigError, OpforgeError, disk_full
 
 if TYPE_CHECKING:
     from opforge.pipeline import Request
@@ -45,7 +45,7 @@ def explain(problem: OpforgeError | OSError) -> OpforgeError:
         return problem
     where = f": {problem.filename}" if problem.filename else ""
     if problem.errno in (errno.ENOSPC, errno.EDQUOT):
-        return BuildError(f"the disk is full{where}", fix="free some space and run it again")
+        return disk_full(where)
     return BuildError(f"{problem.strerror or problem}{where}", fix="correct that and run it again")
 
 

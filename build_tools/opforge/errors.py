@@ -30,6 +30,10 @@ class BuildError(OpforgeError):
     """A build step or a check failed."""
 
 
+def disk_full(where: str = "") -> BuildError:
+    return BuildError(f"the disk is full{where}", fix="free some space and run the command again")
+
+
 def near_match(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
     import difflib
 

@@ -17,6 +17,7 @@ from opforge import TEMPLATES, files, log
 from opforge.adopt import origin
 from opforge.codegen.ops.cpp_types import RESERVED_WORDS
 from opforge.config.globs import walk
+from opforge.config.project import underscored
 from opforge.errors import ConfigError
 from opforge.release import cibw
 
@@ -48,7 +49,7 @@ def init(folder: Path, *, cuda: bool) -> None:
 
 
 def _package(name: str) -> str:
-    return re.sub(r"[-_.]+", "_", name).lower()
+    return underscored(name)
 
 
 def _render(name: str, cuda: bool) -> dict[str, str]:

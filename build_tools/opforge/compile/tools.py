@@ -11,7 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from opforge import log, process
-from opforge.errors import BuildError, ConfigError
+from opforge.errors import BuildError, ConfigError, disk_full
 from opforge.plan import BuildPlan
 
 _OWNER = "OPFORGE_BUILD_DIR"
@@ -118,7 +118,7 @@ def _environment(build_dir: Path) -> dict[str, str]:
 
 def _diagnose(failed: list[str], output: str) -> BuildError:
     if "No space left on device" in output or "Disk quota exceeded" in output:
-        return BuildError("the disk is full", fix="free some space and run the command again")
+        return disk_full()
     killed = r"Killed signal|: Killed$|^Killed$|died due to signal 9|code=137|out of memory"
     if re.search(f"{killed}|memory exhausted", "\n".join([*failed, output]), re.MULTILINE):
         return BuildError(

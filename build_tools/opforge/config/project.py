@@ -35,7 +35,7 @@ class Project:
     @property
     def file_name(self) -> str:
         """The name as wheels and sdists spell it."""
-        return re.sub(r"[-_.]+", "_", self.name).lower()
+        return underscored(self.name)
 
     @cached_property
     def packages(self) -> dict[str, Path]:
@@ -100,6 +100,10 @@ class Project:
         protos = self.settings.protos
         found = walk(self.root / protos.root) if protos else []
         return [name for name in found if name.endswith(".proto")]
+
+
+def underscored(name: str) -> str:
+    return re.sub(r"[-_.]+", "_", name).lower()
 
 
 def load(root: Path, *, check_files: bool = True) -> Project:

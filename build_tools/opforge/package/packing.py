@@ -21,7 +21,7 @@ import tomlkit
 from opforge import TEMPLATES, files, process
 from opforge.config import Project
 from opforge.config.metadata import directives, requirements
-from opforge.errors import BuildError, ConfigError
+from opforge.errors import ConfigError, disk_full
 from opforge.package.contents import Contents
 
 Tag = tuple[str, str, str]
@@ -54,6 +54,11 @@ def timestamp() -> int:
     return max(int(text), _ZIP_EPOCH)
 
 
+def archive_mode(source: Path | bytes) -> int:
+    """Only the executable bit carries over, so that no umask shows in an archive."""
+    return 0o755 if isinstance(source, Path) and source.stat().st_mode & 0o100 else 0o644
+
+
 def pack(project: Project, metadata: Metadata, contents: Contents, tag: Tag, out: Path) -> Path:
     with _stage(project, metadata, contents, tag) as stage:
         built = _call_setuptools("build_wheel", stage, project)
@@ -78,7 +83,7 @@ def _call_setuptools(hook: str, stage: Path, project: Project) -> Path:
         return out / result.stdout.splitlines()[-1]
     reasons = [line for line in result.stderr.splitlines() if line and not line.startswith(" ")]
     if reasons and "No space left" in reasons[-1]:
-        raise BuildError("the disk is full", fix="free some space and run the command again")
+        raise disk_full()
     imported = "read_attr" in result.stderr  # it imports a module unless the value is a literal
     raise ConfigError(
         f"setuptools cannot pack {project.name}",
@@ -123,8 +128,7 @@ def _stage_file(source: Path | bytes, destination: Path) -> None:
         destination.write_bytes(source)
     else:
         shutil.copyfile(source, destination)
-    executable = isinstance(source, Path) and source.stat().st_mode & 0o100
-    destination.chmod(0o755 if executable else 0o644)
+    destination.chmod(archive_mode(source))
 
 
 def _project_table(project: Project, metadata: Metadata) -> dict[str, Any]:

@@ -16,6 +16,7 @@ from opforge import documents, files, git, log
 from opforge.config import Project
 from opforge.config.globs import walk
 from opforge.config.metadata import named_files
+from opforge.config.project import underscored
 from opforge.errors import ConfigError
 from opforge.package import contents, packing
 from opforge.package.contents import Contents
@@ -30,7 +31,7 @@ def build(project: Project, out: Path, identity: Identity | None = None, *skip: 
     identity = identity or Identity()
     metadata = _pkg_info(project, identity)
     name, version = (re.findall(rf"(?m)^{key}: (.*)$", metadata)[0] for key in ("Name", "Version"))
-    stem = f"{re.sub(r'[-_.]+', '_', name).lower()}-{version}"
+    stem = f"{underscored(name)}-{version}"
     members = (
         _sources(project, [out, *skip]) | _tool_copy(project) | {"PKG-INFO": metadata.encode()}
     )
@@ -47,8 +48,7 @@ def build(project: Project, out: Path, identity: Identity | None = None, *skip: 
             data = source if isinstance(source, bytes) else source.read_bytes()
             entry = tarfile.TarInfo(f"{stem}/{member}")
             entry.size, entry.mtime = len(data), packing.timestamp()
-            executable = isinstance(source, Path) and source.stat().st_mode & 0o100
-            entry.mode = 0o755 if executable else 0o644
+            entry.mode = packing.archive_mode(source)
             tar.addfile(entry, io.BytesIO(data))
     return archive
 
