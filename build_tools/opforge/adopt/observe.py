@@ -2,14 +2,14 @@
 
 import json
 import os
-import shutil
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from opforge import TEMPLATES, files, process
-from opforge.config.globs import is_environment, walk
+from opforge.adopt import sandbox
+from opforge.config.globs import walk
 from opforge.errors import BuildError
 from opforge.probe.target import Target
 
@@ -50,11 +50,13 @@ class Observation:
 def observe(root: Path, target: Target) -> Observation:
     with tempfile.TemporaryDirectory(prefix="opforge-") as folder:
         scratch = Path(folder).resolve()
-        copy = _copy_project(root, scratch / "tree")
+        copy = sandbox.copy_project(root, scratch / "tree")
+        sandbox.guard_git(scratch / "bin")
         before = {name: files.signature(copy / name) for name in walk(copy)}
         # The CPU run comes last, so that a file that both write is as it leaves it.
         cuda = _run(copy, scratch, target, "cuda", _with_cuda(scratch / "cuda", target))
         cpu = _run(copy, scratch, target, "cpu", _without_cuda(scratch))
+        sandbox.require_submodules(root, scratch / "bin")
         touched = (name for name in walk(copy) if files.signature(copy / name) != before.get(name))
         written = {name: (copy / name).read_bytes() for name in touched if ".egg-info/" not in name}
     if isinstance(cpu, Failure) and isinstance(cuda, Failure):
@@ -70,30 +72,6 @@ def observe(root: Path, target: Target) -> Observation:
     ]
     succeeded = [run if isinstance(run, Run) else None for run in (cpu, cuda)]
     return Observation(succeeded[0], succeeded[1], written, notes)
-
-
-def _copy_project(root: Path, tree: Path) -> Path:
-    """The copy lies among links to the project's surroundings, so that `../README.md` exists."""
-    for folder in reversed(root.parents):
-        mirror = tree / folder.relative_to("/")
-        mirror.mkdir(exist_ok=True)
-        for entry in os.listdir(folder) if os.access(folder, os.R_OK) else ():
-            if not root.is_relative_to(folder / entry):
-                (mirror / entry).symlink_to(folder / entry)
-
-    def is_left_out(path: Path) -> bool:
-        is_output = path in (root / "build", root / "dist") or path.name in (".git", ".nox", ".tox")
-        is_special = not (path.is_file() or path.is_dir() or path.is_symlink())
-        return is_output or is_special or is_environment(path) or tree.is_relative_to(path)
-
-    def left_out(folder: str, names: list[str]) -> list[str]:
-        return [name for name in names if is_left_out(Path(folder, name))]
-
-    copy = tree / root.relative_to("/")
-    shutil.copytree(root, copy, symlinks=True, ignore=left_out)
-    if (root / ".git").exists():  # many ask git for their version
-        (copy / ".git").symlink_to(root / ".git")
-    return copy
 
 
 def _with_cuda(home: Path, target: Target) -> dict[str, str]:
@@ -129,7 +107,9 @@ def _run(
     answer = scratch / f"{machine}.json"
     script = str(TEMPLATES / "describe_setup.py")
     command = [target.python.executable, "-B", script, str(answer), machine]
-    result = process.attempt(command, cwd=copy, env=environment | {"GIT_OPTIONAL_LOCKS": "0"})
+    path = os.pathsep.join([str(scratch / "bin"), environment["PATH"]])
+    environment = environment | {"GIT_OPTIONAL_LOCKS": "0", "PATH": path}
+    result = process.attempt(command, cwd=copy, env=environment)
 
     def as_at_home(text: str) -> str:
         return text.replace(str(scratch / "tree"), "").replace(f"{scratch}/cuda", "/usr/local/cuda")

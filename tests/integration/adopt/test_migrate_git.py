@@ -1,0 +1,35 @@
+from harness import need, run
+
+GIT = ("git", "-c", "user.name=a", "-c", "user.email=a@b", "-c", "protocol.file.allow=always")
+
+
+def commit_all(folder):
+    for command in (["init"], ["add", "."], ["commit", "-m", "all"]):
+        run(*GIT, *command, cwd=folder)
+
+
+def test_the_git_commands_of_setup_py_leave_the_repository_alone(old, tmp_path):
+    need("git")
+    old.write("../library/library.h", "")
+    commit_all(tmp_path / "library")
+    old.create(
+        """
+subprocess.run(["git", "submodule", "update", "--init"], check=True)
+subprocess.run(["git", "tag", "--force", "built"], check=True)
+version = subprocess.check_output(["git", "tag", "--list", "4*"], text=True).strip()
+setup(name="pk", version=version, ext_modules=[CppExtension("pk", ["a.cpp"])])
+""",
+        "a.cpp",
+    )
+    commit_all(old.root)
+    run(*GIT, "submodule", "add", "../library", "library", cwd=old.root)
+    run(*GIT, "tag", "4.5", cwd=old.root)
+
+    def repository():
+        return {p: p.read_bytes() for p in (old.root / ".git").rglob("*") if p.is_file()}
+
+    before = repository()
+    assert '+version = "4.5"' in old.migrate("--dry-run")
+    assert repository() == before
+    run(*GIT, "submodule", "deinit", "--force", "library", cwd=old.root)
+    assert "run `git submodule update --init --recursive` first" in old.migrate(expect=2)
