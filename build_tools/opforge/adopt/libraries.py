@@ -129,10 +129,8 @@ def _as_patterns(root: Path, sources: list[str]) -> list[str]:
 class _Reader:
     def __init__(self, root: Path, target: Target, notes: list[str]) -> None:
         self._root, self._notes = root, notes
-        python = target.python
         self._torch = target.torch.folder
-        self._provided = [self._torch, python.include]
-        self._provided.append(os.path.normpath(f"{python.executable}/../../include"))
+        self._provided = [self._torch, target.python.include]
 
     def can_build(self, extension: dict[str, Any]) -> bool:
         others = [p for p in extension["sources"] if not re.search(r"\.(h\w*|cuh)$", p)]
@@ -143,14 +141,12 @@ class _Reader:
         return bool(others) and not foreign
 
     def read(self, extension: dict[str, Any]) -> Lists:
-        written = extension["extra_compile_args"]
-        by_tool = written if isinstance(written, dict) else {"cxx": written, "nvcc": written}
         sources = [self._path(p) for p in extension["sources"] if p.endswith(SOURCE_SUFFIXES)]
         has_kernels = any(path.endswith(".cu") for path in sources)
         undefined = [f"-U{name}" for name in extension["undef_macros"]]
         include_dirs = list(extension["include_dirs"])
-        cxx = self._flags([*undefined, *by_tool.get("cxx", ())], include_dirs)
-        nvcc = [*undefined, *by_tool.get("nvcc", ())] if has_kernels else []
+        cxx = self._flags([*undefined, *extension["cxx"]], include_dirs)
+        nvcc = [*undefined, *extension["nvcc"]] if has_kernels else []
         cuda = self._flags(nvcc, include_dirs)
         defines = [n if v is None else f"{n}={v}" for n, v in extension["define_macros"]]
         return {

@@ -26,6 +26,8 @@ class Run:
     extensions: list[dict[str, Any]]
     files: dict[str, str]
     variables: list[str]
+    asks_for_cuda: bool
+    """It reads a variable such as FORCE_CUDA."""
     notes: list[str]
 
 
@@ -56,14 +58,19 @@ def observe(root: Path, target: Target) -> Observation:
         # The CPU run comes last, so that a file that both write is as it leaves it.
         cuda = _run(copy, scratch, target, "cuda", _with_cuda(scratch / "cuda", target))
         cpu = _run(copy, scratch, target, "cpu", _without_cuda(scratch))
+        if isinstance(cpu, Failure) and isinstance(cuda, Run) and cuda.asks_for_cuda:
+            cpu = _run(copy, scratch, target, "off", _without_cuda(scratch))  # its default is on
         sandbox.require_submodules(root, scratch / "bin")
         touched = (name for name in walk(copy) if files.signature(copy / name) != before.get(name))
         written = {name: (copy / name).read_bytes() for name in touched if ".egg-info/" not in name}
     if isinstance(cpu, Failure) and isinstance(cuda, Failure):
+        fix = "install what it imports there, or set the variables that it needs"
+        if "'pkg_resources'" in cuda.output[-1]:
+            fix = "install 'setuptools<81' there for the migration: it still has pkg_resources"
         raise BuildError(
             f"{root / 'setup.py'} fails under {target.python.executable}",
             *cuda.output,
-            fix="install what it imports there, or set the variables that it needs",
+            fix=fix,
         )
     notes = [
         f"the build {machine} CUDA, for which setup.py fails: {run.output[-1]}"

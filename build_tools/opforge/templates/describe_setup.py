@@ -1,37 +1,53 @@
 """Runs a setup.py under the target's Python, and records what it would build instead of building.
 
-Arguments: the file for the JSON answer, and `cpu` or `cuda`, the machine to pretend to be.
+Arguments: the file for the JSON answer, and the machine to pretend to be: `cuda`, `cpu`, or `off`,
+which is `cpu` with the variables that ask for CUDA set to 0.
 """
 
+import ast
 import importlib
 import json
 import os
 import re
 import runpy
 import sys
+import sysconfig
 import types
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import setuptools
 from setuptools.command.build_ext import build_ext
 
-_CUDA_SWITCH = re.compile(r"(\w+_)?(FORCE|USE|WITH|BUILD|ENABLE)_CUDA(_EXT|_OPS)?")
+_CUDA_SWITCH = re.compile(
+    r"(?!(\w+_)?(NO|NOT|DONT|SKIP|DISABLE)_)(\w+_)?(FORCE|USE|WITH|BUILD|ENABLE)_CUDA(_EXT|_OPS)?"
+)
+_SWITCH_VALUES = {"cuda": "1", "off": "0"}
+_BUILD_VARIABLES = (
+    *("CC", "CXX", "CFLAGS", "CXXFLAGS", "CPPFLAGS", "LDFLAGS", "CPATH", "LIBRARY_PATH"),
+    *("TORCH_CUDA_ARCH_LIST", "NVCC_APPEND_FLAGS", "NVCC_PREPEND_FLAGS"),
+)
 _METADATA = (
     *("name", "version", "description", "long_description", "long_description_content_type"),
     *("author", "author_email", "maintainer", "maintainer_email", "license", "license_files"),
     *("license_expression", "url", "download_url", "project_urls", "keywords", "classifiers"),
 )
 _EXTENSION = (
-    *("name", "sources", "include_dirs", "define_macros", "undef_macros", "extra_compile_args"),
+    *("sources", "include_dirs", "define_macros", "undef_macros"),
     *("library_dirs", "libraries", "runtime_library_dirs", "extra_objects", "extra_link_args"),
 )
 _UNSUPPORTED = ("scripts", "data_files", "headers", "libraries", "rust_extensions", "cffi_modules")
-_KNOWN_MODULES = ("setuptools", "distutils", "torch", "wheel")
+_KNOWN_MODULES = (
+    *("setuptools", "distutils", "torch", "wheel"),
+    *("Cython", "setuptools_scm", "vcs_versioning"),  # once installed, these join every build
+)
 _COMMANDS_OF_A_WHEEL = re.compile(r"build.*|bdist_wheel|egg_info|install.*|develop")
 
-answer: dict[str, Any] = {"variables": [], "notes": []}
+answer: dict[str, Any] = {"variables": [], "asks_for_cuda": False, "notes": []}
 root = os.getcwd()
+at_start = {name: os.environ.get(name) for name in _BUILD_VARIABLES}
+nvcc_defaults: list[str] = []
 
 
 def pretend(with_cuda: bool) -> None:
@@ -40,6 +56,7 @@ def pretend(with_cuda: bool) -> None:
     extension.CUDA_HOME = os.environ.get("CUDA_HOME")
     torch.version.cuda = os.environ.get("CUDA_VERSION")
     torch.cuda.is_available = torch.backends.cuda.is_built = lambda: with_cuda
+    torch.has_cuda = with_cuda
     torch.cuda.device_count = lambda: int(with_cuda)
     if with_cuda:
         gpu = types.SimpleNamespace(name="GPU", major=8, minor=0, total_memory=1 << 34)
@@ -48,11 +65,12 @@ def pretend(with_cuda: bool) -> None:
         torch.cuda.get_device_name = lambda *_: gpu.name
         torch.cuda.get_device_properties = lambda *_: gpu
         torch.cuda.get_device_capability = lambda *_: (gpu.major, gpu.minor)
+    nvcc_defaults.extend(extension.COMMON_NVCC_FLAGS)
     # This leaves out torch's own flags and checks, and keeps what a subclass adds.
     extension.BuildExtension.build_extensions = lambda command: None
 
 
-def watch_environment(with_cuda: bool) -> None:
+def watch_environment(switch: str | None) -> None:
     """Note the variables that the project's code reads, and answer those that ask for CUDA."""
     environ: Any = type(os.environ)
     read = environ.__getitem__
@@ -64,7 +82,8 @@ def watch_environment(with_cuda: bool) -> None:
         file = Path(frame.f_code.co_filename).absolute()
         if file.is_relative_to(root) and file.is_file() and isinstance(name, str):
             if _CUDA_SWITCH.fullmatch(name):
-                return ({name: "1"} if with_cuda else {})[name]
+                answer["asks_for_cuda"] = True
+                return ({name: switch} if switch else {})[name]
             if name in re.findall(r"\w+", file.read_text(errors="replace")):  # not a mere copy
                 answer["variables"].append(name)
         return read(self, name)
@@ -75,22 +94,74 @@ def watch_environment(with_cuda: bool) -> None:
 def describe_extensions(distribution: Any) -> list[dict[str, Any]]:
     if not distribution.ext_modules:
         return []
+    for extension in distribution.ext_modules:
+        translate_cython(extension)
     command = distribution.get_command_obj("build_ext")
     command.ensure_finalized()
-    if all(extension.sources for extension in command.extensions):
-        command.build_extension = lambda extension: None
-        try:  # a subclass often settles its flags only here
-            build_ext.run(command)
-        except Exception as problem:
-            answer["notes"].append(f"what {type(command).__name__} adds to the flags: {problem!r}")
+    shared, added_flags = run_without_compiling(command)
+    kept = importlib.import_module("torch.utils.cpp_extension").COMMON_NVCC_FLAGS
+    added_to_nvcc = [f"-U{f[2:]}" for f in nvcc_defaults if f.startswith("-D") and f not in kept]
+    added_to_nvcc += [flag for flag in kept if flag not in nvcc_defaults]
     described = []
     for extension in command.extensions:
-        item = {key: getattr(extension, key) or [] for key in _EXTENSION}
+        item: dict[str, Any] = {
+            key: [*(getattr(extension, key) or ()), *shared.get(key, ())] for key in _EXTENSION
+        }
         item["name"] = command.get_ext_fullname(extension.name)
         item["file"] = command.get_ext_filename(item["name"])
-        item["include_dirs"] = [*item["include_dirs"], *command.include_dirs]
+        flags = extension.extra_compile_args or []
+        if not isinstance(flags, dict):
+            only_kernels = all(str(path).endswith(".cu") for path in extension.sources)
+            flags = {"cxx": [] if only_kernels else flags, "nvcc": flags}
+        item["cxx"] = [*added_flags, *flags.get("cxx", ())]
+        item["nvcc"] = [*added_to_nvcc, *flags.get("nvcc", ())]
         described.append(item)
     return described
+
+
+def translate_cython(extension: Any) -> None:
+    """setuptools leaves this to the build, if setup.py does not call `cythonize` itself."""
+    if any(str(path).endswith(".pyx") for path in extension.sources):
+        with suppress(ImportError):
+            cythonize = importlib.import_module("Cython.Build").cythonize
+            extension.sources = cythonize([extension], quiet=True)[0].sources
+
+
+def run_without_compiling(command: Any) -> tuple[dict[str, list[Any]], list[str]]:
+    """What build_ext gives every extension: lists under an extension's keys, and flags.
+
+    A subclass often settles these, and the extensions' own, only when it runs.
+    """
+    build, usual_flags = command.build_extensions, []
+
+    def build_and_compare() -> None:
+        usual_flags.extend(command.compiler.compiler_so + cxx_command())
+        if all(extension.sources for extension in command.extensions):  # else it calls CMake
+            build()
+
+    def cxx_command() -> list[str]:
+        return list(getattr(command.compiler, "compiler_so_cxx", ()))
+
+    command.build_extensions, command.build_extension = build_and_compare, lambda extension: None
+    try:
+        build_ext.run(command)
+    except Exception as problem:
+        answer["notes"].append(f"what {type(command).__name__} adds to the flags: {problem!r}")
+    if not usual_flags:
+        return {"include_dirs": command.distribution.include_dirs or []}, []
+    compiler = command.compiler
+    pythons = (os.path.join(sys.exec_prefix, "include"), sysconfig.get_config_var("LIBDIR"))
+    shared = {
+        "include_dirs": [path for path in compiler.include_dirs if path not in pythons],
+        "library_dirs": [path for path in compiler.library_dirs if path not in pythons],
+        "define_macros": [macro for macro in compiler.macros if len(macro) == 2],
+        "undef_macros": [macro[0] for macro in compiler.macros if len(macro) == 1],
+        "libraries": compiler.libraries,
+        "runtime_library_dirs": compiler.runtime_library_dirs,
+        "extra_objects": compiler.objects,
+    }
+    now = dict.fromkeys(compiler.compiler_so[1:] + cxx_command()[1:])
+    return shared, [flag for flag in now if flag not in usual_flags]
 
 
 def describe_files(distribution: Any) -> dict[str, str]:
@@ -116,7 +187,19 @@ def note_own_commands(distribution: Any) -> None:
             answer["notes"].append(f"the code in {', '.join(own)} (cmdclass '{name}')")
 
 
+def note_surroundings() -> None:
+    for name, before in at_start.items():
+        if (value := os.environ.get(name)) and value != before:
+            answer["notes"].append(f"{name}={value!r:.200}, which setup.py sets: set it yourself")
+    statements = ast.parse(Path(root, "setup.py").read_bytes()).body
+    calls = [item.value for item in statements if isinstance(item, ast.Expr)]
+    if sum(bool(re.match(r"([\w.]+\.)?setup\(", ast.unparse(call))) for call in calls) > 1:
+        answer["notes"].append("every call of setup() but the first: move its extensions there")
+
+
 def intercept(**attributes: Any) -> None:
+    if "files" in answer:  # a bare `except` around setup(), which tries again with less
+        raise Intercepted
     attributes.pop("setup_requires", None)
     kind = attributes.pop("distclass", setuptools.Distribution)
     distribution = kind({"script_name": "setup.py", **attributes})
@@ -132,6 +215,7 @@ def intercept(**attributes: Any) -> None:
     answer["metadata"] = metadata
     answer["extensions"] = describe_extensions(distribution)
     answer["files"] = describe_files(distribution)
+    note_surroundings()
     raise Intercepted
 
 
@@ -142,15 +226,17 @@ class Intercepted(BaseException):
 def main(answer_file: str, machine: str) -> None:
     sys.path[0], sys.argv = root, ["setup.py", "bdist_wheel"]
     pretend(machine == "cuda")
-    watch_environment(machine == "cuda")
+    watch_environment(_SWITCH_VALUES.get(machine))
     for module in ("setuptools", "distutils.core"):
         vars(importlib.import_module(module))["setup"] = intercept
     try:
         runpy.run_path(os.path.join(root, "setup.py"), run_name="__main__")
-    except Intercepted:
-        Path(answer_file).write_text(json.dumps(answer, default=str))
-    else:
+    except BaseException:
+        if "files" not in answer:
+            raise
+    if "files" not in answer:
         sys.exit("setup.py ended without calling setup()")
+    Path(answer_file).write_text(json.dumps(answer, default=str))
 
 
 if __name__ == "__main__":

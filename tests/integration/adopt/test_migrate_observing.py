@@ -1,0 +1,56 @@
+"""The ways in which a setup.py decides what to build."""
+
+
+def test_choices_made_outside_the_extension_are_seen(old):
+    old.create(
+        """
+from torch.utils import cpp_extension
+cpp_extension.COMMON_NVCC_FLAGS.remove("-D__CUDA_NO_HALF_OPERATORS__")
+os.environ["TORCH_CUDA_ARCH_LIST"] = "8.6"
+
+class Build(BuildExtension):
+    def build_extensions(self):
+        self.compiler.compiler_so.append("-fno-plt")
+        super().build_extensions()
+
+extensions = [CppExtension("cpu", ["a.cpp"])]
+if torch.has_cuda and not os.getenv("SKIP_BUILD_CUDA"):
+    extensions.append(CUDAExtension("gpu", ["k.cu"], extra_compile_args=["--use_fast_math"]))
+try:
+    setup(name="pk", ext_modules=extensions, cmdclass={"build_ext": Build})
+except:
+    setup(name="pk")
+""",
+        *("a.cpp", "k.cu"),
+    )
+    old.write("setup.cfg", "[build_ext]\ndefine = FAST\nlibraries = m\n")
+    output = old.migrate()
+    common = {"defines": ["FAST=1"], "cxx-flags": ["-fno-plt"], "link-flags": ["-lm"]}
+    assert old.settings["common"] == common
+    assert old.settings["libraries"]["gpu"] == {
+        "when": "USE_CUDA",
+        "python-module": True,
+        "sources": ["k.cu"],
+        "cuda-flags": ["-U__CUDA_NO_HALF_OPERATORS__", "--use_fast_math"],
+    }
+    assert "TORCH_CUDA_ARCH_LIST='8.6', which setup.py sets" in output
+
+
+def test_a_cuda_switch_that_is_on_by_default_and_a_second_call(old):
+    old.create(
+        """
+if os.getenv("USE_CUDA", "1") == "1":
+    extension = CUDAExtension("pk", ["a.cpp", "k.cu"], define_macros=[("GPU", None)])
+else:
+    extension = CppExtension("pk", ["a.cpp"])
+setup(name="pk", ext_modules=[extension])
+setup(name="other", ext_modules=[CppExtension("other", ["a.cpp"])])
+""",
+        *("a.cpp", "k.cu"),
+    )
+    assert "every call of setup() but the first" in old.migrate()
+    assert old.settings["libraries"]["pk"] == {
+        "python-module": True,
+        "sources": ["a.cpp", "k.cu"],
+        "add-when": {"USE_CUDA": {"defines": ["GPU"]}},
+    }
