@@ -4,66 +4,75 @@ import glob
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from itertools import chain, takewhile
+from collections.abc import Sequence
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
+from opforge.adopt.extension import Lists, Reader, uses_cuda
 from opforge.adopt.observe import Observation
-from opforge.config.globs import SOURCE_SUFFIXES, walk
+from opforge.config.globs import walk
+from opforge.config.model import FIRST_STABLE_TORCH
+from opforge.config.validation import release_of
 from opforge.probe.target import Target
 
-Lists = dict[str, list[str]]
-"""The lists of one library, by their keys in pyproject.toml."""
-
-_PROVIDED_LIBRARIES = re.compile(r"c10(_cuda)?|torch(_cpu|_cuda|_python)?|cudart(_static)?")
-_PROVIDED_FOLDERS = re.compile(r"/usr/local/cuda[^/]*(/.*)?|/.*-packages/pybind11/include")
-_PROVIDED_FLAGS = re.compile(
-    r"-O3|-fPIC|-DNDEBUG|--expt-relaxed-constexpr|-D_GLIBCXX_USE_CXX11_ABI=\d|--?std=c\+\+(1.|20)"
-    r"|-D__CUDA_NO_(HALF_OPERATORS|HALF_CONVERSIONS|HALF2_OPERATORS|BFLOAT16_CONVERSIONS)__"
-)
-_DROPPED_FLAGS = {
-    r"(-gencode|--generate-code|-arch|--gpu-architecture|-code|--gpu-code)\b.*": (
-        "the GPU architectures in nvcc's flags: set TORCH_CUDA_ARCH_LIST if the default is wrong"
-    ),
-    r"(-ccbin|--compiler-bindir)\b.*": "-ccbin: nvcc uses the C++ compiler, or CUDAHOSTCXX",
-    r".*-m(arch|cpu)=native": (
-        "-march=native: its wheels crash on other processors; for your own build set CXXFLAGS"
-    ),
-    r"(-rdc|--relocatable-device-code|-dc|-dlto)\b.*": "relocatable device code (-rdc, dlink)",
-}
-_TAKES_A_VALUE = re.compile(
-    r"-(I|L|isystem|include|gencode|arch|code|ccbin|Xcompiler|Xptxas|Xlinker)"
-    r"|--(generate-code|gpu-architecture|gpu-code|compiler-bindir|compiler-options)"
+_TARGET_VERSION = re.compile(
+    r"(?i)(?:-D)?TORCH_TARGET_VERSION=0x([\da-f]{1,2})([\da-f]{2})0{12}[UL]*"
 )
 _FEWEST_FILES_FOR_A_PATTERN = 3
 
 
 def convert(root: Path, seen: Observation, target: Target, notes: list[str]) -> dict[str, Any]:
-    """The keys `common` and `libraries`."""
-    reader = _Reader(root, target, notes)
+    """The keys `abi`, `min-torch`, `common` and `libraries`."""
+    reader = Reader(root, seen, target, notes)
     with_cuda = {item["name"]: item for item in seen.cuda.extensions} if seen.cuda else {}
-    without = {name: item for name, item in with_cuda.items() if "cudart" not in item["libraries"]}
+    without = {name: item for name, item in with_cuda.items() if not uses_cuda(item)}
     if seen.cpu:
-        without = {item["name"]: item for item in seen.cpu.extensions}
+        listed = {item["name"]: item for item in seen.cpu.extensions}
+        without = {name: item for name, item in listed.items() if not uses_cuda(item)}
+        with_cuda = {name: listed[name] for name in listed.keys() - without.keys()} | with_cuda
     libraries = {}
     for name in sorted(without | with_cuda):
         cpu, cuda = without.get(name), with_cuda.get(name)
         extension = (without | with_cuda)[name]
-        if not reader.can_build(extension):
+        if cpu and cuda and not reader.can_build(cuda):
+            extension = cuda = cpu
+        if not reader.can_build(cpu or extension):
             continue
         table: dict[str, Any] = {}
-        if seen.cuda and not (cpu and cuda):
+        if not cpu or (seen.cuda and not cuda):
             table["when"] = "USE_CUDA" if cuda else "NO_CUDA"
         table["python-module"] = _module_kind(extension["file"])
         table |= (
             _either(reader.read(cpu), reader.read(cuda)) if cpu and cuda else reader.read(extension)
         )
         libraries[name.replace("/", ".")] = table
-    if not any("cudart" in item["libraries"] for item in with_cuda.values()):
+    if not any(map(uses_cuda, with_cuda.values())):
         _note_unused_kernels(root, seen, notes)
+    abi = _choose_abi(list(libraries.values()))
     common = _take_shared(list(libraries.values())) if len(libraries) > 1 else {}
-    return {"common": _tidy(root, common), "libraries": _tidy(root, libraries)}
+    return abi | {"common": _tidy(root, common), "libraries": _tidy(root, libraries)}
+
+
+def _choose_abi(tables: list[dict[str, Any]]) -> dict[str, Any]:
+    """Under TORCH_TARGET_VERSION torch offers only its stable headers, so no wheel need pin it."""
+    found = [
+        [
+            match
+            for item in (*table["defines"], *table["cxx-flags"], *table["cuda-flags"])
+            if (match := _TARGET_VERSION.fullmatch(item))
+        ]
+        for table in tables
+    ]
+    versions = {(int(match[1], 16), int(match[2], 16)) for matches in found for match in matches}
+    if not all(found) or len(versions) != 1 or min(versions) < release_of(FIRST_STABLE_TORCH):
+        return {"abi": "aten"}
+    for table in tables:
+        for key in ("defines", "cxx-flags", "cuda-flags"):
+            table[key] = [item for item in table[key] if not _TARGET_VERSION.fullmatch(item)]
+        # Such code often exports its PyInit function only because nothing is hidden.
+        table["cxx-flags"].insert(0, "-fvisibility=default")
+    return {"abi": "stable", "min-torch": "{}.{}".format(*min(versions))}
 
 
 def _note_unused_kernels(root: Path, seen: Observation, notes: list[str]) -> None:
@@ -124,88 +133,3 @@ def _as_patterns(root: Path, sources: list[str]) -> list[str]:
         is_whole = sorted(glob.glob(pattern, root_dir=root)) == sorted(paths)
         written += [pattern] if is_whole and len(paths) >= _FEWEST_FILES_FOR_A_PATTERN else paths
     return sorted(written)
-
-
-class _Reader:
-    def __init__(self, root: Path, target: Target, notes: list[str]) -> None:
-        self._root, self._notes = root, notes
-        self._torch = target.torch.folder
-        self._provided = [self._torch, target.python.include]
-
-    def can_build(self, extension: dict[str, Any]) -> bool:
-        others = [p for p in extension["sources"] if not re.search(r"\.(h\w*|cuh)$", p)]
-        foreign = [path for path in others if not path.endswith(SOURCE_SUFFIXES)]
-        if foreign or not others:
-            reason = f"opforge cannot compile {foreign[0]}" if foreign else "it lists no sources"
-            self._notes.append(f"the extension {extension['name']}: {reason}")
-        return bool(others) and not foreign
-
-    def read(self, extension: dict[str, Any]) -> Lists:
-        sources = [self._path(p) for p in extension["sources"] if p.endswith(SOURCE_SUFFIXES)]
-        has_kernels = any(path.endswith(".cu") for path in sources)
-        undefined = [f"-U{name}" for name in extension["undef_macros"]]
-        include_dirs = list(extension["include_dirs"])
-        cxx = self._flags([*undefined, *extension["cxx"]], include_dirs)
-        nvcc = [*undefined, *extension["nvcc"]] if has_kernels else []
-        cuda = self._flags(nvcc, include_dirs)
-        defines = [n if v is None else f"{n}={v}" for n, v in extension["define_macros"]]
-        return {
-            "sources": sources,
-            "include-dirs": self._folders(include_dirs),
-            "defines": [item for item in defines if not _PROVIDED_FLAGS.fullmatch(f"-D{item}")],
-            "cxx-flags": cxx,
-            "cuda-flags": cuda,
-            "link-flags": self._link_flags(extension),
-        }
-
-    def _flags(self, words: list[str], include_dirs: list[str]) -> list[str]:
-        """Folders move to `include_dirs`, because compilers do not run in the project's."""
-        kept = []
-        for option in _options(words):
-            text = " ".join(option)
-            reasons = [why for form, why in _DROPPED_FLAGS.items() if re.fullmatch(form, text)]
-            self._notes += reasons
-            if folder := re.fullmatch(r"-(?:I|isystem) ?(.+)", text):
-                include_dirs.append(folder[1])
-            elif option[0] == "-include" and (self._root / option[-1]).is_file():
-                include_dirs.append(".")
-                kept += ["-include", self._path(option[-1])]
-            elif not reasons and not _PROVIDED_FLAGS.fullmatch(text):
-                kept += option
-        return kept
-
-    def _link_flags(self, extension: dict[str, Any]) -> list[str]:
-        written = [word.replace(f"{self._root}/", "") for word in extension["extra_link_args"]]
-        names = [name for name in extension["libraries"] if not _PROVIDED_LIBRARIES.fullmatch(name)]
-        return [
-            *map(self._path, extension["extra_objects"]),
-            *(f"-L{folder}" for folder in self._folders(extension["library_dirs"])),
-            *(f"-Wl,-rpath,{folder}" for folder in extension["runtime_library_dirs"]),
-            *(f"-l{name}" for name in dict.fromkeys(names)),
-            *(word for word in written if word != "-fopenmp" and self._torch not in word),
-        ]
-
-    def _folders(self, folders: list[str]) -> list[str]:
-        def is_needed(folder: Path) -> bool:
-            is_provided = any(map(folder.is_relative_to, self._provided))
-            return folder.is_dir() and not (is_provided or _PROVIDED_FOLDERS.fullmatch(str(folder)))
-
-        needed = [folder for folder in folders if is_needed(self._root / folder)]
-        return list(dict.fromkeys(map(self._path, needed)))
-
-    def _path(self, path: str) -> str:
-        whole = Path(os.path.normpath(self._root / path))
-        is_near = whole.is_relative_to(self._root.parent) and self._root.parent != Path("/")
-        is_own = is_near or whole.is_relative_to(self._root) or not os.path.isabs(path)
-        if is_own and "-packages/" not in str(whole):
-            return os.path.relpath(whole, self._root)
-        self._notes.append(f"how setup.py finds {whole}: that path is now written out")
-        return str(whole)
-
-
-def _options(words: list[str]) -> Iterator[list[str]]:
-    """Each option with its value. setup.py files often put both in one string."""
-    pairs = (word.split() if re.fullmatch(r"-[\w-]+ \S+", word) else [word] for word in words)
-    remaining = filter(None, chain.from_iterable(pairs))
-    for word in remaining:
-        yield [word, next(remaining, "")] if _TAKES_A_VALUE.fullmatch(word) else [word]

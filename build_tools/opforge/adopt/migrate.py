@@ -5,6 +5,7 @@ import os
 import time
 import tomllib
 from pathlib import Path
+from typing import Any
 
 from opforge import config, documents, environments, files, log
 from opforge.adopt import layout, libraries, metadata, origin, pyproject
@@ -49,7 +50,8 @@ def migrate(root: Path, python: str | None, *, dry_run: bool) -> None:
     attribute = metadata.version_attribute(root, seen.runs[0].files, project["version"])
     if not attribute and "version" not in stated and metadata.is_computed(root, project["version"]):
         notes.append(f"the code that computes the version: it is now fixed at {project['version']}")
-    settings = {"abi": "aten", "packages": found.packages}
+    settings: dict[str, Any] = {key: built.pop(key) for key in ("abi", "min-torch") if key in built}
+    settings["packages"] = found.packages
     optional = {"include": found.include, "exclude": found.exclude, **built}
     settings |= {key: value for key, value in optional.items() if value}
     after = pyproject.updated(before, {"name": root.name} | project, attribute, settings)

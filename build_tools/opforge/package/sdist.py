@@ -92,6 +92,7 @@ def _sources(project: Project, skip: list[Path]) -> Contents:
         ]
     named += [path for paths in project.matches.values() for path in paths]
     named += [str(file) for file in contents.written(project, placed).values()]
+    named += _linked_files(project)
     folders = [*settings.headers, *([settings.protos.root] if settings.protos else [])]
     folders += project.include_dirs
     for folder in folders:
@@ -99,6 +100,17 @@ def _sources(project: Project, skip: list[Path]) -> Contents:
             named += [f"{folder}/{name}" for name in walk(root / folder, outputs)]
     names |= {_inside(project, path) for path in named if path}
     return {name: root / name for name in names if root / name not in placed}
+
+
+def _linked_files(project: Project) -> list[str]:
+    """The project's objects, libraries and linker scripts that `link-flags` name."""
+    parts = [part for binary in project.binaries for part in binary.all_inputs]
+    words = [word for part in parts for word in part.link_flags]
+    folders = [word[2:] for word in words if word.startswith("-L")]
+    names = [f"lib{word[2:]}{end}" for word in words if word[:2] == "-l" for end in (".a", ".so")]
+    paths = map(os.path.normpath, [*words, *(f"{f}/{name}" for f in folders for name in names)])
+    own = (path for path in paths if not path.startswith(("/", "../", "build/")))
+    return [path for path in own if os.path.isfile(project.root / path)]
 
 
 def _is_source(project: Project, path: Path) -> bool:

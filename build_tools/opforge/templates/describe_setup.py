@@ -65,6 +65,7 @@ def pretend(with_cuda: bool) -> None:
         torch.cuda.get_device_name = lambda *_: gpu.name
         torch.cuda.get_device_properties = lambda *_: gpu
         torch.cuda.get_device_capability = lambda *_: (gpu.major, gpu.minor)
+    extension.is_ninja_available = lambda: True
     nvcc_defaults.extend(extension.COMMON_NVCC_FLAGS)
     # This leaves out torch's own flags and checks, and keeps what a subclass adds.
     extension.BuildExtension.build_extensions = lambda command: None
@@ -109,6 +110,7 @@ def describe_extensions(distribution: Any) -> list[dict[str, Any]]:
         }
         item["name"] = command.get_ext_fullname(extension.name)
         item["file"] = command.get_ext_filename(item["name"])
+        item["uses_ninja"] = getattr(command, "use_ninja", False)
         flags = extension.extra_compile_args or []
         if not isinstance(flags, dict):
             only_kernels = all(str(path).endswith(".cu") for path in extension.sources)
