@@ -10,9 +10,12 @@ from pathlib import Path
 
 from opforge.adopt.observe import Observation
 from opforge.config.globs import walk
+from opforge.config.project import underscored
+from opforge.errors import ConfigError
 from opforge.package.contents import BUILT_FILES
 
 _SHIPPED_ON_REQUEST = (*BUILT_FILES, "*/.*")
+_MOST_NAMES = 8
 _READ_BY_COMPILERS = re.compile(r".*\.(c|cc|cpp|cxx|cu|cuh|h|hh|hpp|inc|inl)")
 
 
@@ -22,36 +25,75 @@ class Layout:
     include: list[str] = field(default_factory=list)
     exclude: list[str] = field(default_factory=list)
     links: dict[str, str] = field(default_factory=dict)
-    """The links to make: a package's name, to a folder that `package_dir` gave that name."""
+    """The links to make: where a package belongs, to the folder that `package_dir` names for it."""
     new_files: dict[str, bytes] = field(default_factory=dict)
 
 
 def find(root: Path, seen: Observation, libraries: Collection[str], notes: list[str]) -> Layout:
     shipped = _shipped(root, seen, libraries)
-    layout = Layout(new_files=_generated(root, seen.written, shipped.values(), notes))
-    places = _places(shipped)
+    layout = Layout(new_files=_generated(root, seen.written, set(shipped.values()), notes))
+    places = {top: place for top, place in _places(shipped).items() if _can_import(top)}
     owners = {name.partition(".")[0] for name in libraries if "." in name}
-    for package in owners - places.keys():
+    for package in sorted(owners - places.keys()):
         places[package] = package
         if not (root / package).is_dir():
             layout.new_files[f"{package}/__init__.py"] = b""
+        # Such a project is used in place, and its __init__.py needs the modules beside it.
+        modules = [f"{package}/{name}" for name in walk(root / package) if name.endswith(".py")]
+        shipped |= {path: path for path in modules}
+    own = underscored(seen.runs[0].metadata["name"] or "")
     present: dict[str, str] = {}
-    # The first package gets the loader, so one with a library leads.
-    for top, place in sorted(places.items(), key=lambda item: (item[0] not in owners, item[0])):
+    # The first package gets the loader, so one with a library or the project's name leads.
+    for top in sorted(places, key=lambda top: (top not in owners, top.lower() != own, top)):
+        place = places[top]
         if Path(place).name != top:
             layout.links[top] = place
         layout.packages.append(top if top in layout.links else place)
-        paths = [f"{place}/{name}" for name in walk(root / place, hidden=True)]
-        paths += [path for path in layout.new_files if path.startswith(f"{place}/")]
-        present |= {top + path.removeprefix(place): path for path in paths}
-        present |= {top: place} if top.endswith(".py") else {}
+        present |= _files(root, top, place, layout.new_files)
+    for member, source in sorted(shipped.items(), key=lambda item: item[0].count("/")):
+        if member not in present and (graft := _graft(root, places, member, source)):
+            link, folder, target = graft
+            layout.links[link] = os.path.relpath(f"/{target}", f"/{os.path.dirname(link)}")
+            present |= _files(root, folder, target, layout.new_files)
     if lost := sorted(member for member, path in shipped.items() if present.get(member) != path):
-        notes.append(f"files that the wheel will lack: {', '.join(lost)}")
+        notes.append(f"files that the wheel will lack: {_some(lost)}")
     special = {member for member in present if _matches(member, _SHIPPED_ON_REQUEST)}
     layout.include = sorted(map(glob.escape, special & shipped.keys()))
     wanted = shipped.keys() | {f"{package}/__init__.py" for package in owners}
     layout.exclude = _patterns(sorted(present.keys() - wanted - special), wanted)
     return layout
+
+
+def _can_import(top: str) -> bool:
+    return top.endswith(".py") or (top.isidentifier() and top.isascii())
+
+
+def _files(root: Path, member: str, place: str, new_files: Collection[str]) -> dict[str, str]:
+    """What a wheel gets as `member`, or below it, from this place in the project."""
+    if member.endswith(".py"):
+        return {member: place}
+    paths = [f"{place}/{name}" for name in walk(root / place, hidden=True)]
+    paths += [path for path in new_files if path.startswith(f"{place}/")]
+    return {member + path.removeprefix(place): path for path in paths}
+
+
+def _graft(
+    root: Path, places: dict[str, str], member: str, source: str
+) -> tuple[str, str, str] | None:
+    """For a file from outside its package: the link to make, its path in the wheel, its target."""
+    top, *inside = member.split("/")
+    for depth in range(1, len(inside)) if top in places else ():
+        link, rest = "/".join([places[top], *inside[:depth]]), "/".join(inside[depth:])
+        if not os.path.lexists(root / link):
+            target = source.removesuffix(f"/{rest}")
+            fits = target != source and not target.startswith("../")
+            return (link, "/".join([top, *inside[:depth]]), target) if fits else None
+    return None
+
+
+def _some(names: list[str]) -> str:
+    more = len(names) - _MOST_NAMES
+    return ", ".join(names[:_MOST_NAMES]) + (f" and {more} more" if more > 0 else "")
 
 
 def _shipped(root: Path, seen: Observation, libraries: Collection[str]) -> dict[str, str]:
@@ -71,6 +113,11 @@ def _places(shipped: dict[str, str]) -> dict[str, str]:
     places: dict[str, str] = {}
     for member, source in sorted(shipped.items(), key=lambda item: item[0].count("/")):
         top, slash, inside = member.partition("/")
+        if inside == source and top not in places:
+            raise ConfigError(
+                f"package_dir makes the project's own folder the package {top}",
+                fix=f"move its Python files into {top}/, and take it out of package_dir",
+            )
         place = source.removesuffix(f"/{inside}") if slash else source
         if not place.startswith("../") and (place != source or Path(source).name == member):
             places.setdefault(top, place)
@@ -81,15 +128,12 @@ def _generated(
     root: Path, written: dict[str, bytes], shipped: Collection[str], notes: list[str]
 ) -> dict[str, bytes]:
     """What setup.py writes, such as a version.py, is written once and is a source from then on."""
-    new = {}
-    for name, content in written.items():
-        if name not in shipped and not _READ_BY_COMPILERS.fullmatch(name):
-            continue
-        if os.path.lexists(root / name):
-            notes.append(f"the code that rewrites {name}: that file now stays as it is")
-        else:
-            new[name] = content
-            notes.append(f"the code that generates {name}: it is written once; commit it")
+    needed = [name for name in written if name in shipped or _READ_BY_COMPILERS.fullmatch(name)]
+    new = {name: written[name] for name in needed if not os.path.lexists(root / name)}
+    if rewritten := [name for name in needed if name not in new]:
+        notes.append(f"the code that rewrites {_some(rewritten)}: what is there now stays")
+    if new:
+        notes.append(f"the code that generates {_some(list(new))}: written once, for you to commit")
     return new
 
 

@@ -7,10 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from packaging.licenses import InvalidLicenseExpression, canonicalize_license_expression
+from packaging.utils import canonicalize_name, canonicalize_version
+
+from opforge.adopt.observe import Run
+from opforge.errors import ConfigError
 
 _CONTENT_TYPES = {".md": "text/markdown", ".rst": "text/x-rst"}
 _FOUND_BY_DEFAULT = re.compile(r"(LICEN[CS]E|COPYING|NOTICE|AUTHORS)[^/]*")
 _SCRIPT_GROUPS = {"console_scripts": "scripts", "gui_scripts": "gui-scripts"}
+_VERSION_TOOL = re.compile(r"scm|version|^pbr$")
 _LONGEST_INLINE_TEXT = 400
 
 
@@ -33,7 +38,7 @@ def project_table(
     groups = _entry_points(given["entry_points"] or {})
     license_files = given["license_files"] or []
     table = {
-        "name": given["name"],
+        "name": re.sub(r"[^A-Za-z0-9._-]+", "-", given["name"] or root.name).strip("._-"),
         "version": version,
         "description": " ".join((given["description"] or "").split()),
         "readme": _readme(root, given, notes_on("readme")),
@@ -58,20 +63,50 @@ def project_table(
 
 
 def is_computed(root: Path, version: str) -> bool:
-    candidates = (root / "setup.py", root / "setup.cfg")
-    texts = (file.read_text(errors="replace") for file in candidates if file.is_file())
-    return not any(re.search(rf"""["'=] *{re.escape(version)}(["']|$)""", t, re.M) for t in texts)
+    written = re.compile(r"""["'=] *(v?\d[\w.!-]*)(?=["']|$)""", re.MULTILINE)
+    return not any(_states(root / name, written, version) for name in ("setup.py", "setup.cfg"))
+
+
+def _states(file: Path, pattern: re.Pattern[str], version: str) -> bool:
+    """setuptools respells a version: 1.0-beta1 becomes 1.0b1."""
+    found = pattern.findall(file.read_text(errors="replace")) if file.is_file() else []
+    return _normalized(version) in map(_normalized, found)
+
+
+def _normalized(version: str) -> str:
+    return canonicalize_version(version, strip_trailing_zero=False)
+
+
+def require_version_tools(seen: Run, build_requires: list[str], python: str) -> None:
+    """pip would install them for the build. Without them, the version is silently 0.0.0."""
+    lines = [*_lines(seen.setup_requires), *build_requires]
+    names = {canonicalize_name(re.split(r"[^\w.-]", line)[0]) for line in lines}
+    absent = names - {canonicalize_name(name) for name in seen.installed if name}
+    tools = " ".join(sorted(filter(_VERSION_TOOL.search, absent)))
+    if tools and seen.metadata["version"] in (None, "0.0.0"):
+        raise ConfigError(
+            f"setup.py takes its version from {tools}, which {python} lacks",
+            fix=f"install it there for the migration: pip install {tools}",
+        )
+
+
+def cuda_differences(cpu: Run, cuda: Run) -> list[str]:
+    """[project] is the same for every build."""
+    return [
+        f"{key}={cuda.metadata[key]!r:.200}, which setup.py gives only with CUDA"
+        for key in ("name", "install_requires", "extras_require", "entry_points")
+        if cpu.metadata[key] != cuda.metadata[key]
+    ]
 
 
 def version_attribute(root: Path, files: dict[str, str], version: str) -> str | None:
     """The `__version__` that setup.py took its version from, so that it stays in one place."""
     if not is_computed(root, version):
         return None
-    assignment = re.compile(rf"""^__version__ *= *["']{re.escape(version)}["']""", re.MULTILINE)
+    assignment = re.compile(r"""^__version__ *(?:: *str *)?= *["'](.+?)["'] *(?:#.*)?$""", re.M)
     for member, source in sorted(files.items()):
         is_candidate = re.fullmatch(r"\w+/(__init__|_*version_*)\.py", member)
-        file = root / source
-        if is_candidate and file.is_file() and assignment.search(file.read_text(errors="replace")):
+        if is_candidate and _states(root / source, assignment, version):
             module = member.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
             return f"{module}.__version__"
     return None
@@ -110,6 +145,9 @@ def _people(name: str | None, email: str | None, notes: list[str]) -> list[dict[
     names, emails = (
         [part.strip() for part in (text or "").split(",") if part.strip()] for text in (name, email)
     )
+    named = [re.fullmatch(r"(.+?) *<(.+)>", item) for item in emails]
+    emails = [match[2] if match else item for match, item in zip(named, emails, strict=True)]
+    names = names or [match[1] for match in named if match]
     if wrong := [item for item in emails if not re.fullmatch(r"[\w.+-]+@[\w.-]+\w", item)]:
         notes.append(f"the address {wrong[0]!r}, which [project] would refuse")
         emails = []

@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import tempfile
 import time
 import tomllib
 from pathlib import Path
@@ -11,8 +12,10 @@ from opforge import config, documents, environments, files, log
 from opforge.adopt import layout, libraries, metadata, origin, pyproject
 from opforge.adopt.layout import Layout
 from opforge.adopt.observe import Observation, observe
+from opforge.config.metadata import check_types
 from opforge.errors import BuildError, ConfigError
 from opforge.probe.cache import ProbeCache
+from opforge.probe.target import Target
 
 # Either opforge reads these too, or they describe the machine and not the build.
 _HANDLED_VARIABLES = {
@@ -45,17 +48,14 @@ def migrate(root: Path, python: str | None, *, dry_run: bool) -> None:
             fix="if a variable turns the extensions on, set it and run this again",
         )
     found = layout.find(root, seen, built["libraries"], notes)
-    stated = tomllib.loads(before).get("project", {})
-    project = metadata.project_table(root, seen.runs[0].metadata, stated, notes)
-    attribute = metadata.version_attribute(root, seen.runs[0].files, project["version"])
-    if not attribute and "version" not in stated and metadata.is_computed(root, project["version"]):
-        notes.append(f"the code that computes the version: it is now fixed at {project['version']}")
+    project, attribute = _describe(root, tomllib.loads(before), seen, target, notes)
     settings: dict[str, Any] = {key: built.pop(key) for key in ("abi", "min-torch") if key in built}
     settings["packages"] = found.packages
     optional = {"include": found.include, "exclude": found.exclude, **built}
     settings |= {key: value for key, value in optional.items() if value}
-    after = pyproject.updated(before, {"name": root.name} | project, attribute, settings)
+    after = pyproject.updated(before, project, attribute, settings)
     _refuse_taken_names(root, found)
+    _refuse_invalid(file, after)
     if dry_run:
         _show_changes(before, after, found)
     else:
@@ -70,6 +70,43 @@ def migrate(root: Path, python: str | None, *, dry_run: bool) -> None:
         log.say("setup.py no longer takes part. Next: opforge rebuild")
 
 
+def _describe(
+    root: Path, existing: dict[str, Any], seen: Observation, target: Target, notes: list[str]
+) -> tuple[dict[str, Any], str | None]:
+    """`[project]`, and the attribute that holds the version."""
+    run, stated = seen.runs[0], existing.get("project", {})
+    required = existing.get("build-system", {}).get("requires", [])
+    metadata.require_version_tools(run, required, target.python.executable)
+    project = metadata.project_table(root, run.metadata, stated, notes)
+    if seen.cpu and seen.cuda:
+        notes += metadata.cuda_differences(seen.cpu, seen.cuda)
+    version = project["version"]
+    if not run.metadata["version"]:
+        return project, None
+    dynamic = existing.get("tool", {}).get("setuptools", {}).get("dynamic", {})
+    attribute = None if dynamic else metadata.version_attribute(root, run.files, version)
+    is_kept = "version" in stated or "version" in dynamic
+    if not attribute and not is_kept and metadata.is_computed(root, version):
+        notes.append(f"the code that computes the version: it is now fixed at {version}")
+    return project, attribute
+
+
+def _refuse_invalid(file: Path, text: str) -> None:
+    """Before anything is written, since a project with [tool.opforge] cannot migrate again."""
+    with tempfile.TemporaryDirectory(prefix="opforge-") as folder:
+        draft = Path(folder).resolve() / file.name
+        files.write_if_changed(draft, text)
+        try:
+            config.load(draft.parent, check_files=False)
+        except ConfigError as error:
+            raise ConfigError(
+                "what setup.py describes is no valid project, so nothing was changed",
+                error.message.replace(str(draft), f"the new {file.name}"),
+                *error.details,
+                fix=f"correct setup.py and migrate again: {error.fix}",
+            ) from None
+
+
 def _read_existing(root: Path, file: Path) -> str:
     if not (root / "setup.py").is_file():
         raise ConfigError(
@@ -78,7 +115,9 @@ def _read_existing(root: Path, file: Path) -> str:
         )
     if not file.exists():
         return ""
-    tools = documents.read_toml(file).get("tool")
+    document = documents.read_toml(file)
+    check_types(file, document)
+    tools = document.get("tool")
     if isinstance(tools, dict) and "opforge" in tools:
         raise ConfigError(
             f"{file} already has [tool.opforge]", fix="to migrate again, remove its tables first"
@@ -120,7 +159,7 @@ def _write(file: Path, text: str, found: Layout) -> None:
     for name, folder in found.links.items():
         if not os.path.lexists(root / name):
             (root / name).symlink_to(folder)
-            log.say(f"linked {name} to {folder}, because a package's folder must have its name")
+            log.say(f"linked {name} to {folder}, because a package must lie under its own name")
     files.write_if_changed(file.resolve(), text)
 
 

@@ -25,6 +25,8 @@ class Run:
     metadata: dict[str, Any]
     extensions: list[dict[str, Any]]
     files: dict[str, str]
+    setup_requires: str | list[str]
+    installed: list[str]
     variables: list[str]
     asks_for_cuda: bool
     """It reads a variable such as FORCE_CUDA."""
@@ -114,6 +116,7 @@ def _run(
     answer = scratch / f"{machine}.json"
     script = str(TEMPLATES / "describe_setup.py")
     command = [target.python.executable, "-B", script, str(answer), machine]
+    command.append(f"/{copy.relative_to(scratch / 'tree')}")
     path = os.pathsep.join([str(scratch / "bin"), environment["PATH"]])
     environment = environment | {"GIT_OPTIONAL_LOCKS": "0", "PATH": path}
     result = process.attempt(command, cwd=copy, env=environment)

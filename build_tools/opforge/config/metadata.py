@@ -38,13 +38,17 @@ class _Directive:
     content_type: str = ""
 
 
-def check(file: Path, document: dict[str, Any]) -> None:
+def check_types(file: Path, document: dict[str, Any]) -> None:
     for key, kind in _TYPES.items():
         value: Any = document
         for name in key.split("."):
-            value = (value or {}).get(name)
+            value = value.get(name) if isinstance(value, dict) else None
         if value is not None:
             tables.read_table(kind, value, file, key)
+
+
+def check(file: Path, document: dict[str, Any]) -> None:
+    check_types(file, document)
     table = document.get("project", {})
     name = table.get("name")
     if not isinstance(name, str) or not re.fullmatch(_DISTRIBUTION_NAME, name):

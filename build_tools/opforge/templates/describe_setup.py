@@ -1,7 +1,7 @@
 """Runs a setup.py under the target's Python, and records what it would build instead of building.
 
-Arguments: the file for the JSON answer, and the machine to pretend to be: `cuda`, `cpu`, or `off`,
-which is `cpu` with the variables that ask for CUDA set to 0.
+It runs in a copy of the project. Arguments: the file for the JSON answer; the machine to pretend to
+be (`cuda`, `cpu`, or `off`: `cpu` with the variables that ask for CUDA at 0); the project's folder.
 """
 
 import ast
@@ -14,6 +14,7 @@ import sys
 import sysconfig
 import types
 from contextlib import suppress
+from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
 
@@ -46,6 +47,7 @@ _COMMANDS_OF_A_WHEEL = re.compile(r"build.*|bdist_wheel|egg_info|install.*|devel
 
 answer: dict[str, Any] = {"variables": [], "asks_for_cuda": False, "notes": []}
 root = os.getcwd()
+original = sys.argv[-1]
 at_start = {name: os.environ.get(name) for name in _BUILD_VARIABLES}
 nvcc_defaults: list[str] = []
 
@@ -174,7 +176,16 @@ def describe_files(distribution: Any) -> dict[str, str]:
     command = distribution.get_command_obj("build_py")
     command.ensure_finalized()
     mapping = command.get_output_mapping()
-    return {os.path.relpath(path, command.build_lib): source for path, source in mapping.items()}
+    return {
+        os.path.relpath(path, command.build_lib): past_new_links(s) for path, s in mapping.items()
+    }
+
+
+def past_new_links(path: str) -> str:
+    """A link that setup.py makes for the build is not in the project."""
+    real = os.path.relpath(os.path.realpath(path))
+    is_new = real != os.path.relpath(path) and not os.path.lexists(os.path.join(original, path))
+    return real if is_new and not real.startswith("../") else path
 
 
 def note_own_commands(distribution: Any) -> None:
@@ -202,7 +213,10 @@ def note_surroundings() -> None:
 def intercept(**attributes: Any) -> None:
     if "files" in answer:  # a bare `except` around setup(), which tries again with less
         raise Intercepted
-    attributes.pop("setup_requires", None)
+    answer["setup_requires"] = attributes.pop("setup_requires", None) or []
+    if attributes.get("use_scm_version"):
+        answer["setup_requires"] = ["setuptools_scm"]
+    answer["installed"] = [item.name for item in distributions()]
     kind = attributes.pop("distclass", setuptools.Distribution)
     distribution = kind({"script_name": "setup.py", **attributes})
     distribution.parse_config_files()
@@ -242,4 +256,4 @@ def main(answer_file: str, machine: str) -> None:
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(*sys.argv[1:3])
