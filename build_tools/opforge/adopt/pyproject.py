@@ -8,7 +8,7 @@ from tomlkit.items import Table
 from opforge.adopt import origin
 
 _WIDTH = 100
-_INLINE = ("readme", "version", "add-when")
+_INLINE = ("readme", "version")
 
 
 def updated(
@@ -55,12 +55,17 @@ def _table(values: dict[str, Any]) -> Table:
     only_tables = all(isinstance(v, dict) and k not in _INLINE for k, v in values.items())
     table = tomlkit.table(is_super_table=only_tables)
     for key, value in values.items():
-        if key == "add-when":
+        if key == "add-when" and all(map(_fits, value.items())):
             for flag, inputs in value.items():
                 table.add(tomlkit.key([key, flag]), _inline(inputs))
         else:
             table[key] = _item(key, value)
     return table
+
+
+def _fits(addition: tuple[str, dict[str, Any]]) -> bool:
+    flag, inputs = addition
+    return len(f"add-when.{flag} = {_inline(inputs).as_string()}") <= _WIDTH
 
 
 def _item(key: str, value: Any) -> Any:

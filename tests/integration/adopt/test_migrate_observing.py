@@ -40,7 +40,7 @@ def test_a_cuda_switch_that_is_on_by_default_and_a_second_call(old):
     old.create(
         """
 if os.getenv("USE_CUDA", "1") == "1":
-    extension = CUDAExtension("pk", ["a.cpp", "k.cu"], define_macros=[("GPU", None)])
+    extension = CUDAExtension("pk", ["a.cpp", "k.cu"], define_macros=[("GPU" * 30, None)])
 else:
     extension = CppExtension("pk", ["a.cpp"])
 setup(name="pk", ext_modules=[extension])
@@ -52,5 +52,8 @@ setup(name="other", ext_modules=[CppExtension("other", ["a.cpp"])])
     assert old.settings["libraries"]["pk"] == {
         "python-module": True,
         "sources": ["a.cpp", "k.cu"],
-        "add-when": {"USE_CUDA": {"defines": ["GPU"]}},
+        "add-when": {"USE_CUDA": {"defines": ["GPU" * 30]}},
     }
+    assert (
+        "[tool.opforge.libraries.pk.add-when.USE_CUDA]" in (old.root / "pyproject.toml").read_text()
+    )
