@@ -157,9 +157,9 @@ def _binary(plan: BuildPlan, binary: options.AnyBinary, generated: list[str]) ->
     if binary.uses_cuda:
         yield command("_opforge_use_cuda", target)
     if libraries := options.link_libraries(plan, binary):
-        # CMake copies an item that starts with a dash to the command line as it is.
+        # CMake copies an item that starts with a dash to ninja as it is, and there `$` is syntax.
         text = f"-L. {shlex.join(_from_project(project.root, word) for word in libraries)}"
-        yield command("target_link_libraries", target, _PRIVATE, text)
+        yield command("target_link_libraries", target, _PRIVATE, text.replace("$", "$$"))
 
 
 def _from_project(root: Path, word: str) -> str:
