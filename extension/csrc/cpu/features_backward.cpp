@@ -32,8 +32,9 @@ class Backward {
   void differentiate(const Job& job) const {
     const DType type = problem_.types.data;
     const int64_t width = layout_.width;
-    const R* mean = static_cast<const R*>(problem_.mean) + job.first_set;
-    const R* rstd = static_cast<const R*>(problem_.rstd) + job.first_set;
+    const int64_t first_statistic = problem_.training ? job.first_set : job.first_channel;
+    const R* mean = static_cast<const R*>(problem_.mean) + first_statistic;
+    const R* rstd = static_cast<const R*>(problem_.rstd) + first_statistic;
     const R* weight = weight_.data() + job.first_channel;
     double* grad_weight = totals_[job.worker % copies_] + job.first_channel;
     double* grad_bias = totals_[copies_ + job.worker % copies_] + job.first_channel;
@@ -116,7 +117,12 @@ void backward(const BatchBackward& problem, const Layout& layout, const Context&
 }  // namespace
 
 void run(const BatchBackward& problem, const Context& context) {
-  backward(problem, Layout::of_batch(problem.shape), context);
+  // With running statistics, samples are independent, and one is likelier to stay cached than all.
+  constexpr int64_t kLeastSpatial = 512;  // to repay the work for each channel of each sample
+  const FeatureShape& shape = problem.shape;
+  const bool by_sample = !problem.training && shape.spatial >= kLeastSpatial;
+  backward(problem, by_sample ? Layout::of_groups(shape, shape.channels) : Layout::of_batch(shape),
+           context);
 }
 
 void run(const GroupBackward& p, const Context& context) {

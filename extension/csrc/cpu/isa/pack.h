@@ -150,6 +150,13 @@ NK_INLINE void prefetch(const T* address, int64_t lead = kUsualLead<T>) {
   }
 }
 
+// A store that stays in the cache must first read its line, so that too is asked for early.
+template <class T, class Lanes>
+NK_INLINE void store_output(T* address, Pack<Real<T>> pack, Lanes lanes, bool streaming) {
+  if (!streaming) prefetch(address, kUsualLead<T> / 2);
+  store(address, pack, lanes, streaming);
+}
+
 // Zero in the missing lanes.
 template <class R>
 NK_INLINE Pack<R> existing(Pack<R> pack, Whole) {
@@ -179,16 +186,6 @@ NK_INLINE R add_lanes(Register<R, kBytes> lanes) {
 template <class R>
 NK_INLINE R add_lanes(Pack<R> pack) {
   return add_lanes<R, kRegisterBytes>(pack.low + pack.high);
-}
-
-// totals[lane] += pack[lane], in double.
-template <class R, class Lanes>
-NK_INLINE void add_to(double* totals, Pack<R> pack, Lanes lanes) {
-  R values[Pack<R>::kLanes];
-  store(values, pack, Whole{});
-  int count = Pack<R>::kLanes;
-  if constexpr (std::is_same_v<Lanes, Partial>) count = lanes.count;
-  for (int lane = 0; lane < count; ++lane) totals[lane] += values[lane];
 }
 
 }  // namespace normkernels::cpu::OPFORGE_ISA

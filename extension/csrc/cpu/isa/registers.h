@@ -12,6 +12,7 @@
 #endif
 
 #define NK_INLINE inline __attribute__((always_inline))
+#define NK_NOINLINE __attribute__((noinline))
 
 namespace normkernels::cpu::OPFORGE_ISA {
 

@@ -66,7 +66,7 @@ void differentiate(const RowBackward& problem, const RowRange& range) {
       const Pack<R> through = kCentered ? fma(normalized, slope, offset) : normalized * slope;
       Pack<R> result = fma(grad, w, through) * rstd;
       if (grad_sum) result = result + load(grad_sum + start + i, lanes);
-      store(grad_input + start + i, result, lanes, streaming);
+      store_output(grad_input + start + i, result, lanes, streaming);
     });
   }
   if (streaming) fence();

@@ -23,7 +23,8 @@ void normalize(const RowForward& problem, const RowRange& range) {
     prefetch(addend + index);
     if (residual) {
       prefetch(residual + index);
-      store(sum + index, load(addend + index, lanes) + load(residual + index, lanes), lanes);
+      store_output(sum + index, load(addend + index, lanes) + load(residual + index, lanes), lanes,
+                   false);
     }
     return load(input + index, lanes);
   };
@@ -48,16 +49,19 @@ void normalize(const RowForward& problem, const RowRange& range) {
     wide::Measured measured{shift + moments.rest, 0, 1 / __builtin_sqrt(moments.var + problem.eps)};
 
     const Pack<R> rstd = R(measured.rstd), offset = R(-moments.rest * measured.rstd);
+    const bool is_shifted = shift != 0;
     const int64_t next = row + 1 < range.end ? start + cols : start;
     moments = moments_from(sum_packs<R>(cols, [&](auto& sums, int64_t i, auto lanes) NK_LAMBDA {
       const Pack<R> x = load(input + start + i, lanes), w = load(weight + i, lanes);
       const Pack<R> ahead = fetch(next + i, lanes);
       sums.add(ahead, ahead);
       if constexpr (kCentered) {
-        const Pack<R> normalized = fma(x - shift, rstd, offset);
-        store(output + start + i, fma(normalized, w, load(bias + i, lanes)), lanes, streaming);
+        const Pack<R> normalized =
+            fma(__builtin_expect(is_shifted, false) ? x - shift : x, rstd, offset);
+        store_output(output + start + i, fma(normalized, w, load(bias + i, lanes)), lanes,
+                     streaming);
       } else {
-        store(output + start + i, x * rstd * w, lanes, streaming);
+        store_output(output + start + i, x * rstd * w, lanes, streaming);
       }
     }));
 

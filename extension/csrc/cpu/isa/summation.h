@@ -9,6 +9,8 @@ namespace normkernels::cpu::OPFORGE_ISA {
 // A lane adds up this many terms before they move on to a double, so errors do not grow with size.
 constexpr int64_t kTermsPerLane = 64;
 
+NK_INLINE int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
+
 // Sums that a kernel does not read are not computed.
 template <class R>
 struct PackSums {
@@ -28,7 +30,7 @@ NK_INLINE Sums sum_packs(int64_t count, Add add) {
   Sums totals{};
   for (int64_t start = 0; start < count; start += kBlock) {
     PackSums<R> sums;
-    for_packs<R>(count - start < kBlock ? count - start : kBlock,
+    for_packs<R>(least(count - start, kBlock),
                  [&](int64_t i, auto lanes) NK_LAMBDA { add(sums, start + i, lanes); });
     totals.deviation += add_lanes(sums.deviation);
     totals.product += add_lanes(sums.product);

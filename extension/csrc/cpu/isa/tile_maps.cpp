@@ -52,7 +52,7 @@ void map_elements(const Tile& tile, const ChannelMap& map) {
       prefetch(dy + i, lead);
       result = fma(load(dy + i, lanes), c.gain, result);
     }
-    store(y + i, result, lanes, streaming);
+    store_output(y + i, result, lanes, streaming);
   });
   if (streaming) fence();
 }
