@@ -71,6 +71,15 @@ def test_output_may_change_in_place_and_be_recomputed(norm, device):
 
 
 @each()
+def test_a_tensor_that_outlived_a_transform_passes_its_gradient_on(norm, device):
+    x, *rest = leaves(doubles(norm, device))
+    escaped = []
+    grad(lambda value: escaped.append(value) or value.sum())(x)
+    gradients = [torch.autograd.grad(loss(norm)(value, *rest), x) for value in (*escaped, x)]
+    torch.testing.assert_close(*gradients)
+
+
+@each()
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
 def test_nothing_is_recorded_without_grad_mode(norm, mode, device):
     inputs = leaves(doubles(norm, device))

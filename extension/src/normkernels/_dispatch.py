@@ -14,6 +14,7 @@ from torch._C import (
     is_autocast_enabled,
     is_grad_enabled,
 )
+from torch._C._functorch import unwrap_if_dead
 from torch._ops import OpOverload
 from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
@@ -42,16 +43,19 @@ def _any_has_tangent(args: tuple[Any, ...]) -> bool:
 
 
 def register(
-    op: OpOverload, differentiate: Function | None = None
+    op: OpOverload, rule: type[torch.autograd.Function] | None = None
 ) -> Callable[..., tuple[torch.Tensor, ...]]:
     """Registers the operator's rules, and returns a quicker way to call it from Python.
 
-    `differentiate` records a call for reverse-mode autograd, and returns the outputs and a tuple
-    of the statistics. Whatever needs more than that (forward mode, torch.func.grad, a derivative
-    of a backward pass) differentiates the decomposition, which is right to every order.
+    `rule` serves reverse-mode autograd, and returns the outputs and a tuple of the statistics.
+    Whatever needs more than that (forward mode, torch.func.grad, a derivative of a backward pass)
+    differentiates the decomposition, which is right to every order.
     """
     fake = getattr(_meta, op._opname)
     decomposition = decomposition_table()[op]
+    # Outside torch.func, `rule.apply` only unwraps tensors and calls this, but takes as long again
+    # as a small kernel.
+    record = super(torch.autograd.Function, rule).apply if rule else None
 
     def decomposed(*args: Any) -> Any:
         fake(*args)  # for its checks
@@ -60,9 +64,9 @@ def register(
     def reverse_mode(*args: Any) -> Any:
         if not (is_grad_enabled() and _any_requires_grad(*args)):
             return below_autograd(op, args)
-        if differentiate is None:
+        if record is None:
             return decomposed(*args)
-        results = differentiate(*args)
+        results = record(*[unwrap_if_dead(a) if isinstance(a, torch.Tensor) else a for a in args])
         return results[:-1] + results[-1]
 
     def autograd(*args: Any) -> Any:

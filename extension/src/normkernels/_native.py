@@ -108,11 +108,11 @@ class BatchNorm(Function):
         return grad_input, None, None, grad_weight, grad_bias, None
 
 
-layer_norm_forward = register(_ops.layer_norm_forward, LayerNorm.apply)
-rms_norm_forward = register(_ops.rms_norm_forward, RmsNorm.apply)
-add_rms_norm_forward = register(_ops.add_rms_norm_forward, AddRmsNorm.apply)
-group_norm_forward = register(_ops.group_norm_forward, GroupNorm.apply)
-batch_norm_forward = register(_ops.batch_norm_forward, BatchNorm.apply)
+layer_norm_forward = register(_ops.layer_norm_forward, LayerNorm)
+rms_norm_forward = register(_ops.rms_norm_forward, RmsNorm)
+add_rms_norm_forward = register(_ops.add_rms_norm_forward, AddRmsNorm)
+group_norm_forward = register(_ops.group_norm_forward, GroupNorm)
+batch_norm_forward = register(_ops.batch_norm_forward, BatchNorm)
 layer_norm_backward = register(_ops.layer_norm_backward)
 rms_norm_backward = register(_ops.rms_norm_backward)
 group_norm_backward = register(_ops.group_norm_backward)
