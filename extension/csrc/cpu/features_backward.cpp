@@ -50,9 +50,12 @@ class Backward {
       }
     }
 
-    if (problem_.training || problem_.grad_weight || problem_.grad_bias) {
-      const ChannelSums sums = tiling_.sum(sums_, job.worker, type, job.tile, problem_.input,
-                                           problem_.grad_output, shift);
+    ChannelMap map{problem_.input, problem_.grad_output, shift, slope, offset, gain};
+    const bool needs_sums = problem_.training || problem_.grad_weight || problem_.grad_bias;
+    if (needs_sums) {
+      // With running statistics, the input's gradient does not have to wait for the sums.
+      if (!problem_.training) map.output = problem_.grad_input;
+      const ChannelSums sums = tiling_.sum(sums_, job.worker, type, job.tile, map);
       const double inverse_count = 1.0 / layout_.set_size();
       for (int64_t set = 0; set < job.sets; ++set) {
         const int64_t begin = set * width, end = begin + width;
@@ -77,10 +80,9 @@ class Backward {
     }
 
     if (problem_.grad_input && problem_.training) {
-      tiling_.map(type, job.tile,
-                  {problem_.input, problem_.grad_output, shift, slope, offset, gain,
-                   problem_.grad_input, false});
-    } else if (problem_.grad_input) {
+      map.output = problem_.grad_input;
+      tiling_.map(type, job.tile, map);
+    } else if (problem_.grad_input && !needs_sums) {
       std::fill_n(shift, job.tile.channels, 0);
       tiling_.map(
           type, job.tile,
@@ -117,7 +119,7 @@ void backward(const BatchBackward& problem, const Layout& layout, const Context&
 }  // namespace
 
 void run(const BatchBackward& problem, const Context& context) {
-  // With running statistics, samples are independent, and one is likelier to stay cached than all.
+  // With running statistics, samples are independent, so they can go in the order of memory.
   constexpr int64_t kLeastSpatial = 512;  // to repay the work for each channel of each sample
   const FeatureShape& shape = problem.shape;
   const bool by_sample = !problem.training && shape.spatial >= kLeastSpatial;

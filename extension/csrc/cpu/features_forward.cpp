@@ -65,8 +65,8 @@ class Forward {
       std::fill_n(shift + set * width, width, set_shift[set]);
     }
     const ChannelSums sums =
-        tiling_.sum(sums_, job.worker, problem_.types.data, tile, problem_.input, nullptr,
-                    width > 1 ? shift : set_shift, split);
+        tiling_.sum(sums_, job.worker, problem_.types.data, tile,
+                    {problem_.input, nullptr, width > 1 ? shift : set_shift}, split);
     const double inverse_count = 1.0 / (tile.runs * width * tile.length);
     Moments* moments = moments_[job.worker];
     bool good = true;

@@ -33,9 +33,9 @@ struct ChannelSums {
 // channels. `grad` is optional.
 struct ChannelMap {
   const void *input, *grad;
-  const void *shift, *slope, *offset, *gain;
-  void* output;
-  bool streaming;
+  const void *shift, *slope = nullptr, *offset = nullptr, *gain = nullptr;
+  void* output = nullptr;
+  bool streaming = false;
 };
 
 // The result of a map on bytes is clamped to [least, most] and rounded; then zero is added.
@@ -59,9 +59,10 @@ OPFORGE_ISA_DECLARE(void normalize_rows(const RowForward& problem, const RowRang
 // Likewise, and the parameter gradients are real arrays to add to.
 OPFORGE_ISA_DECLARE(void differentiate_rows(const RowBackward& problem, const RowRange& range));
 
-// Adds to `sums`: the forward ones if `grad` is null.
-OPFORGE_ISA_DECLARE(void sum_tile(DType type, const Tile& tile, const void* input, const void* grad,
-                                  const void* shift, const ChannelSums& sums));
+// Adds to `sums` those of the map's input and shift: the forward ones if it has no `grad`. If it
+// has an output, that gets grad * gain in the same pass, and the deviations are not summed.
+OPFORGE_ISA_DECLARE(void sum_tile(DType type, const Tile& tile, const ChannelMap& map,
+                                  const ChannelSums& sums));
 OPFORGE_ISA_DECLARE(void map_tile(DType type, const Tile& tile, const ChannelMap& map));
 OPFORGE_ISA_DECLARE(void map_bytes(const Tile& tile, const ChannelMap& map,
                                    const ByteRange& range));

@@ -20,7 +20,7 @@ inline int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 // How many threads `elements` are worth waking.
 inline int64_t useful_threads(int64_t elements, const Context& context) {
-  constexpr int64_t kElementsPerThread = 1 << 16;
+  constexpr int64_t kElementsPerThread = 1 << 15;
   return std::max<int64_t>(1, std::min<int64_t>(context.threads, elements / kElementsPerThread));
 }
 

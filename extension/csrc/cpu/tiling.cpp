@@ -74,16 +74,16 @@ Job Tiling::job(int64_t worker, int64_t index) const {
 }
 
 ChannelSums Tiling::sum(const Scratch<double>& scratch, int64_t worker, DType type,
-                        const Tile& tile, const void* input, const void* grad, const void* shift,
-                        bool split) const {
-  const int arrays = grad ? 3 : 2;
+                        const Tile& tile, ChannelMap map, bool split) const {
+  map.streaming = map.output && streams(type, map.output);
+  const int arrays = map.grad ? 3 : 2;
   const auto sums_of = [&](int64_t owner) {
     return ChannelSums{scratch[3 * owner], scratch[3 * owner + 1], scratch[3 * owner + 2]};
   };
   const auto sum_piece = [&](int64_t index, const Tile& piece) {
     for (int a = 0; a < arrays; ++a)
       std::fill_n(scratch[3 * (worker + index) + a], tile.channels, 0);
-    OPFORGE_ISA_SELECT(sum_tile)(type, piece, input, grad, shift, sums_of(worker + index));
+    OPFORGE_ISA_SELECT(sum_tile)(type, piece, map, sums_of(worker + index));
   };
   split ? for_splits(tile, sum_piece) : sum_piece(0, tile);
   for (int64_t index = 1; split && index < splits_; ++index) {
@@ -94,10 +94,14 @@ ChannelSums Tiling::sum(const Scratch<double>& scratch, int64_t worker, DType ty
   return sums_of(worker);
 }
 
-void Tiling::map(DType type, const Tile& tile, ChannelMap map) const {
+bool Tiling::streams(DType type, const void* output) const {
   const int64_t length =
       layout_.length == 1 ? std::gcd(layout_.channels, tile_channels_) : layout_.length;
-  map.streaming = should_stream(map.output, type, layout_.size(), length);
+  return should_stream(output, type, layout_.size(), length);
+}
+
+void Tiling::map(DType type, const Tile& tile, ChannelMap map) const {
+  map.streaming = streams(type, map.output);
   for_splits(tile,
              [&](int64_t, const Tile& piece) { OPFORGE_ISA_SELECT(map_tile)(type, piece, map); });
 }

@@ -60,15 +60,16 @@ class Tiling {
 
   // Room for the sums of every worker or split.
   Scratch<double> make_sums() const { return {3 * workers_ * splits_, tile_channels_}; }
-  // Sums up each channel of `tile` in `scratch`; `grad` is null for the forward sums.
+  // Sums up each channel of `tile` in `scratch`, as sum_tile does.
   ChannelSums sum(const Scratch<double>& scratch, int64_t worker, DType type, const Tile& tile,
-                  const void* input, const void* grad, const void* shift, bool split = true) const;
+                  ChannelMap map, bool split = true) const;
   void map(DType type, const Tile& tile, ChannelMap map) const;
 
  private:
   static constexpr int64_t kSplitLength = 64;  // keeps pieces aligned as their planes are
 
   bool splits_runs() const { return layout_.runs * kSplitLength >= layout_.length; }
+  bool streams(DType type, const void* output) const;
   Job job(int64_t worker, int64_t index) const;
 
   Layout layout_;

@@ -1,4 +1,4 @@
-// One loop writes a row and sums up the next, so that memory is read and written all the time.
+// One loop writes a row and sums up a later one, so that memory is read and written all the time.
 #include "cpu/isa/summation.h"
 #include "cpu/loops.h"
 #include "cpu/wide.h"
@@ -32,12 +32,16 @@ void normalize(const RowForward& problem, const RowRange& range) {
     return moments_of({kCentered ? sums.deviation : 0, sums.product, 0}, inverse_cols);
   };
 
-  Moments moments{};
+  // Narrow rows are summed two ahead, or each would wait for the square root of its own sums.
+  const int64_t ahead = cols * sizeof(T) < 4096 ? 2 : 1;
+  Moments waiting[2]{};
   for (int64_t row = range.begin; row < range.end; ++row) {
     const int64_t start = row * cols;
-    // The first row has no moments yet; others may have ones that call for a shift.
+    Moments& moments = waiting[row & (ahead - 1)];
+    // The first rows have no moments yet; others may have ones that call for a shift.
     R shift = 0;
-    for (int pass = row != range.begin; pass < kMostPasses; ++pass) {
+    int pass = row >= range.begin + ahead;
+    for (; pass < kMostPasses; ++pass) {
       if (pass > 0 && !needs_better_shift(moments)) break;
       shift += moments.rest;
       moments = moments_from(sum_packs<R>(cols, [&](auto& sums, int64_t i, auto lanes) NK_LAMBDA {
@@ -49,15 +53,14 @@ void normalize(const RowForward& problem, const RowRange& range) {
     wide::Measured measured{shift + moments.rest, 0, 1 / __builtin_sqrt(moments.var + problem.eps)};
 
     const Pack<R> rstd = R(measured.rstd), offset = R(-moments.rest * measured.rstd);
-    const bool is_shifted = shift != 0;
-    const int64_t next = row + 1 < range.end ? start + cols : start;
+    const int64_t next = row + ahead < range.end ? start + ahead * cols : start;
     moments = moments_from(sum_packs<R>(cols, [&](auto& sums, int64_t i, auto lanes) NK_LAMBDA {
       const Pack<R> x = load(input + start + i, lanes), w = load(weight + i, lanes);
-      const Pack<R> ahead = fetch(next + i, lanes);
-      sums.add(ahead, ahead);
+      const Pack<R> later = fetch(next + i, lanes);
+      sums.add(later, later);
       if constexpr (kCentered) {
         const Pack<R> normalized =
-            fma(__builtin_expect(is_shifted, false) ? x - shift : x, rstd, offset);
+            fma(__builtin_expect(pass > 1, false) ? x - shift : x, rstd, offset);
         store_output(output + start + i, fma(normalized, w, load(bias + i, lanes)), lanes,
                      streaming);
       } else {

@@ -4,18 +4,43 @@
 namespace normkernels::cpu::OPFORGE_ISA {
 namespace {
 
+enum class Pass { forward, backward, backward_and_scale };
+
+// The elements of a tile, indexed from its start.
+template <Pass kPass, class T, class R = Real<T>>
+struct Elements {
+  static constexpr bool kHasGrad = kPass != Pass::forward;
+  static constexpr bool kScales = kPass == Pass::backward_and_scale;
+
+  const T *x, *dy;
+  const R *shifts, *gains;
+  T* scaled;
+  bool streaming;
+
+  // `mask` has the lanes that count. The others get a deviation of zero.
+  template <class Lanes, class Mask>
+  NK_INLINE void add(PackSums<R>& sums, int64_t i, Lanes lanes, Mask mask, Pack<R> shift,
+                     Pack<R> gain) const {
+    prefetch(x + i);
+    const Pack<R> d = existing(load(x + i, lanes) - shift, mask);
+    if constexpr (!kHasGrad) return sums.add(d, d);
+    prefetch(dy + i);
+    const Pack<R> grad = load(dy + i, lanes);
+    sums.add(d, grad);
+    if constexpr (kScales) store_output(scaled + i, grad * gain, lanes, streaming);
+  }
+};
+
 template <class R>
 NK_NOINLINE void add_to(double* __restrict totals, const R* terms, int64_t count) {
   for (int64_t i = 0; i < count; ++i) totals[i] += terms[i];
 }
 
-// `x` and `dy` point at the tile; forward, `dy` is not read.
-template <bool kBackward, class T, class R = Real<T>>
-void sum_along_planes(const Tile tile, const T* x, const T* dy, const R* shifts,
-                      const ChannelSums totals) {
+template <class Data, class R>
+void sum_along_planes(const Tile tile, const Data data, const ChannelSums totals) {
   constexpr int64_t kBlock = kTermsPerLane * Pack<R>::kLanes;
   for (int64_t channel = 0; channel < tile.channels; ++channel) {
-    const Pack<R> shift = shifts[channel];
+    const Pack<R> shift = data.shifts[channel], gain = Data::kScales ? data.gains[channel] : 0;
     // Short runs share a block, so that lanes are not added up after each.
     PackSums<R> sums;
     int64_t held = 0;
@@ -24,16 +49,13 @@ void sum_along_planes(const Tile tile, const T* x, const T* dy, const R* shifts,
       for (int64_t start = begin, end = begin + tile.length; start < end; start += kBlock) {
         const int64_t count = least(end - start, kBlock);
         for_packs<R>(count, [&](int64_t i, auto lanes) NK_LAMBDA {
-          prefetch(x + start + i);
-          if (kBackward) prefetch(dy + start + i);
-          const Pack<R> d = existing(load(x + start + i, lanes) - shift, lanes);
-          sums.add(d, kBackward ? load(dy + start + i, lanes) : d);
+          data.add(sums, start + i, lanes, lanes, shift, gain);
         });
         held += count + Pack<R>::kLanes;
         if (held < kBlock / 2 && (run + 1 < tile.runs || start + count < end)) continue;
-        totals.deviation[channel] += add_lanes(sums.deviation);
+        if (!Data::kScales) totals.deviation[channel] += add_lanes(sums.deviation);
         totals.product[channel] += add_lanes(sums.product);
-        if (kBackward) totals.grad[channel] += add_lanes(sums.grad);
+        if (Data::kHasGrad) totals.grad[channel] += add_lanes(sums.grad);
         sums = {};
         held = 0;
       }
@@ -42,11 +64,12 @@ void sum_along_planes(const Tile tile, const T* x, const T* dy, const R* shifts,
 }
 
 // Reads a few distant runs at a time, each in the order of memory. That shares the loads and stores
-// of the sums; with many more, runs would compete for the same cache sets.
-template <bool kBackward, class T, class R = Real<T>>
-void sum_across_channels(const Tile tile, const T* x, const T* dy, const R* shifts,
-                         const ChannelSums totals) {
-  constexpr int64_t kStreams = 3, kStepsPerBlock = kTermsPerLane / kStreams, kChannels = 2048;
+// of the sums; with many more, runs would compete for the same cache sets. Stores past the cache
+// must keep to one run: in two, they were up to ten times slower on Zen 3.
+template <class Data, class R>
+void sum_across_channels(const Tile tile, const Data data, const ChannelSums totals) {
+  constexpr int64_t kStreams = Data::kScales ? 1 : 3, kStepsPerBlock = kTermsPerLane / kStreams;
+  constexpr int64_t kChannels = 2048;
   const int64_t steps = (tile.runs + kStreams - 1) / kStreams;
   const int64_t hop = steps * tile.run_stride, end = tile.runs * tile.run_stride;
   alignas(64) R deviation[kChannels], product[kChannels], grad[kChannels];
@@ -54,48 +77,51 @@ void sum_across_channels(const Tile tile, const T* x, const T* dy, const R* shif
     const int64_t count = least(kChannels, tile.channels - first);
     for (int64_t step = 0; step < steps; ++step) {
       for_packs<R>(count, [&](int64_t c, auto lanes) NK_LAMBDA {
-        const Pack<R> shift = load(shifts + first + c, lanes);
+        const Pack<R> shift = load(data.shifts + first + c, lanes);
+        const Pack<R> gain = Data::kScales ? load(data.gains + first + c, lanes) : R(0);
         PackSums<R> sums;
         if (step % kStepsPerBlock != 0) {
-          sums = {load(deviation + c, Whole{}), load(product + c, Whole{}),
-                  kBackward ? load(grad + c, Whole{}) : R(0)};
+          if (!Data::kScales) sums.deviation = load(deviation + c, Whole{});
+          sums.product = load(product + c, Whole{});
+          if (Data::kHasGrad) sums.grad = load(grad + c, Whole{});
         }
         int64_t i = step * tile.run_stride + first + c;
-        for (int stream = 0; stream < kStreams && i < end; ++stream, i += hop) {
-          prefetch(x + i);
-          if (kBackward) prefetch(dy + i);
-          const Pack<R> d = load(x + i, lanes) - shift;
-          sums.add(d, kBackward ? load(dy + i, lanes) : d);
+        for (int stream = 0; stream < kStreams && (stream == 0 || i < end); ++stream, i += hop) {
+          data.add(sums, i, lanes, Whole{}, shift, gain);
         }
-        store(deviation + c, sums.deviation, Whole{});
+        if (!Data::kScales) store(deviation + c, sums.deviation, Whole{});
         store(product + c, sums.product, Whole{});
-        if (kBackward) store(grad + c, sums.grad, Whole{});
+        if (Data::kHasGrad) store(grad + c, sums.grad, Whole{});
       });
       if ((step + 1) % kStepsPerBlock != 0 && step + 1 < steps) continue;
-      add_to(totals.deviation + first, deviation, count);
+      if (!Data::kScales) add_to(totals.deviation + first, deviation, count);
       add_to(totals.product + first, product, count);
-      if (kBackward) add_to(totals.grad + first, grad, count);
+      if (Data::kHasGrad) add_to(totals.grad + first, grad, count);
     }
   }
 }
 
-template <bool kBackward, class T>
-void sum(const Tile& tile, const void* input, const void* grad, const void* shift,
-         const ChannelSums& totals) {
-  const T* x = static_cast<const T*>(input) + tile.offset;
-  const T* dy = kBackward ? static_cast<const T*>(grad) + tile.offset : nullptr;
-  (tile.channel_stride == 1
-       ? sum_across_channels<kBackward, T>
-       : sum_along_planes<kBackward, T>)(tile, x, dy, static_cast<const Real<T>*>(shift), totals);
+template <Pass kPass, class T, class R = Real<T>>
+void sum(const Tile& tile, const ChannelMap& map, const ChannelSums& totals) {
+  using Data = Elements<kPass, T>;
+  const Data data{static_cast<const T*>(map.input) + tile.offset,
+                  Data::kHasGrad ? static_cast<const T*>(map.grad) + tile.offset : nullptr,
+                  static_cast<const R*>(map.shift),
+                  static_cast<const R*>(map.gain),
+                  Data::kScales ? static_cast<T*>(map.output) + tile.offset : nullptr,
+                  map.streaming};
+  (tile.channel_stride == 1 ? sum_across_channels<Data, R> : sum_along_planes<Data, R>)(tile, data,
+                                                                                        totals);
+  if (map.streaming) fence();
 }
 
 }  // namespace
 
-void sum_tile(DType type, const Tile& tile, const void* input, const void* grad, const void* shift,
-              const ChannelSums& sums) {
+void sum_tile(DType type, const Tile& tile, const ChannelMap& map, const ChannelSums& sums) {
   with_type(type, [&](auto element) {
     using T = decltype(element);
-    (grad ? sum<true, T> : sum<false, T>)(tile, input, grad, shift, sums);
+    if (map.output) return sum<Pass::backward_and_scale, T>(tile, map, sums);
+    (map.grad ? sum<Pass::backward, T> : sum<Pass::forward, T>)(tile, map, sums);
   });
 }
 

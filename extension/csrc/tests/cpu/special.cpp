@@ -80,6 +80,10 @@ void check_streaming(const cpu::Context& context) {
       compare("group_norm's gradient",
               GroupBackward{types, shape, 32, x, x, none, m, r, none, none, none},
               &GroupBackward::grad_input);
+      const Buffer grad_weight(type, cols, true);
+      compare("batch_norm's gradient in evaluation",
+              BatchBackward{types, shape, false, x, x, none, m, r, none, grad_weight.data(), none},
+              &BatchBackward::grad_input);
     }
   }
 }
