@@ -55,7 +55,7 @@ def register(
     decomposition = decomposition_table()[op]
     # Outside torch.func, `rule.apply` only unwraps tensors and calls this, but takes as long again
     # as a small kernel.
-    record = super(torch.autograd.Function, rule).apply if rule else None
+    record = super(torch.autograd.Function, rule).apply if rule else None  # type: ignore[misc]
 
     def decomposed(*args: Any) -> Any:
         fake(*args)  # for its checks
