@@ -1,7 +1,9 @@
 """The `opforge` command: parse, call, report. Each command imports only what it runs."""
 
 import argparse
+import atexit
 import errno
+import gc
 import os
 import signal
 import sys
@@ -19,6 +21,9 @@ Arguments = argparse.Namespace
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    # Python would spend a tenth of a no-op rebuild looking for garbage among the imported modules.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     words = list(sys.argv[1:] if argv is None else argv)
     passed_on: list[str] = []
     if words[:1] == ["test"] and "--" in words:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from opforge import log
 from opforge.config import Project
@@ -28,20 +28,17 @@ _WORDS = dict.fromkeys(("1", "on", "true", "yes"), True) | dict.fromkeys(
 )
 
 
-@dataclass(frozen=True)
-class Switch:
+class Switch(NamedTuple):
     on: bool
     origin: str
 
 
-@dataclass(frozen=True)
-class Option:
+class Option(NamedTuple):
     value: str
     origin: str
 
 
-@dataclass(frozen=True)
-class Choices:
+class Choices(NamedTuple):
     """What the user set, before anything is decided from the machine."""
 
     declared: dict[str, Flag]

@@ -4,8 +4,8 @@ Outputs are relative to the build folder, where the edges run.
 """
 
 import importlib.util
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from opforge.config import Project
 from opforge.errors import ConfigError
@@ -17,8 +17,7 @@ OPS_INCLUDE_DIRS = ("ops/public", "ops/private")
 _HERE = Path(__file__).parent
 
 
-@dataclass(frozen=True)
-class Edge:
+class Edge(NamedTuple):
     name: str
     module: str
     arguments: list[str]

@@ -5,8 +5,8 @@ import json
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from opforge.compile.deps_log import DepsLog
 
@@ -21,8 +21,7 @@ _CMAKE_OUTPUTS = (
 _NINJA_WORD = re.compile(r"(?:\$.|[^\s:$])+|:")
 
 
-@dataclass(frozen=True)
-class Step:
+class Step(NamedTuple):
     kind: str
     """configure, compile, link or generate."""
     outputs: list[str]

@@ -5,8 +5,7 @@ import re
 import shlex
 import shutil
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from opforge import files, process
 from opforge.errors import ConfigError
@@ -16,8 +15,7 @@ CACHE_PROGRAMS = ("ccache", "sccache")
 _CANDIDATES = {"CXX": ("c++", "g++", "clang++"), "CC": ("cc", "gcc", "clang")}
 
 
-@dataclass(frozen=True)
-class Compiler:
+class Compiler(NamedTuple):
     command: list[str]
     family: str
     version: str

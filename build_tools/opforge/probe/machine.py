@@ -1,7 +1,7 @@
 """Everything that a plan needs to know of the machine, gathered in one place."""
 
 import os
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from opforge.config import Project
 from opforge.errors import ConfigError
@@ -19,8 +19,7 @@ BUILD_VARIABLES = (
 )
 
 
-@dataclass(frozen=True)
-class Machine:
+class Machine(NamedTuple):
     target: Target
     cxx: compiler.Compiler
     cc: compiler.Compiler | None

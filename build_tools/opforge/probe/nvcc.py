@@ -6,7 +6,7 @@ import re
 import shutil
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from opforge import files, process
 from opforge.errors import ConfigError
@@ -15,8 +15,7 @@ from opforge.probe.compiler import Compiler
 from opforge.probe.target import Target
 
 
-@dataclass(frozen=True)
-class Nvcc:
+class Nvcc(NamedTuple):
     path: str
     host_compiler: str
     toolkit: str

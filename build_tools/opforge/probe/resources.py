@@ -4,12 +4,11 @@ import math
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 
-@dataclass(frozen=True)
-class Resources:
+class Resources(NamedTuple):
     cores: int
     free_bytes: int
 

@@ -6,16 +6,15 @@ import os
 import shutil
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from opforge import TEMPLATES, process
 from opforge.errors import ConfigError
 from opforge.probe.cache import Findings, ProbeCache
 
 
-@dataclass(frozen=True)
-class Torch:
+class Torch(NamedTuple):
     version: str
     cuda: str | None
     folder: str
@@ -31,8 +30,7 @@ class Torch:
         return bool(self.folder)
 
 
-@dataclass(frozen=True)
-class Python:
+class Python(NamedTuple):
     executable: str
     version: str
     is_environment: bool
@@ -44,8 +42,7 @@ class Python:
     platform: str
 
 
-@dataclass(frozen=True)
-class Target:
+class Target(NamedTuple):
     python: Python
     torch: Torch
     origin: str
