@@ -164,12 +164,24 @@ NK_INLINE Pack<R> existing(Pack<R> pack, Whole) {
 }
 
 template <class R>
-NK_INLINE Pack<R> existing(Pack<R> pack, Partial lanes) {
+NK_INLINE Pack<R> lane_indices() {
   static constexpr R kIndex[] = {0,  1,  2,  3,  4,  5,  6,  7,  8,  9,  10, 11, 12, 13, 14, 15,
                                  16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31};
-  const Pack<R> index = load(kIndex, Whole{});
+  return load(kIndex, Whole{});
+}
+
+template <class R>
+NK_INLINE Pack<R> existing(Pack<R> pack, Partial lanes) {
+  const Pack<R> index = lane_indices<R>();
   const R count = lanes.count;
   return {index.low < count ? pack.low : 0, index.high < count ? pack.high : 0};
+}
+
+// Zero in the first lanes, which an overlapping pack has in common with the one before.
+template <class R>
+NK_INLINE Pack<R> without_first(Pack<R> pack, R count) {
+  const Pack<R> index = lane_indices<R>();
+  return {index.low >= count ? pack.low : 0, index.high >= count ? pack.high : 0};
 }
 
 template <class R, int kBytes>

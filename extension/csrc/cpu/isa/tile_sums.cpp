@@ -17,19 +17,21 @@ struct Elements {
   T* scaled;
   bool streaming;
 
-  // `mask` has the lanes that count. The others get a deviation of zero.
+  // `mask` puts zeros in the lanes that do not count.
   template <class Lanes, class Mask>
-  NK_INLINE void add(PackSums<R>& sums, int64_t i, Lanes lanes, Mask mask, Pack<R> shift,
-                     Pack<R> gain) const {
+  NK_INLINE void add(PackSums<R>& sums, int64_t i, Lanes lanes, Pack<R> shift, Pack<R> gain,
+                     Mask mask) const {
     prefetch(x + i);
-    const Pack<R> d = existing(load(x + i, lanes) - shift, mask);
+    const Pack<R> d = mask(load(x + i, lanes) - shift);
     if constexpr (!kHasGrad) return sums.add(d, d);
     prefetch(dy + i);
     const Pack<R> grad = load(dy + i, lanes);
-    sums.add(d, grad);
+    sums.add(d, mask(grad));
     if constexpr (kScales) store_output(scaled + i, grad * gain, lanes, streaming);
   }
 };
+
+constexpr auto kAllLanes = [](auto pack) NK_LAMBDA { return pack; };
 
 template <class R>
 NK_NOINLINE void add_to(double* __restrict totals, const R* terms, int64_t count) {
@@ -38,26 +40,38 @@ NK_NOINLINE void add_to(double* __restrict totals, const R* terms, int64_t count
 
 template <class Data, class R>
 void sum_along_planes(const Tile tile, const Data data, const ChannelSums totals) {
-  constexpr int64_t kBlock = kTermsPerLane * Pack<R>::kLanes;
+  constexpr int64_t kLanes = Pack<R>::kLanes, kBlock = kTermsPerLane * kLanes;
+  const int64_t whole = tile.length / kLanes * kLanes;
+  const Partial tail{static_cast<int>(tile.length - whole)};
+  const R overlap = kLanes - tail.count;
   for (int64_t channel = 0; channel < tile.channels; ++channel) {
     const Pack<R> shift = data.shifts[channel], gain = Data::kScales ? data.gains[channel] : 0;
     // Short runs share a block, so that lanes are not added up after each.
     PackSums<R> sums;
     int64_t held = 0;
     for (int64_t run = 0; run < tile.runs; ++run) {
-      const int64_t begin = run * tile.run_stride + channel * tile.channel_stride;
-      for (int64_t start = begin, end = begin + tile.length; start < end; start += kBlock) {
-        const int64_t count = least(end - start, kBlock);
-        for_packs<R>(count, [&](int64_t i, auto lanes) NK_LAMBDA {
-          data.add(sums, start + i, lanes, lanes, shift, gain);
-        });
-        held += count + Pack<R>::kLanes;
-        if (held < kBlock / 2 && (run + 1 < tile.runs || start + count < end)) continue;
-        if (!Data::kScales) totals.deviation[channel] += add_lanes(sums.deviation);
-        totals.product[channel] += add_lanes(sums.product);
-        if (Data::kHasGrad) totals.grad[channel] += add_lanes(sums.grad);
-        sums = {};
-        held = 0;
+      int64_t i = run * tile.run_stride + channel * tile.channel_stride;
+      for (const int64_t end = i + whole;;) {
+        const int64_t count = least(end - i, kBlock);
+        for (const int64_t stop = i + count; i < stop; i += kLanes) {
+          data.add(sums, i, Whole{}, shift, gain, kAllLanes);
+        }
+        if (whole == 0) {
+          data.add(sums, i, tail, shift, gain,
+                   [&](Pack<R> pack) NK_LAMBDA { return existing(pack, tail); });
+        } else if (i == end && tail.count > 0) {  // a whole pack is quicker to read than a part
+          data.add(sums, i + tail.count - kLanes, Whole{}, shift, gain,
+                   [&](Pack<R> pack) NK_LAMBDA { return without_first(pack, overlap); });
+        }
+        held += count + kLanes;
+        if (held >= kBlock / 2 || (i == end && run + 1 == tile.runs)) {
+          if (!Data::kScales) totals.deviation[channel] += add_lanes(sums.deviation);
+          totals.product[channel] += add_lanes(sums.product);
+          if (Data::kHasGrad) totals.grad[channel] += add_lanes(sums.grad);
+          sums = {};
+          held = 0;
+        }
+        if (i == end) break;
       }
     }
   }
@@ -87,7 +101,7 @@ void sum_across_channels(const Tile tile, const Data data, const ChannelSums tot
         }
         int64_t i = step * tile.run_stride + first + c;
         for (int stream = 0; stream < kStreams && (stream == 0 || i < end); ++stream, i += hop) {
-          data.add(sums, i, lanes, Whole{}, shift, gain);
+          data.add(sums, i, lanes, shift, gain, kAllLanes);
         }
         if (!Data::kScales) store(deviation + c, sums.deviation, Whole{});
         store(product + c, sums.product, Whole{});
