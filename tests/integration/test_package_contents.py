@@ -183,7 +183,11 @@ def test_ctest_runs_each_level(copy_project):
     project = copy_project("full")
     project.configure(test_requires=[])
     assert "levels" not in project.rebuild(NO_TEST="1").output
-    assert re.search(r"levels\.baseline \.+ +Passed", project.opforge("test").output)
+    verdicts = dict(re.findall(r"levels\.(\w+) \.+[ *]+(\w+)", project.opforge("test").output))
+    cpu = Path("/proc/cpuinfo").read_text().split()
+    assert verdicts.pop("baseline") == "Passed"
+    for level, verdict in verdicts.items():
+        assert verdict == ("Passed" if level.replace("512", "512vl") in cpu else "Skipped")
     project.edit("csrc/tests/main.cpp", "128", "64")
     assert "the C++ tests failed" in project.opforge("test", expect=1).stderr
 

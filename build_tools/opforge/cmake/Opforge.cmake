@@ -111,7 +111,11 @@ endfunction()
 function(_opforge_register_test target name)
   if(TARGET ${target}.baseline)
     foreach(level IN LISTS OPFORGE_ISA_LEVELS)
-      add_test(NAME ${name}.${level} COMMAND ${target})
+      # Without its level, a test would fall back to a lower one and pass in this one's name.
+      string(REPLACE avx512 avx512vl feature ${level})
+      add_test(NAME ${name}.${level} COMMAND sh -c [[
+        [ "$1" = baseline ] || grep -qw "$1" /proc/cpuinfo && exec "$0"
+        echo "this processor has no $1" && exit 77]] $<TARGET_FILE:${target}> ${feature})
       set_tests_properties(${name}.${level} PROPERTIES
         SKIP_RETURN_CODE 77 ENVIRONMENT OPFORGE_ISA=${level})
     endforeach()
