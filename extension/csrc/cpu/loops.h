@@ -50,12 +50,22 @@ struct RowRange {
   bool streaming;
 };
 
+// A row's parameters, from arrange_reals.
+struct Arranged {
+  const void *weight, *bias;
+};
+
 // Between elements of `type` and reals.
 OPFORGE_ISA_DECLARE(void to_reals(DType type, const void* from, void* to, int64_t count));
 OPFORGE_ISA_DECLARE(void from_reals(DType type, const void* from, void* to, int64_t count));
+// The reals in the order of the lanes that `type` is read into: `reals` itself, or else `room`,
+// which only bfloat16 needs.
+OPFORGE_ISA_DECLARE(const void* arrange_reals(DType type, const void* reals, float* room,
+                                              int64_t count));
 
 // Here the parameters are real arrays, and never absent; nor is a bias when `centered`.
-OPFORGE_ISA_DECLARE(void normalize_rows(const RowForward& problem, const RowRange& range));
+OPFORGE_ISA_DECLARE(void normalize_rows(const RowForward& problem, const Arranged& arranged,
+                                        const RowRange& range));
 // Likewise, and the parameter gradients are real arrays to add to.
 OPFORGE_ISA_DECLARE(void differentiate_rows(const RowBackward& problem, const RowRange& range));
 

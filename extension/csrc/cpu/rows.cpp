@@ -16,10 +16,15 @@ void forward(RowForward problem, const Context& context) {
   const Reals<R> bias(problem.types.params, problem.bias, problem.centered ? cols : 0, 0);
   problem.weight = weight.data();
   problem.bias = bias.data();
+  const Scratch<float> room(problem.types.data == DType::bfloat16 ? 2 : 0, cols);
+  const auto arrange = OPFORGE_ISA_SELECT(arrange_reals);
+  const Arranged arranged{
+      arrange(problem.types.data, problem.weight, room[0], cols),
+      arrange(problem.types.data, problem.bias, room[1], problem.centered ? cols : 0)};
   const bool streaming = should_stream(problem.output, problem.types.data, rows * cols, cols);
   const int64_t parts = std::min(rows, useful_threads(rows * cols, context));
   in_parts(context, rows, parts, [&](int64_t, int64_t begin, int64_t end) {
-    OPFORGE_ISA_SELECT(normalize_rows)(problem, {begin, end, streaming});
+    OPFORGE_ISA_SELECT(normalize_rows)(problem, arranged, {begin, end, streaming});
   });
 }
 

@@ -49,7 +49,7 @@ template <class T>
 class Scratch {
  public:
   Scratch(int64_t arrays, int64_t length)
-      : stride_(divide_up(length, kPerLine) * kPerLine),
+      : stride_(arrays == 0 ? 0 : divide_up(length, kPerLine) * kPerLine),
         memory_(arrays == 0 ? nullptr : new T[arrays * stride_ + kPerLine]),
         first_(memory_.get() +
                -reinterpret_cast<uintptr_t>(memory_.get()) % kCacheLine / sizeof(T)) {}

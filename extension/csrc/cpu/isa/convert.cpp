@@ -21,4 +21,19 @@ void from_reals(DType type, const void* from, void* to, int64_t count) {
   with_type(type, [&](auto t) { convert<Real<decltype(t)>, decltype(t)>(from, to, count); });
 }
 
+const void* arrange_reals([[maybe_unused]] DType type, const void* reals,
+                          [[maybe_unused]] float* room, [[maybe_unused]] int64_t count) {
+#ifdef NK_UNORDERED_BFLOAT16
+  if (type == DType::bfloat16) {
+    for_packs<float>(count, [&](int64_t i, auto lanes) NK_LAMBDA {
+      Pack<float> pack = load(static_cast<const float*>(reals) + i, lanes);
+      if constexpr (std::is_same_v<decltype(lanes), Whole>) reorder(pack.low, pack.high);
+      store(room + i, pack, lanes);
+    });
+    return room;
+  }
+#endif
+  return reals;
+}
+
 }  // namespace normkernels::cpu::OPFORGE_ISA

@@ -57,22 +57,26 @@ struct Whole {};
 struct Partial {
   int count;
 };
+// All, in whatever order is quickest for the element type. That suits sums, and arithmetic with
+// single numbers or with arrays from arrange_reals().
+struct Unordered : Whole {};
 
 // Calls body(index, lanes) for each pack of `count` elements.
-template <class R, class Body>
+template <class R, class All = Whole, class Body>
 NK_INLINE void for_packs(int64_t count, Body body) {
   int64_t index = 0;
-  for (; index + Pack<R>::kLanes <= count; index += Pack<R>::kLanes) body(index, Whole{});
+  for (; index + Pack<R>::kLanes <= count; index += Pack<R>::kLanes) body(index, All{});
   if (index < count) body(index, Partial{static_cast<int>(count - index)});
 }
 
 // Likewise for a body that may see an element twice: the last pack overlaps, and needs no mask.
+// Its lanes may be in any order.
 template <class R, class Body>
 NK_INLINE void for_overlapping_packs(int64_t count, Body body) {
   const int64_t last = count - Pack<R>::kLanes;
   if (last < 0) return body(0, Partial{static_cast<int>(count)});
-  for (int64_t index = 0; index < last; index += Pack<R>::kLanes) body(index, Whole{});
-  body(last, Whole{});
+  for (int64_t index = 0; index < last; index += Pack<R>::kLanes) body(index, Unordered{});
+  body(last, Unordered{});
 }
 
 template <class T>
@@ -126,6 +130,17 @@ NK_INLINE void store(T* address, Pack<Real<T>> pack, Partial lanes, bool = false
     write_first(address, narrow(T{}, pack.low, pack.high), bytes);
   }
 }
+
+#ifdef NK_UNORDERED_BFLOAT16
+NK_INLINE Pack<float> load(const BFloat16* address, Unordered) {
+  const Bits words = read<Bits>(address);
+  return {widen_low(words), widen_high(words)};
+}
+
+NK_INLINE void store(BFloat16* address, Pack<float> pack, Unordered, bool streaming = false) {
+  write(address, narrow_unordered(pack.low, pack.high), streaming);
+}
+#endif
 
 // Stores the low byte of each integer.
 NK_INLINE void store_bytes(void* address, Ints low, Ints high, Whole) {

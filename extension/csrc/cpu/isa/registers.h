@@ -46,7 +46,7 @@ NK_INLINE Value read(const void* address) {
   return value;
 }
 
-// Each level defines the same functions:
+// Each level defines at least these functions:
 //   fma(a, b, c)                        a * b + c
 //   read_first(address, bytes)          a register's first bytes, and zeros after them
 //   write_first(address, bits, bytes)   neither touches any other byte of memory
@@ -155,7 +155,13 @@ NK_INLINE Floats widen(const int8_t* address) {
   return _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_cvtsi64_si128(read<long long>(address))));
 }
 
-NK_INLINE Bits narrow(BFloat16, Floats low, Floats high) {
+// bfloat16 is a quarter quicker if nothing moves between the halves of a register. Two registers
+// then hold elements 0-3 and 8-11, and 4-7 and 12-15.
+#define NK_UNORDERED_BFLOAT16
+
+NK_INLINE Floats widen_low(Bits words) { return Floats(_mm256_unpacklo_epi16(Bits{}, words)); }
+NK_INLINE Floats widen_high(Bits words) { return Floats(_mm256_unpackhi_epi16(Bits{}, words)); }
+NK_INLINE Bits narrow_unordered(Floats low, Floats high) {
   constexpr long long kLower = 0x0d0c090805040100, kUpper = 0x0f0e0b0a07060302;
   const Bits first = _mm256_shuffle_epi8(Bits(low), Bits{kLower, kUpper, kLower, kUpper});
   const Bits second = _mm256_shuffle_epi8(Bits(high), Bits{kUpper, kLower, kUpper, kLower});
@@ -163,7 +169,17 @@ NK_INLINE Bits narrow(BFloat16, Floats low, Floats high) {
   const Bits upper = _mm256_alignr_epi8(second, first, 8);
   const Bits one = _mm256_set1_epi16(1), half = _mm256_set1_epi16(INT16_MIN);
   const Bits up = _mm256_min_epu16(_mm256_subs_epu16(lower | (upper & one), half), one);
-  return _mm256_permute4x64_epi64(_mm256_max_epu16(upper, _mm256_adds_epi16(upper, up)), 0xd8);
+  return _mm256_max_epu16(upper, _mm256_adds_epi16(upper, up));
+}
+// Turns either order into the other.
+NK_INLINE void reorder(Floats& low, Floats& high) {
+  const Floats first = _mm256_permute2f128_ps(low, high, 0x20);
+  high = _mm256_permute2f128_ps(low, high, 0x31);
+  low = first;
+}
+
+NK_INLINE Bits narrow(BFloat16, Floats low, Floats high) {
+  return _mm256_permute4x64_epi64(narrow_unordered(low, high), 0xd8);
 }
 NK_INLINE Bits narrow(Float16, Floats low, Floats high) {
   return _mm256_set_m128i(_mm256_cvtps_ph(high, _MM_FROUND_TO_NEAREST_INT),

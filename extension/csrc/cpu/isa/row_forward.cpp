@@ -7,7 +7,7 @@ namespace normkernels::cpu::OPFORGE_ISA {
 namespace {
 
 template <bool kCentered, class T, class R = Real<T>>
-void normalize(const RowForward& problem, const RowRange& range) {
+void normalize(const RowForward& problem, const Arranged& arranged, const RowRange& range) {
   const int64_t cols = problem.cols;
   const double inverse_cols = 1.0 / cols;
   const bool streaming = range.streaming;
@@ -15,8 +15,8 @@ void normalize(const RowForward& problem, const RowRange& range) {
   const T* residual = kCentered ? nullptr : static_cast<const T*>(problem.residual);
   T* sum = static_cast<T*>(problem.sum);
   const T* input = residual ? sum : addend;
-  const R* weight = static_cast<const R*>(problem.weight);
-  const R* bias = kCentered ? static_cast<const R*>(problem.bias) : nullptr;
+  const R* weight = static_cast<const R*>(arranged.weight);
+  const R* bias = kCentered ? static_cast<const R*>(arranged.bias) : nullptr;
   T* output = static_cast<T*>(problem.output);
 
   const auto fetch = [&](int64_t index, auto lanes) NK_LAMBDA {
@@ -44,34 +44,38 @@ void normalize(const RowForward& problem, const RowRange& range) {
     for (; pass < kMostPasses; ++pass) {
       if (pass > 0 && !needs_better_shift(moments)) break;
       shift += moments.rest;
-      moments = moments_from(sum_packs<R>(cols, [&](auto& sums, int64_t i, auto lanes) NK_LAMBDA {
-        Pack<R> d = fetch(start + i, lanes);
-        if (kCentered) d = existing(d - shift, lanes);
-        sums.add(d, d);
-      }));
+      moments = moments_from(
+          sum_packs<R, Unordered>(cols, [&](auto& sums, int64_t i, auto lanes) NK_LAMBDA {
+            Pack<R> d = fetch(start + i, lanes);
+            if (kCentered) d = existing(d - shift, lanes);
+            sums.add(d, d);
+          }));
     }
     wide::Measured measured{shift + moments.rest, 0, 1 / __builtin_sqrt(moments.var + problem.eps)};
 
     const Pack<R> rstd = R(measured.rstd), offset = R(-moments.rest * measured.rstd);
     const int64_t next = row + ahead < range.end ? start + ahead * cols : start;
-    moments = moments_from(sum_packs<R>(cols, [&](auto& sums, int64_t i, auto lanes) NK_LAMBDA {
-      const Pack<R> x = load(input + start + i, lanes), w = load(weight + i, lanes);
-      const Pack<R> later = fetch(next + i, lanes);
-      sums.add(later, later);
-      if constexpr (kCentered) {
-        const Pack<R> normalized =
-            fma(__builtin_expect(pass > 1, false) ? x - shift : x, rstd, offset);
-        store_output(output + start + i, fma(normalized, w, load(bias + i, lanes)), lanes,
-                     streaming);
-      } else {
-        store_output(output + start + i, x * rstd * w, lanes, streaming);
-      }
-    }));
+    moments = moments_from(
+        sum_packs<R, Unordered>(cols, [&](auto& sums, int64_t i, auto lanes) NK_LAMBDA {
+          const Pack<R> x = load(input + start + i, lanes), w = load(weight + i, lanes);
+          const Pack<R> later = fetch(next + i, lanes);
+          sums.add(later, later);
+          if constexpr (kCentered) {
+            const Pack<R> normalized =
+                fma(__builtin_expect(pass > 1, false) ? x - shift : x, rstd, offset);
+            store_output(output + start + i, fma(normalized, w, load(bias + i, lanes)), lanes,
+                         streaming);
+          } else {
+            store_output(output + start + i, x * rstd * w, lanes, streaming);
+          }
+        }));
 
     if (!is_ordinary<R>(measured.rstd)) {
       const auto kind = kCentered ? wide::Statistics::centered : wide::Statistics::uncentered;
-      const wide::Set<R> set{problem.types.data, {start, 1, 0, cols, 1, 1}, kind, input, weight};
-      measured = wide::normalize(set, bias, problem.eps, {}, output);
+      const R* gains = static_cast<const R*>(problem.weight);
+      const R* offsets = kCentered ? static_cast<const R*>(problem.bias) : nullptr;
+      const wide::Set<R> set{problem.types.data, {start, 1, 0, cols, 1, 1}, kind, input, gains};
+      measured = wide::normalize(set, offsets, problem.eps, {}, output);
     }
     if (problem.mean) static_cast<R*>(problem.mean)[row] = measured.mean;
     if (problem.rstd) static_cast<R*>(problem.rstd)[row] = measured.rstd;
@@ -81,10 +85,10 @@ void normalize(const RowForward& problem, const RowRange& range) {
 
 }  // namespace
 
-void normalize_rows(const RowForward& problem, const RowRange& range) {
+void normalize_rows(const RowForward& problem, const Arranged& arranged, const RowRange& range) {
   with_type(problem.types.data, [&](auto type) {
     using T = decltype(type);
-    (problem.centered ? normalize<true, T> : normalize<false, T>)(problem, range);
+    (problem.centered ? normalize<true, T> : normalize<false, T>)(problem, arranged, range);
   });
 }
 

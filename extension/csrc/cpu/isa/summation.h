@@ -24,14 +24,14 @@ struct PackSums {
 };
 
 // Calls add(sums, index, lanes) for each pack of `count` elements, and adds up the lanes.
-template <class R, class Add>
+template <class R, class All = Whole, class Add>
 NK_INLINE Sums sum_packs(int64_t count, Add add) {
   constexpr int64_t kBlock = kTermsPerLane * Pack<R>::kLanes;
   Sums totals{};
   for (int64_t start = 0; start < count; start += kBlock) {
     PackSums<R> sums;
-    for_packs<R>(least(count - start, kBlock),
-                 [&](int64_t i, auto lanes) NK_LAMBDA { add(sums, start + i, lanes); });
+    for_packs<R, All>(least(count - start, kBlock),
+                      [&](int64_t i, auto lanes) NK_LAMBDA { add(sums, start + i, lanes); });
     totals.deviation += add_lanes(sums.deviation);
     totals.product += add_lanes(sums.product);
     totals.grad += add_lanes(sums.grad);

@@ -54,7 +54,7 @@ void sum_along_planes(const Tile tile, const Data data, const ChannelSums totals
       for (const int64_t end = i + whole;;) {
         const int64_t count = least(end - i, kBlock);
         for (const int64_t stop = i + count; i < stop; i += kLanes) {
-          data.add(sums, i, Whole{}, shift, gain, kAllLanes);
+          data.add(sums, i, Unordered{}, shift, gain, kAllLanes);
         }
         if (whole == 0) {
           data.add(sums, i, tail, shift, gain,
