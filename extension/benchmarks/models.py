@@ -11,7 +11,7 @@ import transformers  # type: ignore[import-not-found, unused-ignore]
 
 import normkernels
 
-SECONDS_PER_ROW = 5
+SECONDS_PER_ROW = 15
 
 
 def workloads() -> Iterator[tuple[str, Any, torch.Tensor]]:
@@ -47,7 +47,8 @@ def main() -> None:
     print("| Model | Pass | torch, ms | Converted, ms | Speedup |\n| --- | --- | --- | --- | --- |")
     steps: dict[str, Callable[..., None]] = {"inference": infer, "forward + backward": train}
     for name, model, inputs in workloads():
-        models = {"torch": model, "ours": normkernels.convert(copy.deepcopy(model))}
+        # Both are copies, so that neither reads its weights from a mapped file.
+        models = {"torch": copy.deepcopy(model), "ours": normkernels.convert(copy.deepcopy(model))}
         for step_name, step in steps.items():
             calls = {
                 key: partial(step, m.train(step is train), inputs) for key, m in models.items()
