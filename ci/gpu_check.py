@@ -1,7 +1,7 @@
 """Tests and benchmarks a CUDA wheel of normkernels on this machine's GPU.
 
 Run it from a checkout, with a Python that has a CUDA build of torch and pytest. It installs
-nothing and uses no network. It exits with 1 if a step fails; a missed speed target is only shown.
+nothing and uses no network. It exits with 1 if a step fails; timings never make a step fail.
 """
 
 import argparse

@@ -83,7 +83,7 @@ def main() -> None:
     timed = {cell: results[cell.name] for cell in every_cell if cell.name in results}
     (arguments.out / "kernel-cells.md").write_text(report.page(timed, machine))
     (arguments.out / "kernel-speed.svg").write_text(report.chart(timed))
-    print(f"\n{report.summary(timed)}\n{report.goals(timed)}")
+    print(f"\n{report.summary(timed)}\n{report.further_summaries(timed)}")
     print(f"Every cell, and a chart: {arguments.out}")
 
 

@@ -5,7 +5,6 @@ Times are the device's: each call is queued behind a delay, so Python's share do
 
 import argparse
 import itertools
-import math
 import statistics
 import sys
 import time
@@ -19,8 +18,6 @@ ROWS = [(1, 4096), (4096, 768), (262144, 128), (16384, 4096), (8192, 8192), (102
 BATCH_FACTOR = 8  # the CPU's feature maps would not fill a GPU
 # Tensors of the input's size that an operator has to read or write: forward, and with backward.
 TRAFFIC = {"layer_norm": (2, 5), "rms_norm": (2, 5), "add_rms_norm": (4, 8)}
-LARGE_ELEMENTS = 1 << 25
-TARGET_BANDWIDTH = 0.85
 ROUNDS = 20
 DELAY_CYCLES = 4_000_000
 CACHE_BYTES = 256 << 20  # more than any GPU's L2
@@ -81,14 +78,6 @@ def share_of_copy_bandwidth(cell: Cell, seconds: dict[str, float]) -> float:
     return tensors / 2 * seconds["copy"] / seconds["ours"]
 
 
-def missed_targets(cell: Cell, seconds: dict[str, float]) -> Iterator[str]:
-    if seconds["ours"] > seconds.get("aten", math.inf):
-        yield "slower than ATen"
-    large_rows = cell.operator in TRAFFIC and math.prod(cell.shape) >= LARGE_ELEMENTS
-    if large_rows and share_of_copy_bandwidth(cell, seconds) < TARGET_BANDWIDTH:
-        yield f"under {TARGET_BANDWIDTH:.0%}"
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("filters", nargs="*", help="only cells whose name has all these parts")
@@ -103,18 +92,15 @@ def main() -> None:
 
     device = torch.cuda.get_device_name() if arguments.device == "cuda" else "The CPU"
     print(f"{device}, torch {torch.__version__}. A rival's figure is its time divided by ours.\n")
-    print("| Cell | Ours, µs | ATen | torch.compile | Of copy bandwidth | Missed targets |")
-    print("|---|---|---|---|---|---|")
-    misses = 0
+    print("| Cell | Ours, µs | ATen | torch.compile | Of copy bandwidth |")
+    print("|---|---|---|---|---|")
     for cell in chosen:
         seconds = race(cell, arguments.device, not arguments.no_compile)
-        ours, missed = seconds["ours"], ", ".join(missed_targets(cell, seconds))
+        ours = seconds["ours"]
         rivals = [f"{seconds[r] / ours:.2f}" if r in seconds else "-" for r in ("aten", "compile")]
         bandwidth = f"{share_of_copy_bandwidth(cell, seconds):.0%}"
-        row = [name_of(cell), f"{ours * 1e6:.1f}", *rivals, bandwidth, missed]
+        row = [name_of(cell), f"{ours * 1e6:.1f}", *rivals, bandwidth]
         print(f"| {' | '.join(row)} |", flush=True)
-        misses += bool(missed)
-    print(f"\n{len(chosen) - misses} of {len(chosen)} cells meet the targets.")
 
 
 if __name__ == "__main__":

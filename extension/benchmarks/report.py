@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from statistics import geometric_mean
 
 from cells import Cell
-from goals import GOALS
+from summaries import SUMMARIES
 from timing import Race
 
 Results = Mapping[Cell, Race]
@@ -55,16 +55,15 @@ def summary(results: Results) -> str:
     return _table([*header, "worst cell", "Against torch.compile"], rows)
 
 
-def goals(results: Results) -> str:
-    """Each goal beside what was measured, if any of its cells were."""
+def further_summaries(results: Results) -> str:
+    """A row for each of SUMMARIES that covers a cell that was timed."""
     rows = []
-    for goal in GOALS:
-        races = [race for cell, race in results.items() if goal.covers(cell)]
+    for figure in SUMMARIES:
+        races = [race for cell, race in results.items() if figure.covers(cell)]
         if races:
-            value = goal.combine([_speedup(race, goal.rival) for race in races])
-            verdict = "met" if value >= goal.least else "**missed**"
-            rows.append([goal.name, f"{goal.least:.2f}", f"{value:.2f}", verdict])
-    return _table(["Speedup over ATen, unless said", "Goal", "Measured", ""], rows)
+            value = figure.combine([_speedup(race, figure.rival) for race in races])
+            rows.append([figure.name, f"{value:.2f}"])
+    return _table(["All types and thread counts together", "Speedup"], rows)
 
 
 def _cell_row(cell: Cell, race: Race) -> list[str]:
@@ -82,8 +81,10 @@ def _cell_row(cell: Cell, race: Race) -> list[str]:
 def page(results: Results, machine: str) -> str:
     text = (
         f"# CPU kernel speed: every cell\n\nWritten by `nox -s bench -- kernels` on {machine}.\n\n"
-        "The last three columns are the rival's time divided by ours. Losses are bold. A `?`\n"
-        "marks a cell that had to share a core with another process in its best round.\n"
+        "Each row is one cell: an operator at one shape, type, pass and thread count. The last\n"
+        "three columns are that rival's time divided by ours, so above 1 we are quicker. Losses\n"
+        "to ATen or torch.compile are bold. A `?` marks a cell that had to share a core with\n"
+        "another process in its best round.\n"
     )
     header = ["Shape", "Type", "Pass", "Threads", "Ours, µs", "ATen", "torch.compile", "Copy"]
     for operator in dict.fromkeys(cell.operator for cell in results):

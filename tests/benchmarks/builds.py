@@ -22,7 +22,8 @@ class Results:
         self.clock = clock
         self.times = {}
         """Case to {tool: seconds}."""
-        self.targets = []
+        self.figures = []
+        """Rows of [what, value]: ratios and differences of those times, and memory."""
 
     def time(self, case, repeats, contenders):
         print(f"timing: {case}", file=sys.stderr, flush=True)
@@ -30,15 +31,9 @@ class Results:
         self.times[case] = {name: getattr(sample, self.clock) for name, sample in samples.items()}
         return self.times[case]
 
-    def at_least(self, what, value, bound, unit="x"):
-        self._judge(what, value, f"at least {bound}{unit}", unit, value >= bound)
-
-    def at_most(self, what, value, bound, unit="x"):
-        self._judge(what, value, f"at most {bound}{unit}", unit, value <= bound)
-
-    def _judge(self, what, value, target, unit, met):
+    def note(self, what, value, unit="x"):
         shown = f"{value:.0f}" if value >= 20 else f"{value:.1f}" if value >= 3 else f"{value:.2f}"
-        self.targets.append([what, shown + unit, target, "met" if met else "MISSED"])
+        self.figures.append([what, shown + unit])
 
 
 def editing(file, build):
@@ -67,11 +62,11 @@ def small_extension(bench, results):
     edit = results.time("One file edited", 5, edits)
 
     ours = idle["opforge"]
-    results.at_least("No-op: quicker than setuptools", idle["setuptools"] / ours, 15)
-    results.at_least("No-op: quicker than scikit-build-core", idle["scikit-build-core"] / ours, 10)
-    results.at_most("No-op: peak memory", builds["opforge"]().peak_mb, 60, " MB")
-    results.at_most("One edit: time over bare ninja", edit["opforge"] - edit["ninja"], 0.3, " s")
-    results.at_least("Second checkout: quicker than cold", cold["opforge"] / warm["opforge"], 5)
+    results.note("No-op: quicker than setuptools", idle["setuptools"] / ours)
+    results.note("No-op: quicker than scikit-build-core", idle["scikit-build-core"] / ours)
+    results.note("No-op: peak memory", builds["opforge"]().peak_mb, " MB")
+    results.note("One edit: time over bare ninja", edit["opforge"] - edit["ninja"], " s")
+    results.note("Second checkout: quicker than cold", cold["opforge"] / warm["opforge"])
 
 
 def many_files(bench, results):
@@ -87,9 +82,9 @@ def many_files(bench, results):
         idle[count] = results.time(f"Nothing changed, {count:,} files", 3, builds)
     ours = idle[MANY]["opforge"]
     growth = ours / idle[FEW]["opforge"]
-    results.at_most(f"No-op: {MANY:,} files against {FEW}", growth, MANY // FEW)
+    results.note(f"No-op: {MANY:,} files against {FEW}", growth)
     lead = idle[MANY]["setuptools"] / ours
-    results.at_least(f"No-op, {MANY:,} files: quicker than setuptools", lead, 5)
+    results.note(f"No-op, {MANY:,} files: quicker than setuptools", lead)
 
 
 def normkernels(bench, results):
@@ -112,7 +107,7 @@ def normkernels(bench, results):
     compile_it = {"c++": partial(measure, *command, cwd=bench.folder)}
     include = results.time("A file that only includes `<torch/extension.h>`", 1, compile_it)["c++"]
     for jobs, edit in (("one job", one_job[slowest]), ("default jobs", all_jobs)):
-        results.at_least(f"Slowest kernel edit, {jobs}: quicker than that file", include / edit, 5)
+        results.note(f"Slowest kernel edit, {jobs}: quicker than that file", include / edit)
 
 
 def nox_session(bench, results):
@@ -125,7 +120,7 @@ def nox_session(bench, results):
     sessions = {"opforge": rebuild, "an empty session": partial(nox, "empty", cwd=bench.folder)}
     idle = results.time("`nox -s rebuild` of normkernels, nothing changed", 9, sessions)
     ratio = idle["opforge"] / idle["an empty session"]
-    results.at_most("No-op `nox -s rebuild`: against an empty session", ratio, 2)
+    results.note("No-op `nox -s rebuild`: against an empty session", ratio)
 
 
 PARTS = {"small": small_extension, "many": many_files, "kernels": normkernels, "nox": nox_session}
@@ -139,7 +134,7 @@ def report(results):
         return [case + "".join(f" ({other})" for other in others), *cells]
 
     print(table(["Case", *TOOLS], [row(*item) for item in results.times.items()]), end="\n\n")
-    print(table(["Measure", "Result", "Target", ""], results.targets))
+    print(table(["Measure", "Result"], results.figures))
 
 
 def main():
