@@ -1,0 +1,1 @@
+#error "the settings take this file away"

@@ -1,0 +1,5 @@
+cmake_minimum_required(VERSION 3.19)
+project(server CXX)
+find_package(stored CONFIG REQUIRED)
+add_executable(server main.cpp)
+target_link_libraries(server PRIVATE stored::stored)

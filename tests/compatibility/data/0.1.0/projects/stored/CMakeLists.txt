@@ -1,0 +1,17 @@
+include(Opforge)
+opforge_target_sources(stored._C SOURCES csrc/from_cmake.cpp ISA_SOURCES csrc/from_cmake_level.cpp)
+
+add_library(helper STATIC csrc/helper.cpp)
+target_link_libraries(helper PRIVATE opforge::torch)
+target_link_libraries(stored._C PRIVATE helper)
+
+foreach(flag USE_FAST USE_FASTER USE_CUDA DEBUG)
+  if(NOT DEFINED ${flag})
+    message(FATAL_ERROR "${flag} is no CMake variable")
+  endif()
+endforeach()
+if(USE_FAST AND NOT DEBUG)
+  target_compile_definitions(stored._C PRIVATE FAST_IN_CMAKE)
+endif()
+target_compile_definitions(test-loads PRIVATE SUCCESS=0)
+target_link_libraries(test-loads PRIVATE ${CMAKE_DL_LIBS})

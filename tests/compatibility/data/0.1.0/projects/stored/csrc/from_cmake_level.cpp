@@ -1,0 +1,3 @@
+namespace OPFORGE_ISA {
+int forty() { return 40; }
+}  // namespace OPFORGE_ISA

@@ -1,0 +1,5 @@
+#pragma once
+
+namespace stored {
+constexpr int kLimit = 7;
+}

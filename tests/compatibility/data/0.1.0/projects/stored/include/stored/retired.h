@@ -1,0 +1,3 @@
+#pragma once
+
+// Nothing includes this header, so a test can delete it.

@@ -1,0 +1,101 @@
+"""What a release left in a checkout: the schema snapshot, the records, and build folders."""
+
+import json
+import os
+
+import pytest
+
+from compatibility.stored import files_in, site_packages
+from harness import run
+
+PLACED = "src/stored/include/stored/limits.h"
+SPARE_RECORD = "src/stored/_opforge_placed.json"
+
+
+@pytest.fixture
+def project(release, tmp_path):
+    return release.project("stored", tmp_path / "project")
+
+
+@pytest.fixture
+def checkout(release, tmp_path, own_target):
+    return release.checkout(tmp_path / "checkout", own_target)
+
+
+def test_the_snapshot_is_read_and_brought_up_to_date(project):
+    file = project.root / "ops.snapshot.json"
+    then = json.loads(file.read_text())["schemas"]
+    project.opforge("snapshot")
+    kept = [schema for schema in then if not schema.startswith("withdrawn(")]
+    assert len(kept) == len(then) - 1
+    assert json.loads(file.read_text())["schemas"] == kept
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "named"),
+    [
+        ("factor=2.0", "factor=3.0", "factor"),
+        ("int[]? extra", "float[]? extra", "extra"),
+        ("until: 2999-01-01", "until: 2000-01-01", "withdrawn"),
+    ],
+)
+def test_the_snapshot_still_guards_its_schemas(project, old, new, named):
+    before = (project.root / "ops.snapshot.json").read_bytes()
+    project.edit("ops.yaml", old, new)
+    assert named in project.opforge("snapshot", expect=1).stderr
+    assert (project.root / "ops.snapshot.json").read_bytes() == before
+
+
+def test_clean_removes_what_the_release_placed_and_linked(project, checkout):
+    before = files_in(checkout.root)
+    assert PLACED in checkout.opforge("clean", "--dry-run").stdout
+    assert files_in(checkout.root) == before
+    checkout.opforge("clean")
+    assert files_in(checkout.root) == files_in(project.root)
+    assert list(site_packages(checkout.python).glob("*stored*")) == []
+
+
+@pytest.mark.parametrize("lost", [".opforge/placed.json", SPARE_RECORD])
+def test_either_record_tells_placed_files_from_edited_ones(project, checkout, lost):
+    (checkout.root / lost).unlink()
+    (checkout.root / ".opforge/linked.json").unlink()  # spares the start of pip
+    checkout.write(PLACED, "edited")
+    checkout.opforge("clean")
+    left = files_in(checkout.root)
+    left.pop(SPARE_RECORD, None)  # it may stay for as long as it lists a file
+    assert left == files_in(project.root) | {PLACED: b"edited"}
+
+
+def test_clean_keeps_what_follows_the_marker_in_gitignore(project):
+    project.write(".gitignore", "/scratch\n# BEGIN NOT-CLEAN-FILES\n/precious\n")
+    project.write("scratch", "")
+    project.write("precious", "")
+    run("git", "init", cwd=project.root)
+    run("git", "add", ".", cwd=project.root)
+    project.opforge("clean", "--ignored")
+    assert not (project.root / "scratch").exists()
+    assert (project.root / "precious").exists()
+
+
+def test_a_build_folder_of_another_version_is_rebuilt(smallest):
+    project = smallest
+    project.rebuild()
+
+    # Under another version the same keys may mean anything. Read as they are now, these records
+    # would say that the build is complete and that it depends on no file.
+    top = project.root / "build/opforge"
+    documents = {p: json.loads(p.read_text()) for p in [*top.glob("*.json"), *top.glob("*/*.json")]}
+    records = {p: d for p, d in documents.items() if isinstance(d, dict) and "version" in d}
+    assert records, "the build folder no longer has JSON records with a version; adapt this test"
+    for path, record in records.items():
+        for key, value in record["state"].items():
+            if isinstance(value, dict):
+                record["state"][key] = {}
+        path.write_text(json.dumps(record | {"version": 999}))
+    source = project.root / "answer.cpp"
+    stat = source.stat()
+    project.edit("answer.cpp", "41", "42")
+    os.utime(source, ns=(stat.st_atime_ns, stat.st_mtime_ns))  # hides the edit from ninja
+
+    project.rebuild()
+    assert project.call() == 42
