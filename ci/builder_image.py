@@ -14,9 +14,9 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "build_tools"))
 
-from opforge import log
-from opforge.errors import OpforgeError
-from opforge.release import engine, image
+from opforge.base import log
+from opforge.base.errors import OpforgeError
+from opforge.release.builders import engine, image
 
 
 def main() -> int:

@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 
 from harness import run
-from opforge import files
+from opforge.base import files
 
 CACHE = files.user_cache() / "real-projects"
 

@@ -1,8 +1,3 @@
-"""Build, check and release PyTorch C++/CUDA extension wheels."""
-
-from pathlib import Path
+"""Build, check and release the wheels of PyTorch extensions."""
 
 __version__ = "0.1.0"
-
-TEMPLATES = Path(__file__).with_name("templates")
-CMAKE_MODULES = Path(__file__).with_name("cmake")

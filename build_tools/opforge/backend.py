@@ -7,14 +7,17 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from opforge import config, environments, flags, log, pipeline, process
+from opforge import project as config
+from opforge.base import log, process
+from opforge.base.errors import ConfigError, OpforgeError
+from opforge.base.probe_cache import ProbeCache
 from opforge.cli import explain
-from opforge.errors import ConfigError, OpforgeError
 from opforge.package import sdist
 from opforge.package.packing import Identity
-from opforge.probe import target
-from opforge.probe.cache import ProbeCache
-from opforge.probe.target import Target
+from opforge.project import flags
+from opforge.toolchain import environments, target
+from opforge.toolchain.target import Target
+from opforge.workflows import building as pipeline
 
 __all__ = [
     "build_editable",

@@ -9,9 +9,9 @@ import textwrap
 import pytest
 
 from harness import Project, opforge, run
-from opforge.check import contract
-from opforge.codegen.ops import python, schema, spec
-from opforge.errors import BuildError, ConfigError
+from opforge.base.errors import BuildError, ConfigError
+from opforge.codegen.operators import python, schema, spec
+from opforge.verify.contract import rules as contract
 
 PACKAGE = "operators_demo"
 INIT = f"src/{PACKAGE}/__init__.py"

@@ -4,8 +4,9 @@ import shutil
 import pytest
 
 from harness import PROJECTS, Project
-from opforge import config, documents
-from opforge.errors import ConfigError
+from opforge import project as config
+from opforge.base import documents
+from opforge.base.errors import ConfigError
 
 
 @pytest.fixture

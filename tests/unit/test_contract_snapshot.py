@@ -2,9 +2,9 @@ from datetime import date
 
 import pytest
 
-from opforge.check import contract_snapshot as snapshot
-from opforge.codegen.ops.schema import parse
-from opforge.errors import BuildError, ConfigError
+from opforge.base.errors import BuildError, ConfigError
+from opforge.codegen.operators.schema import parse
+from opforge.verify.contract import snapshot
 
 OLD = "f(Tensor x, int n=1, *, bool flag=False) -> Tensor"
 RENAMED = OLD.replace("Tensor x", "Tensor y")

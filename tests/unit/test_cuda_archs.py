@@ -1,7 +1,7 @@
 import pytest
 
-from opforge import cuda_archs
-from opforge.errors import ConfigError
+from opforge.base.errors import ConfigError
+from opforge.toolchain.accelerators.cuda import architectures as cuda_archs
 
 SUPPORTED = ["7.5", "8.0", "8.6", "8.9", "9.0", "9.0a", "10.0", "10.0f", "12.0", "15.2"]
 

@@ -1,8 +1,9 @@
 import pytest
 
 from harness import PROJECTS, Project
-from opforge import config, flags
-from opforge.errors import ConfigError
+from opforge import project as config
+from opforge.base.errors import ConfigError
+from opforge.project import flags
 
 DEMO = config.load(PROJECTS / "demo")
 

@@ -2,8 +2,8 @@ import os
 
 import pytest
 
-from opforge.plan import default_jobs
-from opforge.probe.resources import Resources, measure
+from opforge.plan.planning import default_jobs
+from opforge.toolchain.resources import Resources, measure
 
 GIB = 1 << 30
 

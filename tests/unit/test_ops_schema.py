@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from opforge.codegen.ops.schema import parse
-from opforge.errors import ConfigError
+from opforge.base.errors import ConfigError
+from opforge.codegen.operators.schema import parse
 
 
 @pytest.mark.parametrize(

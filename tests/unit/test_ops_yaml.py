@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from opforge.codegen.ops import generate, spec
-from opforge.errors import ConfigError
+from opforge.base.errors import ConfigError
+from opforge.codegen.operators import generate, spec
 
 HEAD = "version: 1\nnamespace: demo\noperators:\n"
 SCALE = "- schema: scale(Tensor x) -> Tensor\n"

@@ -7,11 +7,11 @@ import tarfile
 import pytest
 
 from harness import PROJECTS, Project
-from opforge import config
+from opforge import project as config
+from opforge.base.errors import ConfigError
 from opforge.codegen import edges
-from opforge.config import metadata
-from opforge.errors import ConfigError
 from opforge.package import contents, packing, sdist
+from opforge.project import metadata
 
 DYNAMIC = """
 dynamic = ["version", "dependencies", "optional-dependencies"]

@@ -7,8 +7,8 @@ import re
 import pytest
 
 from harness import REPOSITORY
-from opforge import cli, flags
-from opforge.config import model
+from opforge import cli
+from opforge.project import flags, model
 
 DOCS = REPOSITORY / "docs"
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from opforge.adopt import options
 from opforge.adopt.observe import Observation
-from opforge.config.globs import SOURCE_SUFFIXES, walk
-from opforge.probe.target import Target
+from opforge.project.globs import SOURCE_SUFFIXES, walk
+from opforge.toolchain.target import Target
 
 Lists = dict[str, list[str]]
 """The lists of one library, by their keys in pyproject.toml."""

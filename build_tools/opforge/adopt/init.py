@@ -1,4 +1,4 @@
-"""`opforge init`: writes a small working project from `templates/init`.
+"""`opforge init`: writes a small working project from `template/`.
 
 In a template, `@key@` stands for a value, and a line that starts with `@cuda@` needs `--cuda`.
 """
@@ -13,15 +13,15 @@ from pathlib import Path
 
 import tomlkit
 
-from opforge import TEMPLATES, files, log
 from opforge.adopt import origin
-from opforge.codegen.ops.cpp_types import RESERVED_WORDS
-from opforge.config.globs import walk
-from opforge.config.project import underscored
-from opforge.errors import ConfigError
-from opforge.release import cibw
+from opforge.base import files, log
+from opforge.base.errors import ConfigError
+from opforge.codegen.operators.cpp_types import RESERVED_WORDS
+from opforge.project.globs import walk
+from opforge.project.loading import underscored
+from opforge.release.builders import cibuildwheel as cibw
 
-_TEMPLATE = TEMPLATES / "init"
+_TEMPLATE = Path(__file__).with_name("template")
 _KEPT_IF_PRESENT = ("README.md", ".gitignore")  # a new repository often has them
 _TAKEN = {"opforge", "torch", "tests", "at", "aten", "c10", "std", *sys.stdlib_module_names}
 

@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from opforge.adopt.observe import Observation
-from opforge.config.globs import walk
-from opforge.config.project import underscored
-from opforge.errors import ConfigError
+from opforge.base.errors import ConfigError
 from opforge.package.contents import BUILT_FILES
+from opforge.project.globs import walk
+from opforge.project.loading import underscored
 
 _SHIPPED_ON_REQUEST = (*BUILT_FILES, "*/.*")
 _MOST_NAMES = 8

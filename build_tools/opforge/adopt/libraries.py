@@ -11,10 +11,10 @@ from typing import Any
 
 from opforge.adopt.extension import Lists, Reader, uses_cuda
 from opforge.adopt.observe import Observation
-from opforge.config.globs import walk
-from opforge.config.model import FIRST_STABLE_TORCH
-from opforge.config.validation import release_of
-from opforge.probe.target import Target
+from opforge.project.globs import walk
+from opforge.project.model import FIRST_STABLE_TORCH
+from opforge.project.validation import release_of
+from opforge.toolchain.target import Target
 
 _TARGET_VERSION = re.compile(
     r"(?i)(?:-D)?TORCH_TARGET_VERSION=0x([\da-f]{1,2})([\da-f]{2})0{12}[UL]*"

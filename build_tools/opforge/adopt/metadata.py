@@ -10,7 +10,7 @@ from packaging.licenses import InvalidLicenseExpression, canonicalize_license_ex
 from packaging.utils import canonicalize_name, canonicalize_version
 
 from opforge.adopt.observe import Run
-from opforge.errors import ConfigError
+from opforge.base.errors import ConfigError
 
 _CONTENT_TYPES = {".md": "text/markdown", ".rst": "text/x-rst"}
 _FOUND_BY_DEFAULT = re.compile(r"(LICEN[CS]E|COPYING|NOTICE|AUTHORS)[^/]*")

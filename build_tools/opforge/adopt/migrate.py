@@ -8,14 +8,16 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from opforge import config, documents, environments, files, log
+from opforge import project as config
 from opforge.adopt import layout, libraries, metadata, origin, pyproject
 from opforge.adopt.layout import Layout
 from opforge.adopt.observe import Observation, observe
-from opforge.config.metadata import check_types
-from opforge.errors import BuildError, ConfigError
-from opforge.probe.cache import ProbeCache
-from opforge.probe.target import Target
+from opforge.base import documents, files, log
+from opforge.base.errors import BuildError, ConfigError
+from opforge.base.probe_cache import ProbeCache
+from opforge.project.metadata import check_types
+from opforge.toolchain import environments
+from opforge.toolchain.target import Target
 
 # Either opforge reads these too, or they describe the machine and not the build.
 _HANDLED_VARIABLES = {

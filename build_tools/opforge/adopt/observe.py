@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from opforge import TEMPLATES, files, process
 from opforge.adopt import sandbox
-from opforge.config.globs import walk
-from opforge.errors import BuildError
-from opforge.probe.target import Target
+from opforge.base import files, process
+from opforge.base.errors import BuildError
+from opforge.project.globs import walk
+from opforge.toolchain.target import Target
 
 _CUDA_VERSION = "12.8"  # for a target whose torch has none
 _CUDA_VARIABLES = ("CUDA_HOME", "CUDA_PATH", "CUDA_VERSION")
@@ -20,7 +20,7 @@ _SHOWN_LINES = 12
 
 @dataclass(frozen=True)
 class Run:
-    """What `templates/describe_setup.py` found, with the project's real paths."""
+    """What `describe_setup.py` found, with the project's real paths."""
 
     metadata: dict[str, Any]
     extensions: list[dict[str, Any]]
@@ -114,7 +114,7 @@ def _run(
     copy: Path, scratch: Path, target: Target, machine: str, environment: dict[str, str]
 ) -> Run | Failure:
     answer = scratch / f"{machine}.json"
-    script = str(TEMPLATES / "describe_setup.py")
+    script = str(Path(__file__).with_name("describe_setup.py"))
     command = [target.python.executable, "-B", script, str(answer), machine]
     command.append(f"/{copy.relative_to(scratch / 'tree')}")
     path = os.pathsep.join([str(scratch / "bin"), environment["PATH"]])

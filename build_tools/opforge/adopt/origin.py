@@ -5,7 +5,7 @@ from importlib import metadata
 from pathlib import Path
 
 import opforge
-from opforge import log
+from opforge.base import log
 
 
 def requirement(extras: str = "") -> str:

@@ -6,9 +6,9 @@ import shlex
 import shutil
 from pathlib import Path
 
-from opforge import files
-from opforge.config.globs import is_environment
-from opforge.errors import ConfigError
+from opforge.base import files
+from opforge.base.errors import ConfigError
+from opforge.project.globs import is_environment
 
 _LARGE_PARTS_OF_GIT = ("objects", "lfs", "modules")
 _GIT = """#!/bin/sh

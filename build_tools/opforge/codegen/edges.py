@@ -7,8 +7,8 @@ import importlib.util
 from pathlib import Path
 from typing import NamedTuple
 
-from opforge.config import Project
-from opforge.errors import ConfigError
+from opforge.base.errors import ConfigError
+from opforge.project import Project
 
 OPS_SOURCES = ("ops/library.cpp", "ops/register_cpu.cpp", "ops/register_composite.cpp")
 OPS_CUDA_SOURCE = "ops/register_cuda.cpp"
@@ -45,9 +45,9 @@ def _operators(project: Project) -> Edge | None:
     shipped[f"{package}/include/{package}/ops.h"] = f"ops/public/{package}/ops.h"
     return Edge(
         name="operators",
-        module="opforge.codegen.ops.generate",
+        module="opforge.codegen.operators.generate",
         arguments=[str(spec), "--package", package, "--abi", project.settings.abi, "--out", "ops"],
-        inputs=[spec, *sorted(path for path in (_HERE / "ops").iterdir() if path.is_file())],
+        inputs=[spec, *sorted(path for path in (_HERE / "operators").iterdir() if path.is_file())],
         shipped=shipped,
         private=(*OPS_SOURCES, OPS_CUDA_SOURCE, f"ops/private/{package}/kernels.h"),
     )

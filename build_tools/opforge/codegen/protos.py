@@ -10,8 +10,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from opforge import documents, files, process
-from opforge.errors import BuildError
+from opforge.base import documents, files, process
+from opforge.base.errors import BuildError
 
 _IMPORT = re.compile(r"""(\bimport\s+(?:public\s+|weak\s+|option\s+)?["'])([^"']+)""")
 

@@ -4,15 +4,19 @@ import sys
 from collections import Counter
 from dataclasses import dataclass, field
 
-from opforge import files, log
-from opforge.compile import compiler_cache, folder, graph, headers, staleness, tools
-from opforge.compile.deps_log import DepsLog
-from opforge.compile.graph import Step
-from opforge.compile.ledger import Ledger
+from opforge.base import files, log
+from opforge.base.errors import BuildError
+from opforge.compile import folder, tools
+from opforge.compile.caches import compiler_cache
 from opforge.compile.narration import Narrator
-from opforge.compile.recording import Recorder
-from opforge.errors import BuildError
-from opforge.plan import BuildPlan
+from opforge.compile.ninja import manifest as graph
+from opforge.compile.ninja.deps_log import DepsLog
+from opforge.compile.ninja.manifest import Step
+from opforge.compile.staleness import headers
+from opforge.compile.staleness import reasons as staleness
+from opforge.compile.staleness.ledger import Ledger
+from opforge.compile.staleness.recording import Recorder
+from opforge.plan.planning import BuildPlan
 
 _MOST_PASSES = 4
 _PACKAGE_TARGET = "opforge-package"

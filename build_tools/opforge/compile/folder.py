@@ -3,10 +3,12 @@
 import os
 from pathlib import Path
 
-from opforge import files
-from opforge.compile import cmake_project, compiler_cache, graph
-from opforge.compile.graph import Step
-from opforge.plan import BuildPlan
+from opforge.base import files
+from opforge.compile.caches import compiler_cache
+from opforge.compile.cmake import lists as cmake_project
+from opforge.compile.ninja import manifest as graph
+from opforge.compile.ninja.manifest import Step
+from opforge.plan.planning import BuildPlan
 
 _MOST_BUILD_FOLDERS = 12
 

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from opforge import log
-from opforge.compile.cmake_project import OUTPUT_FOLDER
-from opforge.compile.graph import Step
-from opforge.compile.staleness import Reason
+from opforge.base import log
+from opforge.compile.cmake.lists import OUTPUT_FOLDER
+from opforge.compile.ninja.manifest import Step
+from opforge.compile.staleness.reasons import Reason
 
 _WIDE_LEVELS = ("avx2", "avx512")
 

@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from opforge import log, process
-from opforge.errors import BuildError, ConfigError, disk_full
-from opforge.plan import BuildPlan
+from opforge.base import log, process
+from opforge.base.errors import BuildError, ConfigError, disk_full
+from opforge.plan.planning import BuildPlan
 
 _OWNER = "OPFORGE_BUILD_DIR"
 _STATUS = re.compile(r"\[opforge (\d+/\d+)\] (.*)")

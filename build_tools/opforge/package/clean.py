@@ -5,12 +5,13 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from opforge import environments, files, git, log
-from opforge.config import Project
-from opforge.config.globs import is_environment
-from opforge.errors import ConfigError
-from opforge.package import link
+from opforge.base import files, git, log
+from opforge.base.errors import ConfigError
+from opforge.package import editable as link
 from opforge.package.placement import Placement
+from opforge.project import Project
+from opforge.project.globs import is_environment
+from opforge.toolchain import environments
 
 KEEP_MARKER = "# BEGIN NOT-CLEAN-FILES"
 

@@ -7,17 +7,17 @@ import os
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
-from opforge import TEMPLATES, __version__
+from opforge import __version__, runtime
+from opforge.base.errors import ConfigError
+from opforge.base.files import sha256
 from opforge.codegen import edges
-from opforge.compile import options
-from opforge.compile.cmake_project import OUTPUT_FOLDER
-from opforge.compile.ledger import Ledger
-from opforge.config import Project
-from opforge.config.globs import narrowed, walk
-from opforge.config.validation import release_of
-from opforge.errors import ConfigError
-from opforge.files import sha256
-from opforge.plan import BuildPlan
+from opforge.compile.cmake.lists import OUTPUT_FOLDER
+from opforge.compile.staleness.ledger import Ledger
+from opforge.plan import options
+from opforge.plan.planning import BuildPlan
+from opforge.project import Project
+from opforge.project.globs import narrowed, walk
+from opforge.project.validation import release_of
 
 Contents = dict[str, Path | bytes]
 """Path in a wheel, to a file or to its content."""
@@ -106,7 +106,7 @@ def generated(plan: BuildPlan, placed: Collection[Path], name: str | None = None
         add(smoke, project.root / str(project.settings.smoke))
     if project.settings.headers or project.settings.ops:
         add(f"{package}/share/cmake/{package}/{package}Config.cmake", _cmake_config(plan))
-    add(f"{package}/_opforge.py", TEMPLATES / "loader.py")
+    add(f"{package}/_opforge.py", runtime.FOLDER / "loader.py")
     _refuse_hidden_modules(plan, contents)
     add(f"{package}/{INFO_FILE}", _info(plan, name or project.name, sorted(contents)))
     return contents
@@ -129,7 +129,7 @@ def freshness_guard(plan: BuildPlan, ledger: Ledger) -> Contents:
     matches = {p: sorted(glob.glob(p, root_dir=project.root, recursive=True)) for p in patterns}
     record = json.dumps({"files": digests, "patterns": matches})
     return {
-        f"{project.package}/_opforge_fresh.py": TEMPLATES / "freshness.py",
+        f"{project.package}/_opforge_fresh.py": runtime.FOLDER / "freshness.py",
         f"{project.package}/_opforge_fresh.json": record.encode(),
     }
 
@@ -198,7 +198,7 @@ def _cmake_config(plan: BuildPlan) -> bytes:
         "libraries": " ".join(plan.library_file(item) for item in loadable if not item.cuda_only),
         "cuda_libraries": " ".join(plan.library_file(item) for item in loadable if item.cuda_only),
     }
-    text = (TEMPLATES / "config.cmake").read_text()
+    text = (runtime.FOLDER / "config.cmake").read_text()
     for name, value in values.items():
         text = text.replace(f"@{name}@", value)
     return text.encode()

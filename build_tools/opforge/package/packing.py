@@ -18,11 +18,11 @@ from typing import Any
 
 import tomlkit
 
-from opforge import TEMPLATES, files, process
-from opforge.config import Project
-from opforge.config.metadata import directives, requirements
-from opforge.errors import ConfigError, disk_full
+from opforge.base import files, process
+from opforge.base.errors import ConfigError, disk_full
 from opforge.package.contents import Contents
+from opforge.project import Project
+from opforge.project.metadata import directives, requirements
 
 Tag = tuple[str, str, str]
 
@@ -118,7 +118,7 @@ def _stage(project: Project, metadata: Metadata, contents: Contents, tag: Tag) -
         (stage / ".opforge-stage.json").write_text(
             json.dumps({"payload": str(payload), "tag": tag})
         )
-        shutil.copyfile(TEMPLATES / "staged_setup.py", stage / "setup.py")
+        shutil.copyfile(Path(__file__).with_name("staged_setup.py"), stage / "setup.py")
         yield stage
 
 

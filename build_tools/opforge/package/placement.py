@@ -7,10 +7,10 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-from opforge import files, log
-from opforge.config import Project
-from opforge.errors import ConfigError
+from opforge.base import files, log
+from opforge.base.errors import ConfigError
 from opforge.package.contents import Contents, looks_generated
+from opforge.project import Project
 
 _FORMAT = 1
 _UNFINISHED = ["", "", ""]

@@ -12,16 +12,16 @@ from typing import Any
 import tomlkit
 
 import opforge
-from opforge import documents, files, git, log
-from opforge.config import Project
-from opforge.config.globs import walk
-from opforge.config.metadata import named_files
-from opforge.config.project import underscored
-from opforge.errors import ConfigError
+from opforge.base import documents, files, git, log
+from opforge.base.errors import ConfigError
 from opforge.package import contents, packing
 from opforge.package.contents import Contents
 from opforge.package.packing import Identity, Metadata
 from opforge.package.placement import Placement
+from opforge.project import Project
+from opforge.project.globs import walk
+from opforge.project.loading import underscored
+from opforge.project.metadata import named_files
 
 _OUTPUT_FOLDERS = ("build", "dist", "wheels")
 

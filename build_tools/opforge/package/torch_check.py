@@ -7,8 +7,8 @@ only Python can explain it. The wheel's `__init__.py` gains one line; the source
 import ast
 from pathlib import Path
 
-from opforge.config import Project
 from opforge.package.contents import Contents
+from opforge.project import Project
 
 _LINE = b"__import__('_opforge', globals(), level=1).check_torch()  # added by opforge\n"
 

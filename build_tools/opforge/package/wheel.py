@@ -3,14 +3,15 @@
 import re
 from pathlib import Path
 
-from opforge import log
+from opforge.base import log
+from opforge.base.errors import ConfigError
 from opforge.codegen import edges
 from opforge.codegen.protos import runtime_requirement
-from opforge.config.validation import release_of
-from opforge.errors import ConfigError
-from opforge.package import contents, link, packing, torch_check
+from opforge.package import contents, packing, torch_check
+from opforge.package import editable as link
 from opforge.package.packing import Identity, Metadata, Tag
-from opforge.plan import BuildPlan
+from opforge.plan.planning import BuildPlan
+from opforge.project.validation import release_of
 
 
 def pack(plan: BuildPlan, placed: set[Path], identity: Identity, out: Path) -> Path:

@@ -2,7 +2,7 @@
 
 from importlib.util import find_spec
 
-from opforge.errors import ConfigError
+from opforge.base.errors import ConfigError
 
 PYPI_SIZE_LIMIT_MB = 100
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from opforge import files, log
+from opforge.base import files, log
 
 
 def root() -> Path:

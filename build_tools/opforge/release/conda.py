@@ -5,8 +5,8 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from opforge import process
-from opforge.errors import ConfigError
+from opforge.base import process
+from opforge.base.errors import ConfigError
 from opforge.release import cache
 
 _CLIENTS = ("micromamba", "mamba", "conda")

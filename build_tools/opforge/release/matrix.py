@@ -7,11 +7,11 @@ from dataclasses import replace
 from functools import cache as once
 from pathlib import Path
 
-from opforge.check.smoke import CudaState, smoke
-from opforge.errors import ConfigError
+from opforge.base.errors import ConfigError
 from opforge.release import cache, uv
-from opforge.release.manifest import Outcome, Trial
+from opforge.release.publish.manifest import Outcome, Trial
 from opforge.release.settings import NEWEST, Environment, Job, torch_requirement
+from opforge.verify.smoke import CudaState, smoke
 
 NATIVE = "native"
 _EMULATOR = "qemu-x86_64"

@@ -8,10 +8,11 @@ from dataclasses import dataclass, field
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import Version
 
-from opforge import environments, flags, log, tables
-from opforge.config import Project
-from opforge.errors import ConfigError, suggest
+from opforge.base import log, tables
+from opforge.base.errors import ConfigError, suggest
+from opforge.project import Project, flags
 from opforge.release import PYPI_SIZE_LIMIT_MB
+from opforge.toolchain import environments
 
 NEWEST = "newest"
 RECORDS_FOLDER = "releases"

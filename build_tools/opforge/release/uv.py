@@ -4,7 +4,7 @@ import os
 import sys
 from pathlib import Path
 
-from opforge import process
+from opforge.base import process
 from opforge.release import conda
 
 COMMAND = (sys.executable, "-P", "-m", "uv", "--no-progress")

@@ -7,7 +7,7 @@ import pytest
 
 from harness import REPOSITORY, Project, need, opforge, run
 from opforge.adopt import origin
-from opforge.release import cibw
+from opforge.release.builders import cibuildwheel as cibw
 
 
 @pytest.fixture(scope="module")

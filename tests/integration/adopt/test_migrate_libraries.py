@@ -5,7 +5,7 @@ import tarfile
 import zipfile
 
 from harness import need, run
-from opforge import config
+from opforge import project as config
 from opforge.package import sdist
 
 MODULE = """

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from opforge.release.audit import audit
+from opforge.verify.audit import audit
 from wheel_factory import (
     ATEN_SYMBOL,
     MACHINE,

@@ -11,8 +11,8 @@ import threading
 
 import pytest
 
-from opforge.errors import BuildError
-from opforge.release import index, transaction
+from opforge.base.errors import BuildError
+from opforge.release.publish import index, transaction
 from wheel_factory import make_wheel
 
 

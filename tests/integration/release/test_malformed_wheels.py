@@ -7,9 +7,9 @@ import zipfile
 
 import pytest
 
-from opforge.errors import BuildError, ConfigError
-from opforge.release import archive
-from opforge.release.audit import audit
+from opforge.base.errors import BuildError, ConfigError
+from opforge.package import wheel_reader as archive
+from opforge.verify.audit import audit
 from wheel_factory import MACHINE, OLD_SHIM, library, make_wheel, tamper
 
 INFO = "demo-1.0.dist-info"

@@ -12,8 +12,9 @@ from datetime import UTC, datetime
 import pytest
 
 from harness import opforge
-from opforge.errors import BuildError, ConfigError
-from opforge.release import matrix, run
+from opforge.base.errors import BuildError, ConfigError
+from opforge.release import matrix
+from opforge.workflows import release as run
 from wheel_factory import MACHINE, OLD_SHIM, build_record, library, make_wheel
 
 

@@ -7,9 +7,11 @@ import pytest
 import yaml
 
 from harness import REPOSITORY, run
-from opforge import config
-from opforge.errors import ConfigError
-from opforge.release import cibw, engine, settings
+from opforge import project as config
+from opforge.base.errors import ConfigError
+from opforge.release import settings
+from opforge.release.builders import cibuildwheel as cibw
+from opforge.release.builders import engine
 
 
 def jobs(project, *chosen):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from opforge import files
+from opforge.base import files
 
 SUFFIX = ".gch"
 

@@ -14,7 +14,7 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
-from opforge import files, process
+from opforge.base import files, process
 from opforge.compile.precompiled import preamble, store
 from opforge.compile.precompiled.command import Command, parse, split_macro
 from opforge.compile.precompiled.preamble import Preamble

@@ -1,0 +1,1 @@
+"""What any program needs: errors, output, processes, files, git and versions."""

@@ -1,0 +1,119 @@
+"""File operations that an interrupt cannot leave half done."""
+
+import fcntl
+import hashlib
+import json
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from opforge.base import log
+
+PARTIAL_SUFFIX = ".opforge-partial"
+
+
+def partial_path(path: Path) -> Path:
+    return path.with_name(f".{path.name}.{os.getpid()}{PARTIAL_SUFFIX}")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a temporary path that takes the place of `path` if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = partial_path(path)
+    try:
+        yield partial
+        os.replace(partial, path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_if_changed(path: Path, content: str | bytes) -> bool:
+    data = content.encode(errors="surrogateescape") if isinstance(content, str) else content
+    if path.is_file() and path.read_bytes() == data:
+        return False
+    with replacing(path) as partial:
+        partial.write_bytes(data)
+    return True
+
+
+def copy(source: Path, destination: Path) -> None:
+    """Copy content and permissions. The mtime is new: an old one would hide the change."""
+    with replacing(destination) as partial:
+        shutil.copy(source, partial)
+
+
+def remove(path: Path) -> None:
+    """Remove a file, link or folder if it exists. Links are never followed."""
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def sha256(path: str | Path) -> str:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def fingerprint(*values: object) -> str:
+    """A short digest of values whose `repr` is the same in every process."""
+    return hashlib.sha256(ascii(values).encode()).hexdigest()[:16]
+
+
+def signature(path: str | Path) -> str | None:
+    """Changes whenever the file does: unlike the mtime, the ctime cannot be set back."""
+    try:
+        stat = os.stat(path)
+    except OSError:
+        return None
+    return f"{stat.st_size}:{stat.st_mtime_ns}:{stat.st_ctime_ns}:{stat.st_ino}"
+
+
+def mtime(path: str | Path) -> int:
+    """In nanoseconds; 0 for a missing file."""
+    try:
+        return os.stat(path).st_mtime_ns
+    except OSError:
+        return 0
+
+
+def load_state(path: Path, version: int) -> dict[str, Any]:
+    """What `save_state` wrote; empty if it is missing, damaged or of another version."""
+    try:
+        stored = json.loads(path.read_bytes())
+        state = stored["state"]
+        intact = stored["version"] == version and isinstance(state, dict)
+    except (OSError, ValueError, KeyError, TypeError):
+        return {}
+    return dict(state) if intact else {}
+
+
+def save_state(path: Path, version: int, state: dict[str, Any]) -> None:
+    write_if_changed(path, json.dumps({"version": version, "state": state}))
+
+
+def user_cache() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "opforge"
+
+
+@contextmanager
+def locked(path: Path, waiting_for: str) -> Iterator[None]:
+    """Hold an exclusive lock, which the kernel releases when this process dies.
+
+    This is `flock` itself because importing filelock takes as long as a whole no-op rebuild.
+    """
+    while True:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with open(path, "a") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                log.say(f"waiting for {waiting_for}")
+                fcntl.flock(file, fcntl.LOCK_EX)
+            if os.fstat(file.fileno()).st_nlink:  # zero if `clean` removed it while we waited
+                yield
+                return

@@ -1,0 +1,34 @@
+"""Remembers what a probe found for as long as the files that it looked at stay the same."""
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+from opforge import __version__
+from opforge.base import files
+
+Findings = tuple[dict[str, Any], Iterable[str] | None]
+"""The answer, and the files that it depends on; None if it must not be remembered."""
+
+_FORMAT = 3
+_MOST_ENTRIES = 64
+
+
+class ProbeCache:
+    def __init__(self, folder: Path | None = None) -> None:
+        """Nothing is stored unless `folder` exists: asking must not litter a project."""
+        self._file = folder / "probes.json" if folder and folder.is_dir() else None
+        self._entries = files.load_state(self._file, _FORMAT) if self._file else {}
+
+    def get(self, question: tuple[object, ...], probe: Callable[[], Findings]) -> dict[str, Any]:
+        key = files.fingerprint(__version__, question)
+        entry = self._entries.get(key)
+        if entry and all(files.signature(path) == seen for path, seen in entry["files"].items()):
+            return dict(entry["answer"])
+        answer, looked_at = probe()
+        if looked_at is not None and self._file:
+            kept = list(self._entries.items())[-_MOST_ENTRIES:]
+            seen = {path: files.signature(path) for path in looked_at}
+            self._entries = dict(kept) | {key: {"answer": answer, "files": seen}}
+            files.save_state(self._file, _FORMAT, self._entries)
+        return answer

@@ -1,0 +1,107 @@
+"""The one place that starts other programs. No command goes through a shell."""
+
+import os
+import shlex
+import signal
+import subprocess
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from opforge.base.errors import BuildError
+
+Command = Sequence[str | Path]
+Environment = Mapping[str, str]
+
+_TAIL_LINES = 40
+_SECONDS_TO_STOP = 5
+
+
+def tool_module(module: str) -> list[str]:
+    """The command that runs a module of this copy of opforge, installed or not."""
+    return [sys.executable, "-P", str(Path(__file__).with_name("launch.py")), module]
+
+
+def foreign_environment(**extra: str) -> dict[str, str]:
+    """The environment for another Python, which must not see the modules of this one."""
+    hidden = ("PYTHONPATH", "PYTHONHOME")
+    return {name: value for name, value in os.environ.items() if name not in hidden} | extra
+
+
+def attempt(
+    command: Command, *, cwd: Path | None = None, env: Environment | None = None
+) -> subprocess.CompletedProcess[str]:
+    """Run quietly and leave the verdict to the caller."""
+    with _started(command, cwd, env, subprocess.PIPE, subprocess.PIPE) as child:
+        stdout, stderr = child.communicate()
+    return subprocess.CompletedProcess(child.args, child.returncode, stdout, stderr)
+
+
+def capture(
+    command: Command,
+    *,
+    failure: str,
+    fix: str | None = None,
+    cwd: Path | None = None,
+    env: Environment | None = None,
+) -> str:
+    """Run quietly and return the standard output. A failure shows the end of all output."""
+    result = attempt(command, cwd=cwd, env=env)
+    if result.returncode != 0:
+        raise failed(command, (result.stdout + result.stderr).strip().splitlines(), failure, fix)
+    return result.stdout
+
+
+def failed(command: Command, output: list[str], failure: str, fix: str | None) -> BuildError:
+    shown = f"command: {shlex.join(map(str, command))}"
+    return BuildError(failure, shown, *output[-_TAIL_LINES:], fix=fix)
+
+
+def stream(
+    command: Command,
+    on_line: Callable[[str], None] | None = None,
+    *,
+    cwd: Path | None = None,
+    env: Environment | None = None,
+) -> int:
+    """Run and return the exit status. Output goes to `on_line`, or straight to the user."""
+    pipes = (subprocess.PIPE, subprocess.STDOUT) if on_line else (None, None)
+    with _started(command, cwd, env, *pipes) as child:
+        if on_line and child.stdout:
+            for line in child.stdout:
+                on_line(line.rstrip("\n"))
+        return child.wait()
+
+
+@contextmanager
+def _started(
+    command: Command,
+    cwd: Path | None,
+    env: Environment | None,
+    stdout: int | None,
+    stderr: int | None,
+) -> Iterator[subprocess.Popen[str]]:
+    try:
+        child = subprocess.Popen(
+            command,
+            cwd=cwd,
+            env=env,
+            stdin=subprocess.DEVNULL if stdout else None,  # pytest --pdb talks with the user
+            stdout=stdout,
+            stderr=stderr,
+            encoding="utf-8",
+            errors="replace",
+        )
+    except OSError as problem:
+        raise BuildError(f"cannot run {command[0]}: {problem.strerror}") from None
+    with child:
+        try:
+            yield child
+        finally:
+            if child.poll() is None:
+                # An interrupt lets ninja stop its compilers and drop half-written outputs.
+                child.send_signal(signal.SIGINT)
+                with suppress(subprocess.TimeoutExpired):
+                    child.wait(_SECONDS_TO_STOP)
+                child.kill()

@@ -1,0 +1,172 @@
+"""The validated content of an ops.yaml."""
+
+import re
+from dataclasses import dataclass, field
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+from opforge.base.errors import ConfigError, suggest
+from opforge.base.tables import read_table
+from opforge.codegen.operators import schema
+from opforge.codegen.operators.cpp_types import RESERVED_WORDS, Abi, can_carry
+from opforge.codegen.operators.schema import Schema
+from opforge.codegen.operators.yaml_file import read_yaml
+
+VERSION = 1
+BACKENDS = ("CPU", "CUDA", "composite")
+RULES = ("fake", "vmap", "batched-decomposition")
+
+_BACKEND_SPELLINGS = {"cpu": "CPU", "cuda": "CUDA", "gpu": "CUDA"}
+_TAKEN_NAMESPACES = ("at", "aten", "c10", "prim", "prims", "std", "torch")
+
+
+@dataclass(frozen=True)
+class Operator:
+    schema: Schema
+    doc: str
+    kernels: dict[str, str]  # backend -> C++ function
+    exceptions: dict[str, str]  # rule of the contract -> why this operator departs from it
+
+
+@dataclass(frozen=True)
+class AllowedBreak:
+    operator: str
+    until: date
+    reason: str
+
+
+@dataclass(frozen=True)
+class Spec:
+    namespace: str
+    operators: tuple[Operator, ...]
+    allowed_breaks: tuple[AllowedBreak, ...]
+
+
+@dataclass(frozen=True)
+class _OperatorTable:
+    schema: str
+    dispatch: dict[str, str]
+    doc: str = ""
+    exceptions: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class _FileTable:
+    version: int
+    namespace: str
+    operators: list  # type: ignore[type-arg]  # read one by one, so that errors name them
+    allowed_breaks: tuple[AllowedBreak, ...] = ()
+
+
+def load(path: Path, abi: Abi | None = None) -> Spec:
+    """With an `abi`, types that it cannot carry are refused too."""
+    document = read_yaml(path)
+    _check_version(path, document)
+    table = read_table(_FileTable, document, path, "the file")
+    if not _is_cpp_name(table.namespace) or table.namespace in _TAKEN_NAMESPACES:
+        raise ConfigError(
+            f"{path}: {table.namespace!r:.60} cannot be the namespace",
+            fix="use a C++ identifier of your own, such as the package's name",
+        )
+    operators: dict[str, Operator] = {}
+    for index, entry in enumerate(table.operators):
+        where = _label(entry, index)
+        written = read_table(_OperatorTable, entry, path, where)
+        try:
+            operator = _operator(written, abi)
+            _check_unique(operator.schema, operators)
+        except ConfigError as problem:
+            raise ConfigError(f"{path}: {where}: {problem.message}", fix=problem.fix) from None
+        operators[operator.schema.identifier] = operator
+    return Spec(table.namespace, tuple(operators.values()), table.allowed_breaks)
+
+
+def _check_version(path: Path, document: Any) -> None:
+    # First, because a newer format would otherwise be reported as unknown keys.
+    if not isinstance(document, dict):
+        raise ConfigError(
+            f"{path} declares nothing",
+            fix=f"give it the keys 'version: {VERSION}', 'namespace' and 'operators'",
+        )
+    version = document.get("version")
+    if type(version) is int and version != VERSION:
+        raise ConfigError(
+            f"{path} has format version {version}, and this opforge reads version {VERSION}",
+            fix="upgrade opforge" if version > VERSION else f"write 'version: {VERSION}'",
+        )
+
+
+def _label(entry: object, index: int) -> str:
+    text = entry.get("schema") if isinstance(entry, dict) else None
+    name = re.match(r"\s*([\w.:]{1,80})", text) if isinstance(text, str) else None
+    return f"operator {name[1]}" if name else f"operators[{index}]"
+
+
+def _operator(table: _OperatorTable, abi: Abi | None) -> Operator:
+    parsed = schema.parse(table.schema)
+    for item in (*parsed.arguments, *parsed.results):
+        if abi and not can_carry(abi, item.type):
+            raise ConfigError(
+                f"the stable ABI cannot carry '{item}'",
+                fix='pass a float, an int or a Tensor, or set abi = "aten" in [tool.opforge]',
+            )
+    _check_dispatch(table.dispatch, parsed)
+    _check_exceptions(table.exceptions, composite="composite" in table.dispatch)
+    printable = "".join(letter if letter.isprintable() else " " for letter in table.doc)
+    return Operator(parsed, " ".join(printable.split()), table.dispatch, table.exceptions)
+
+
+def _check_dispatch(kernels: dict[str, str], parsed: Schema) -> None:
+    for backend, function in kernels.items():
+        if backend not in BACKENDS:
+            fix = suggest(_BACKEND_SPELLINGS.get(str(backend).lower(), str(backend)), BACKENDS)
+            raise ConfigError(f"unknown backend '{backend}'", fix=fix)
+        scopes = function.split("::")
+        if not all(map(_is_cpp_name, scopes)):
+            raise ConfigError(
+                f"{function!r:.60} is not the name of a C++ function",
+                fix=f"write one such as {backend.lower()}::{parsed.identifier}",
+            )
+        if scopes[0] in ("ops", "ops_detail"):
+            raise ConfigError(
+                f"the kernel {function} is in '{scopes[0]}', which holds generated code",
+                fix="move it to another namespace",
+            )
+    if not kernels or ("composite" in kernels and len(kernels) > 1):
+        raise ConfigError(
+            "dispatch takes either backends or one composite kernel",
+            fix="write {CPU: f}, {CPU: f, CUDA: g} or {composite: f}",
+        )
+    if "composite" not in kernels and all(a.type.base != "Tensor" for a in parsed.arguments):
+        raise ConfigError(
+            "torch picks a backend from the tensor arguments, and there is none",
+            fix="dispatch it as {composite: f}",
+        )
+
+
+def _check_exceptions(exceptions: dict[str, str], composite: bool) -> None:
+    for rule, reason in exceptions.items():
+        if rule not in RULES:
+            raise ConfigError(f"unknown exception '{rule}'", fix=suggest(str(rule), RULES))
+        if not reason.strip():
+            raise ConfigError(f"the exception '{rule}' has no reason", fix="say why it is needed")
+    if composite and "fake" in exceptions:
+        raise ConfigError("a composite needs no fake kernel", fix="remove the exception 'fake'")
+
+
+def _check_unique(parsed: Schema, earlier: dict[str, Operator]) -> None:
+    other = earlier.get(parsed.identifier)
+    if other and other.schema.full_name == parsed.full_name:
+        raise ConfigError(
+            "it is declared twice", fix=f"remove one, or name an overload: {parsed.name}.other(...)"
+        )
+    if other:
+        raise ConfigError(
+            f"it and {other.schema.full_name} are both '{parsed.identifier}' in generated code",
+            fix="rename one",
+        )
+
+
+def _is_cpp_name(name: str) -> bool:
+    return name.isascii() and name.isidentifier() and name not in RESERVED_WORDS

@@ -1,0 +1,86 @@
+"""Runs compilers through ccache or sccache, and counts hits."""
+
+import json
+import os
+import shlex
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from opforge.base import files, process
+from opforge.plan.planning import BuildPlan
+
+_GUARD = "edit-guard"
+_STATS_LOG = "ccache-stats.log"
+
+
+def launcher_script(plan: BuildPlan, headers: list[str]) -> str:
+    """Every compile is `sh launcher.sh LANGUAGE COMMAND...`, so a cache changes no command."""
+    machine = plan.machine
+    variables = {
+        "cache": machine.cache_program or "",
+        "root": str(plan.project.root),
+        "build": str(plan.build_dir),
+        "root_from_build": os.path.relpath(plan.project.root, plan.build_dir),
+    }
+    for language, compiler in {"CXX": machine.cxx, "C": machine.cc, "CUDA": machine.nvcc}.items():
+        if compiler:
+            variables[f"key_{language}"] = files.fingerprint(
+                compiler.identity, headers, _precompiles(plan)
+            )
+    assignments = "".join(f"{name}={shlex.quote(value)}\n" for name, value in variables.items())
+    return assignments + (Path(__file__).parent / "launcher.sh").read_text()
+
+
+@contextmanager
+def in_use(plan: BuildPlan, counts: Counter[str]) -> Iterator[dict[str, str]]:
+    """Yields what the launcher needs in its environment, and adds hits and misses to `counts`."""
+    program = plan.machine.cache_program
+    if program is None:
+        yield {"OPFORGE_PREFIX": f"runtime/{name}"} if (name := _write_precompiler(plan)) else {}
+    elif os.path.basename(program) == "sccache":
+        before = _sccache_totals(program)
+        yield {}
+        counts += _sccache_totals(program) - before
+    else:
+        guard, log = plan.build_dir / "runtime" / _GUARD, plan.build_dir / _STATS_LOG
+        files.write_if_changed(guard, (Path(__file__).parent / f"{_GUARD}.sh").read_bytes())
+        guard.chmod(0o755)
+        log.write_bytes(b"")
+        own_prefix = process.attempt([program, "--get-config", "prefix_command"]).stdout.strip()
+        prefix = own_prefix or _write_precompiler(plan)  # another machine could not read its files
+        yield {"CCACHE_PREFIX": f"{_GUARD} {prefix}", "CCACHE_STATSLOG": str(log)}
+        events = Counter(log.read_text(errors="replace").splitlines())
+        hits = events["direct_cache_hit"] + events["preprocessed_cache_hit"]
+        counts += Counter(hit=hits, miss=events["cache_miss"])
+
+
+def _precompiles(plan: BuildPlan) -> bool:
+    return plan.project.settings.abi == "aten" and plan.flags["USE_PCH"].on
+
+
+def _write_precompiler(plan: BuildPlan) -> str:
+    """The name of a program in runtime/ that goes before the real compiler, or "" for none."""
+    if not _precompiles(plan):
+        return ""
+    script, cxx = plan.build_dir / "runtime" / "precompile", plan.machine.cxx
+    wrapper = [
+        *process.tool_module("opforge.compile.precompiled.wrapper"),
+        cxx.family,
+        cxx.identity,
+    ]
+    files.write_if_changed(script, f'#!/bin/sh\nexec {shlex.join(wrapper)} "$@"\n')
+    script.chmod(0o755)
+    return script.name
+
+
+def _sccache_totals(program: str) -> Counter[str]:
+    """The server's, so builds that run at the same time count too."""
+    shown = process.attempt([program, "--show-stats", "--stats-format=json"]).stdout
+    try:
+        stats = json.loads(shown)["stats"]
+        hits, misses = (stats[key]["counts"].values() for key in ("cache_hits", "cache_misses"))
+    except (ValueError, KeyError):
+        return Counter()
+    return Counter(hit=sum(hits), miss=sum(misses))

@@ -1,0 +1,1 @@
+"""Writes the CMake project of a build folder, and has CMake configure it."""

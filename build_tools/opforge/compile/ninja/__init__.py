@@ -1,0 +1,1 @@
+"""Runs ninja. No other package knows ninja's files or its output."""

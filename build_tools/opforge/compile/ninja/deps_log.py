@@ -1,0 +1,84 @@
+"""Reads and appends to `.ninja_deps`, where ninja keeps the headers that each object read.
+
+The format has been version 4 since ninja 1.9. `ninja -t deps` prints the same, far more slowly,
+and no ninja tool can update a record.
+"""
+
+import os
+import struct
+from array import array
+from pathlib import Path
+
+from opforge.base.errors import BuildError
+
+_MAGIC = b"# ninjadeps\n"
+_HEADER = _MAGIC + struct.pack("=i", 4)
+_IS_DEPS_RECORD = 1 << 31
+
+
+class DepsLog:
+    def __init__(self, build_dir: Path) -> None:
+        self._file = build_dir / ".ninja_deps"
+        self._paths: list[str] = []
+        self._records: dict[str, tuple[int, int, array[int]]] = {}
+        data = self._file.read_bytes() if self._file.exists() else b""
+        self._intact_size = self._parse(data, str(build_dir)) if data.startswith(_HEADER) else 0
+
+    def __contains__(self, output: str) -> bool:
+        return output in self._records
+
+    def remove_if_unreadable(self) -> None:
+        """Before CMake runs: it has ninja compact the log, which fails on a damaged header."""
+        if not self._intact_size:
+            self._file.unlink(missing_ok=True)
+
+    def require_readable(self) -> None:
+        """After ninja ran: an unknown format must not pass for "no headers were read"."""
+        if not self._intact_size and self._file.exists() and self._file.stat().st_size:
+            raise BuildError(
+                "this ninja keeps its dependencies in a format that opforge cannot read",
+                fix="upgrade opforge, or install ninja 1.13 beside it",
+            )
+
+    def inputs(self, output: str) -> list[str]:
+        record = self._records.get(output)
+        return [self._paths[index] for index in record[2]] if record else []
+
+    def mtime(self, output: str) -> int | None:
+        """The mtime that the output had when its compile succeeded."""
+        return self._records[output][1] if output in self._records else None
+
+    def record_mtimes(self, mtimes: dict[str, int]) -> None:
+        with open(self._file, "r+b") as file:
+            file.seek(self._intact_size)
+            for output, mtime in mtimes.items():
+                index, _, inputs = self._records[output]
+                body = (
+                    struct.pack("=iII", index, mtime & 0xFFFFFFFF, mtime >> 32) + inputs.tobytes()
+                )
+                file.write(struct.pack("=I", len(body) | _IS_DEPS_RECORD) + body)
+            self._intact_size = file.truncate()
+
+    def _parse(self, data: bytes, build_dir: str) -> int:
+        """Like ninja, stop at the first damaged record. Returns the size of what came before."""
+        offset = len(_HEADER)
+        try:
+            while offset < len(data):
+                (head,) = struct.unpack_from("=I", data, offset)
+                size = head & ~_IS_DEPS_RECORD
+                (body,) = struct.unpack_from(f"{size}s", data, offset + 4)
+                if head & _IS_DEPS_RECORD:
+                    index, low, high = struct.unpack_from("=iII", body)
+                    inputs = array("I", body[12:])
+                    if max(inputs, default=0) >= len(self._paths):
+                        break
+                    self._records[self._paths[index]] = (index, high << 32 | low, inputs)
+                elif struct.unpack("=i", body[-4:]) == (~len(self._paths),):
+                    path = os.fsdecode(body[:-4].rstrip(b"\0"))
+                    self._paths.append(os.path.normpath(os.path.join(build_dir, path)))
+                else:
+                    break
+                offset += 4 + size
+        except (struct.error, ValueError, IndexError):
+            pass
+        return offset

@@ -1,0 +1,1 @@
+"""Decides from the content of files which build steps must run."""

@@ -1,0 +1,71 @@
+"""The content of every file that a build folder's steps read or wrote.
+
+ninja compares mtimes, so it misses new content with an old mtime and rebuilds on a mere `touch`.
+The ledger compares content. It keeps one invariant: each output that it lists was built from the
+inputs as it lists them. An output that it does not list, or lists otherwise, is never trusted,
+and that is all the recovery that a killed build needs.
+"""
+
+import os
+import time
+from collections.abc import Iterable
+from pathlib import Path
+
+from opforge.base import files
+
+_FORMAT = 1
+_LARGEST_HASHED = 32 << 20  # reading torch's own libraries would cost more than relinking
+
+
+class Ledger:
+    def __init__(self, build_dir: Path) -> None:
+        self._file = build_dir / "ledger.json"
+        state = files.load_state(self._file, _FORMAT)
+        self.entries: dict[str, list[str]] = state.get("entries", {})
+        """Path to [signature, digest]."""
+        self.headers: list[str] = state.get("headers", [])
+        self.finished: list[str] = state.get("finished", [])
+        """The ninja targets that were complete when the ledger was saved."""
+        self.rewritten: set[str] = set()
+        """The files that `changed` found with a new signature and the old content."""
+
+    def save(self) -> None:
+        state = {"entries": self.entries, "headers": self.headers, "finished": self.finished}
+        files.save_state(self._file, _FORMAT, state)
+
+    def changed(self) -> set[str]:
+        """The files that are gone or have other content. Only a new signature costs a read."""
+        found = set()
+        for path, entry in self.entries.items():
+            if files.signature(path) != entry[0]:
+                current = _describe(path)
+                if current and current[1] == entry[1]:
+                    entry[0] = current[0]
+                    self.rewritten.add(path)
+                else:
+                    found.add(path)
+        return found
+
+    def record(self, paths: Iterable[str]) -> set[str]:
+        """List exactly these files, as they are now. Returns those that are new or changed."""
+        known, self.entries, renewed = self.entries, {}, set()
+        for path in paths:
+            entry = known.get(path)
+            current = entry if entry and entry[0] == files.signature(path) else _describe(path)
+            if current:
+                self.entries[path] = current
+                if not entry or entry[1] != current[1]:
+                    renewed.add(path)
+        return renewed
+
+
+def _describe(path: str) -> list[str] | None:
+    signature = files.signature(path)  # first, so that a write during the read shows next time
+    try:
+        stat = os.stat(path)
+        digest = files.sha256(path) if stat.st_size <= _LARGEST_HASHED else signature
+    except OSError:
+        return None
+    # Where timestamps are whole seconds, another write may yet come under the same signature.
+    unsettled = stat.st_ctime_ns % 10**9 == 0 and time.time() - stat.st_ctime < 2
+    return ["" if unsettled else signature, digest] if signature and digest else None

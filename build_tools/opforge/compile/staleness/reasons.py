@@ -1,0 +1,75 @@
+"""Before ninja runs: makes its view of what is stale agree with the ledger's.
+
+ninja runs a step whose output is missing, so a stale step's output is deleted. It also runs one
+whose inputs are newer, so where only a timestamp moved, the output is made as new as they are.
+"""
+
+import functools
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from opforge.base import files
+from opforge.compile import tools
+from opforge.compile.ninja.deps_log import DepsLog
+from opforge.compile.ninja.manifest import Step
+from opforge.compile.staleness.ledger import Ledger
+
+
+class Reason(NamedTuple):
+    text: str
+    path: str = ""
+    """The file that `text` speaks of."""
+
+
+def why(step: Step, changed: set[str], ledger: Ledger) -> Reason | None:
+    if not changed.isdisjoint(step.inputs):
+        return Reason("changed", next(path for path in step.inputs if path in changed))
+    for output in step.outputs:
+        if output not in ledger.entries:
+            return Reason("it has no finished result yet")
+        if output in changed:
+            return Reason("is missing or was altered", output)
+    return None
+
+
+def why_configure(
+    folder: Path, configure: Step, steps: list[Step], changed: set[str], ledger: Ledger
+) -> Reason | None:
+    if not configure.inputs:
+        return Reason("this is a new build folder")
+    if str(folder / "CMakeLists.txt") in changed:
+        return Reason("the settings or the list of files changed")
+    # What lies in the folder and comes from no step was written by CMake, as by configure_file().
+    written_by_cmake = {path for path in changed if is_built(path, folder)}
+    written_by_cmake -= {path for step in steps for path in step.outputs}
+    if reason := why(configure, changed, ledger):
+        return reason
+    return Reason("is missing or was altered", min(written_by_cmake)) if written_by_cmake else None
+
+
+def is_built(path: str, folder: Path) -> bool:
+    return path.startswith(f"{folder}/") and not path.startswith(f"{folder}/torch/")
+
+
+def discard(step: Step) -> None:
+    """The other outputs stay: if they come out the same, their readers need not run."""
+    with suppress(FileNotFoundError, IsADirectoryError):
+        os.unlink(step.outputs[0])
+
+
+def vouch_for_touched(folder: Path, steps: list[Step], deps: DepsLog) -> None:
+    """Call it after `discard`: every object that is left has inputs of unchanged content."""
+    mtime = functools.cache(files.mtime)
+    vouched = {}
+    for step in steps:
+        output = step.outputs[0]
+        if mtime(output) == deps.mtime(output):
+            newest = max(map(mtime, step.inputs), default=0)
+            if newest > mtime(output):
+                os.utime(output, ns=(newest, newest))
+                vouched[output] = newest
+    if vouched:
+        deps.record_mtimes(vouched)
+        tools.restat(folder, [os.path.relpath(path, folder) for path in vouched])

@@ -1,0 +1,204 @@
+"""Build flags: what each is set to, and where that came from."""
+
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from opforge.base import log
+from opforge.base.errors import ConfigError, near_match, suggest
+from opforge.project import Project
+from opforge.project.model import Flag
+
+BUILT_IN = {
+    "USE_CUDA": Flag(help="Build the CUDA sources"),
+    "NO_TEST": Flag(help="Skip building the C++ tests"),
+    "DEBUG": Flag(help="Build with debug information and without optimization"),
+    "USE_CCACHE": Flag(help="Compile through ccache or sccache"),
+    "USE_PCH": Flag(default=True, help="Precompile torch's headers where that pays"),
+    "USE_ASAN": Flag(help="Build with AddressSanitizer"),
+    "USE_UBSAN": Flag(help="Build with UndefinedBehaviorSanitizer"),
+}
+OPTIONS = ("MAX_JOBS", "TORCH_CUDA_ARCH_LIST")
+
+CONFIG_SETTINGS = "config-settings"
+_ENVIRONMENT = "environment"
+_PYPROJECT = "pyproject.toml"
+_WORDS = dict.fromkeys(("1", "on", "true", "yes"), True) | dict.fromkeys(
+    ("0", "off", "false", "no"), False
+)
+
+
+class Switch(NamedTuple):
+    on: bool
+    origin: str
+
+
+class Option(NamedTuple):
+    value: str
+    origin: str
+
+
+class Choices(NamedTuple):
+    """What the user set, before anything is decided from the machine."""
+
+    declared: dict[str, Flag]
+    switches: dict[str, Switch]
+    options: dict[str, Option]
+
+    def wish(self, name: str) -> bool | None:
+        return self.switches[name].on if name in self.switches else None
+
+
+def opposite(name: str) -> str | None:
+    prefix, _, rest = name.partition("_")
+    other = {"USE": "NO", "NO": "USE"}.get(prefix)
+    return f"{other}_{rest}" if other and rest else None
+
+
+def is_on(name: str, switches: Mapping[str, Switch]) -> bool:
+    """The value of a flag under either of its spellings."""
+    return switches[name].on if name in switches else not switches[opposite(name) or name].on
+
+
+def read(
+    project: Project, given: Mapping[str, str], origin: str, environ: Mapping[str, str]
+) -> Choices:
+    """`given` comes from the command line or config-settings, as `origin` says."""
+    declared, stored = _declarations(project)
+    known = {*_spellings(declared), *OPTIONS}
+    for name in given:
+        if name not in known:
+            raise ConfigError(f"unknown flag {name} ({origin})", fix=suggest(name, known))
+    _warn_of_near_misses(environ, known)
+    switches: dict[str, Switch] = {}
+    options: dict[str, Option] = {}
+    for source, values in ((_PYPROJECT, stored), (_ENVIRONMENT, environ), (origin, given)):
+        layer = {name: text for name in known if (text := values.get(name, "").strip())}
+        switches |= _switches(declared, layer, source)
+        options |= {name: Option(layer[name], source) for name in OPTIONS if name in layer}
+    jobs = options.get("MAX_JOBS")
+    if jobs and not re.fullmatch(r"0*[1-9][0-9]{0,5}", jobs.value):
+        raise ConfigError(
+            f"MAX_JOBS cannot be {jobs.value!r} ({jobs.origin})",
+            fix="use a whole number from 1 up, or leave it unset",
+        )
+    return Choices(declared, switches, options)
+
+
+def resolve(choices: Choices, automatic: Mapping[str, Switch]) -> dict[str, Switch]:
+    """Every flag's value. `automatic` has those that the machine decides when they are unset."""
+    resolved: dict[str, Switch] = {}
+
+    def settle(name: str, chain: tuple[str, ...]) -> None:
+        if name in chain:
+            raise ConfigError(
+                f"flags require each other in a circle: {' -> '.join((*chain, name))}",
+                fix="remove one `requires` in [tool.opforge.flags]",
+            )
+        if name in resolved:
+            return
+        flag = choices.declared[name]
+        switch = choices.switches.get(name) or automatic.get(name, Switch(flag.default, "default"))
+        for needed in _requirements(flag):
+            declared_as = needed if needed in choices.declared else str(opposite(needed))
+            settle(declared_as, (*chain, name))
+            if switch.on and not is_on(needed, resolved):
+                if switch.origin not in ("default", _PYPROJECT):
+                    raise ConfigError(
+                        f"{name}=1 ({switch.origin}) requires {needed}, "
+                        f"which is off ({resolved[declared_as].origin})",
+                        fix=f"set {needed}=1 too, or leave {name} unset",
+                    )
+                switch = Switch(False, f"requires {needed}")
+        resolved[name] = switch
+
+    for name in choices.declared:
+        settle(name, ())
+    return {name: resolved[name] for name in choices.declared}
+
+
+def _requirements(flag: Flag) -> tuple[str, ...]:
+    return (flag.requires,) if isinstance(flag.requires, str) else flag.requires
+
+
+def _spellings(declared: Mapping[str, Flag]) -> set[str]:
+    return {spelling for name in declared for spelling in (name, opposite(name)) if spelling}
+
+
+def _declarations(project: Project) -> tuple[dict[str, Flag], dict[str, str]]:
+    """All flags, and the values that pyproject.toml gives them."""
+    declared = dict(BUILT_IN)
+    stored = {}
+    for name, entry in project.settings.flags.items():
+        taken = {*_spellings(declared), *OPTIONS}
+        if opposite(name) in declared.keys() - BUILT_IN.keys():
+            raise ConfigError(
+                f"{project.file}: {name} and {opposite(name)} are the same flag",
+                fix="declare only one of them",
+            )
+        if name in taken and isinstance(entry, Flag) and not _is_plain_value(project, name):
+            raise ConfigError(
+                f"{project.file}: {name} is built in, and takes only a value",
+                fix=f"write {name} = true or false, or leave it out",
+            )
+        if name in taken:
+            stored[name] = str(entry.default if isinstance(entry, Flag) else entry)
+        elif not re.fullmatch(r"[A-Z][A-Z0-9_]*", name):
+            raise ConfigError(
+                f"{project.file}: a flag cannot be named {name!r}",
+                fix="use capitals, digits and underscores, as in USE_FAST",
+            )
+        elif isinstance(entry, Flag):
+            declared[name] = entry
+        else:
+            match = near_match(name, taken, cutoff=0.85)
+            raise ConfigError(
+                f"{project.file}: {name} is no built-in flag",
+                fix=f"did you mean {match}?" if match else f"write {name} = {{ default = false }}",
+            )
+    known = _spellings(declared)
+    mentioned = [needed for flag in declared.values() for needed in _requirements(flag)]
+    mentioned += [name for item in project.binaries for name in (item.when, *item.add_when) if name]
+    for name in mentioned:
+        if name not in known:
+            raise ConfigError(f"{project.file}: unknown flag '{name}'", fix=suggest(name, known))
+    return declared, stored
+
+
+def _is_plain_value(project: Project, name: str) -> bool:
+    keys = project.document["tool"]["opforge"]["flags"][name]
+    return "default" in keys and "requires" not in keys
+
+
+def _switches(
+    declared: Mapping[str, Flag], layer: dict[str, str], origin: str
+) -> dict[str, Switch]:
+    switches: dict[str, Switch] = {}
+    for name in declared:
+        spellings = [spelling for spelling in (name, opposite(name)) if spelling in layer]
+        values = {_parse(s, layer[s], origin) == (s == name) for s in spellings if s}
+        if len(values) > 1:
+            both = " and ".join(
+                f"{spelling}={layer[spelling]}" for spelling in spellings if spelling
+            )
+            raise ConfigError(f"{both} contradict each other ({origin})", fix="unset one of them")
+        if values:
+            switches[name] = Switch(values.pop(), origin)
+    return switches
+
+
+def _parse(name: str, text: str, origin: str) -> bool:
+    if text.lower() not in _WORDS:
+        raise ConfigError(
+            f"{name} cannot be {text!r} ({origin})",
+            fix="use 1 or 0 (on/off, true/false and yes/no work too), or leave it unset",
+        )
+    return _WORDS[text.lower()]
+
+
+def _warn_of_near_misses(environ: Mapping[str, str], known: set[str]) -> None:
+    beginnings = {name[:2] for name in known}
+    for name in environ:
+        is_candidate = name not in known and name[:2].upper() in beginnings
+        if is_candidate and (match := near_match(name.upper(), known, cutoff=0.85)):
+            log.warn(f"{name} is set, but it is no flag and has no effect; did you mean {match}?")

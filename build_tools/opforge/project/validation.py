@@ -1,0 +1,166 @@
+"""The rules of `[tool.opforge]` that go beyond the type of each key."""
+
+import itertools
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from opforge.base.errors import ConfigError, suggest
+from opforge.project import metadata
+from opforge.project.model import FIRST_STABLE_TORCH, Binary, Settings
+
+_DOTTED_NAME = r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)*"
+
+
+def release_of(version: str) -> tuple[int, ...]:
+    """(2, 13) for "2.13.0+cpu"."""
+    return tuple(int(number) for number in re.findall(r"\d+", version)[:2])
+
+
+def check_quoting(file: Path, table: Any) -> None:
+    """Without quotes, TOML reads [tool.opforge.libraries.demo._C] as two nested tables."""
+    libraries = table.get("libraries") if isinstance(table, dict) else None
+    for package, keys in libraries.items() if isinstance(libraries, dict) else ():
+        for name, value in keys.items() if isinstance(keys, dict) else ():
+            if isinstance(value, dict) and "sources" in value:
+                raise ConfigError(
+                    f"{file}: the library {package}.{name} reads as two tables",
+                    fix=f'write "{package}.{name}" in quotes',
+                )
+
+
+def check(file: Path, document: dict[str, Any], settings: Settings) -> None:
+    metadata.check(file, document)
+    with _naming(file):
+        _check_min_torch(settings)
+        _check_build_torch(settings)
+        _check_packages(settings)
+        _check_names(settings)
+        for name, binary in (*settings.libraries.items(), *settings.tests.items()):
+            _check_binary(name, binary, settings)
+
+
+def check_files(file: Path, document: dict[str, Any], settings: Settings) -> None:
+    named = metadata.named_files(file, document)
+    with _naming(file):
+        for path in named:
+            _require(file.parent, "the metadata", path, is_folder=False)
+        _check_paths(file.parent, settings)
+
+
+@contextmanager
+def _naming(file: Path) -> Iterator[None]:
+    try:
+        yield
+    except ConfigError as error:
+        raise ConfigError(f"{file}: {error.message}", *error.details, fix=error.fix) from None
+
+
+def _check_min_torch(settings: Settings) -> None:
+    version = settings.min_torch
+    if version is None:
+        return
+    if not re.fullmatch(r"[0-9]{1,2}\.[0-9]{1,2}(\.0)?", version):
+        raise ConfigError(f"min-torch cannot be '{version}'", fix='write it like "2.10"')
+    if settings.abi == "stable" and release_of(version) < release_of(FIRST_STABLE_TORCH):
+        raise ConfigError(
+            f"min-torch is {version}, but the stable ABI starts at {FIRST_STABLE_TORCH}",
+            fix='raise min-torch, or set abi = "aten"',
+        )
+
+
+def _check_build_torch(settings: Settings) -> None:
+    if settings.build_torch and not re.match(r"torch(?![\w.-])", settings.build_torch):
+        raise ConfigError(
+            f"build-torch cannot be {settings.build_torch!r}", fix='write it like "torch==2.13.0"'
+        )
+
+
+def _check_paths(root: Path, settings: Settings) -> None:
+    for folder in settings.packages:
+        _require(root, "packages", folder, is_folder=not folder.endswith(".py"))
+        if not (root / folder).resolve().parent.is_relative_to(root):
+            raise ConfigError(
+                f"packages names '{folder}', which is not inside the project",
+                fix="move the package below the folder of pyproject.toml",
+            )
+    for folder in settings.headers:
+        _require(root, "headers", folder, is_folder=True)
+        if root.is_relative_to((root / folder).resolve()):
+            raise ConfigError(
+                f"headers names '{folder}', so the whole project would ship as headers",
+                fix="move the public headers into a folder of their own",
+            )
+    for name, binary in (*settings.libraries.items(), *settings.tests.items()):
+        for folder in (path for part in binary.all_inputs for path in part.include_dirs):
+            _require(root, f"include-dirs of '{name}'", folder, is_folder=True)
+    if settings.protos:
+        _require(root, "protos.root", settings.protos.root, is_folder=True)
+    for key, path in (("ops", settings.ops), ("smoke", settings.smoke), ("cmake", settings.cmake)):
+        if path is not None:
+            _require(root, key, path, is_folder=False)
+    if settings.cmake and Path(settings.cmake).name != "CMakeLists.txt":
+        raise ConfigError("cmake must name a CMakeLists.txt", fix='write cmake = "CMakeLists.txt"')
+
+
+def _require(root: Path, key: str, path: str, *, is_folder: bool) -> None:
+    if not ((root / path).is_dir() if is_folder else (root / path).is_file()):
+        raise ConfigError(
+            f"{key} names {path!r}, but there is no such {'folder' if is_folder else 'file'}",
+            fix=f"create it or correct the path, which is relative to {root}",
+        )
+
+
+def _check_packages(settings: Settings) -> None:
+    for first, second in itertools.permutations(map(Path, settings.packages), 2):
+        if second.is_relative_to(first) or first.name == second.name:
+            raise ConfigError(
+                f"packages names both '{first}' and '{second}'",
+                fix="name each top-level package once; its subpackages come with it",
+            )
+
+
+def _check_names(settings: Settings) -> None:
+    packages = [Path(path).name for path in settings.packages if not path.endswith(".py")]
+    dotted = [*settings.libraries, *([settings.protos.package] if settings.protos else [])]
+    if not settings.libraries:
+        example = f"{packages[0]}._C" if packages else "_C"
+        raise ConfigError(
+            "there is no library to build", fix=f'add [tool.opforge.libraries."{example}"]'
+        )
+    for name in (*packages, *dotted):
+        if not re.fullmatch(_DOTTED_NAME, name, re.ASCII):
+            raise ConfigError(
+                f"Python could not import {name!r}", fix="use letters, digits and underscores"
+            )
+    for name in dotted:
+        package, _, inside = name.partition(".")
+        if package not in packages and (inside or name not in settings.libraries):
+            is_above = any(package in Path(path).parts for path in settings.packages)
+            fix = f'name the top-level folder, as in packages = ["src/{package}"]'
+            fix = suggest(package, packages) if packages and not is_above else fix
+            raise ConfigError(f"'{name}' is in none of the packages", fix=fix)
+    for name, test in settings.tests.items():
+        if not re.fullmatch(r"[A-Za-z0-9_-]+", name):
+            raise ConfigError(
+                f"a test cannot be named {name!r}", fix="use letters, digits, - and _"
+            )
+        for library in test.libraries:
+            if library not in settings.libraries:
+                raise ConfigError(
+                    f"the test '{name}' needs the unknown library '{library}'",
+                    fix=suggest(library, settings.libraries),
+                )
+
+
+def _check_binary(name: str, binary: Binary, settings: Settings) -> None:
+    if not (binary.sources or binary.isa_sources or settings.cmake):
+        raise ConfigError(f"'{name}' has no sources", fix='add sources = ["csrc/**/*.cpp"]')
+    for define in (item for part in binary.all_inputs for item in part.defines):
+        if not re.match(r"[A-Za-z_]\w*($|=|\()", define):
+            raise ConfigError(
+                f"{define!r} in the defines of '{name}' is no macro",
+                fix='write "NAME" or "NAME=value"',
+            )

@@ -1,0 +1,78 @@
+"""Settings for cibuildwheel: our defaults, the project's own over them, then one job's."""
+
+import platform
+import shlex
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import tomlkit
+
+from opforge.base import documents
+from opforge.base.errors import ConfigError
+from opforge.project import Project
+from opforge.release.settings import Settings
+from opforge.verify.audit import libraries
+
+PLATFORM = "manylinux_2_28"
+
+
+def repair_options() -> list[str]:
+    return [f"--exclude={pattern}" for pattern in libraries.PROVIDED]
+
+
+def defaults() -> dict[str, Any]:
+    repair = ["auditwheel", "repair", f"--plat={PLATFORM}_$(uname -m)", "--only-plat"]
+    repair += [*map(shlex.quote, repair_options()), "--wheel-dir={dest_dir}", "{wheel}"]
+    return {
+        "manylinux-x86_64-image": PLATFORM,
+        "manylinux-aarch64-image": PLATFORM,
+        "repair-wheel-command": " ".join(repair),
+    }
+
+
+def for_project(project: Project, settings: Settings) -> dict[str, Any]:
+    file = project.root / settings.cibuildwheel if settings.cibuildwheel else project.file
+    tools = documents.read_toml(file).get("tool")
+    own = tools.get("cibuildwheel") if isinstance(tools, dict) else None
+    if not isinstance(own, dict) and (settings.cibuildwheel or own is not None):
+        raise ConfigError(f"{file} has no [tool.cibuildwheel] table", fix="add one")
+    return defaults() | (own or {})
+
+
+def identifier(python: str) -> str:
+    return f"cp{python.replace('.', '')}-manylinux_{platform.machine()}"
+
+
+def for_job(
+    base: Mapping[str, Any],
+    *,
+    engine: str,
+    create_args: Sequence[str],
+    image: str | None,
+    wheelhouse: str,
+    environment: Mapping[str, str],
+    config_settings: Mapping[str, str],
+) -> str:
+    """The text of a settings file. An override comes last, so it adds to what the project set."""
+    arguments = shlex.join(create_args)
+    install = f'uv pip install --python "$(command -v python)" --no-deps {wheelhouse}/*.whl'
+    job: dict[str, Any] = {
+        "select": "*",
+        "container-engine": f"{engine}; create_args: {arguments}; disable_host_mount: true",
+        "before-build": install,
+        "build-frontend": "build; args: --no-isolation --skip-dependency-check",
+        "environment": dict(environment),
+        "config-settings": dict(config_settings),
+        # The audit and the smoke matrix follow, outside the container.
+        "audit-command": [],
+        "test-command": "",
+        "inherit": {
+            "before-build": "prepend",
+            "environment": "append",
+            "config-settings": "append",
+        },
+    }
+    if image:
+        job[f"manylinux-{platform.machine()}-image"] = image
+    table = {**base, "overrides": [*base.get("overrides", []), job]}
+    return tomlkit.dumps({"tool": {"cibuildwheel": table}})

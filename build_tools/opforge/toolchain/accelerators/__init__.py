@@ -1,0 +1,1 @@
+"""The kinds of GPU that opforge builds for."""

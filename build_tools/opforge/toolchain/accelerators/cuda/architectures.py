@@ -1,0 +1,82 @@
+"""Reads TORCH_CUDA_ARCH_LIST and checks it against what one nvcc supports."""
+
+import re
+from collections.abc import Collection, Iterable
+
+from opforge.base.errors import ConfigError, near_match
+
+# Code for X.0 runs on every X.y, so one entry covers a generation; PTX covers later ones.
+_BROAD = ("7.5", "8.0", "9.0", "10.0", "12.0")
+_GENERATIONS = {
+    "maxwell": ("5.0", "5.2"),
+    "pascal": ("6.0", "6.1"),
+    "volta": ("7.0",),
+    "turing": ("7.5",),
+    "ampere": ("8.0", "8.6"),
+    "ada": ("8.9",),
+    "lovelace": ("8.9",),
+    "hopper": ("9.0",),
+    "blackwell": ("10.0", "12.0"),
+}
+_NUMBER = re.compile(r"(?:sm_?|compute_?)?([0-9]{1,2})\.?([0-9])([af]?)(?:-real|-virtual)?")
+_PTX = "+PTX"
+
+
+def broad(supported: Collection[str]) -> tuple[str, ...]:
+    *older, newest = [arch for arch in _BROAD if arch in supported] or _ordered(supported)[:1]
+    return (*older, newest + _PTX)
+
+
+def local(gpus: Iterable[str], supported: Collection[str]) -> tuple[str, ...]:
+    """The local GPUs' architectures. PTX stands in for one that is unknown to nvcc, or absent."""
+    fallback = _ordered(supported)[0] + _PTX
+    return tuple(_ordered({gpu if gpu in supported else fallback for gpu in gpus})) or (fallback,)
+
+
+def parse(text: str, supported: Collection[str], nvcc_version: str) -> tuple[str, ...]:
+    words = re.split(r"""[\s;,:|'"\[\]]+""", re.sub(r"\s*\+\s*", "+", text.lower()))
+    with_ptx: dict[str, bool] = {}
+    for word in filter(None, words):
+        for arch, ptx in _expand(word, supported):
+            if arch not in supported:
+                raise ConfigError(
+                    f"TORCH_CUDA_ARCH_LIST asks for {arch}, which nvcc {nvcc_version} cannot build",
+                    f"it supports: {' '.join(_ordered(supported))}",
+                    fix="remove it from the list, or set CUDA_HOME to another toolkit",
+                )
+            with_ptx[arch] = with_ptx.get(arch, False) or ptx
+    if not with_ptx:
+        raise ConfigError("TORCH_CUDA_ARCH_LIST names no architecture", fix="unset it, or try 8.0")
+    return tuple(arch + _PTX * with_ptx[arch] for arch in _ordered(with_ptx))
+
+
+def nvcc_flags(archs: Iterable[str]) -> list[str]:
+    """ccache takes the short form, -gencode, for -g, and then misses from another checkout."""
+    flags = []
+    for arch in archs:
+        code = arch.removesuffix(_PTX).replace(".", "")
+        flags.append(f"--generate-code=arch=compute_{code},code=sm_{code}")
+        if arch.endswith(_PTX):
+            flags.append(f"--generate-code=arch=compute_{code},code=compute_{code}")
+    return flags
+
+
+def _expand(word: str, supported: Collection[str]) -> list[tuple[str, bool]]:
+    name = word.removesuffix("+ptx")
+    if name in ("all", "common"):
+        return [(arch.removesuffix(_PTX), arch.endswith(_PTX)) for arch in broad(supported)]
+    if name in _GENERATIONS:  # as in torch, a generation's newest member comes with PTX
+        return [(arch, arch == _GENERATIONS[name][-1]) for arch in _GENERATIONS[name]]
+    number = _NUMBER.fullmatch(name)
+    if number is None:
+        match = near_match(name, _GENERATIONS)
+        raise ConfigError(
+            f"TORCH_CUDA_ARCH_LIST has {word!r}, which is no architecture",
+            fix=f"did you mean {match}?" if match else "write 8.0, sm_90a, 12.0+PTX or Hopper",
+        )
+    ptx = name != word or name.startswith("compute") or name.endswith("-virtual")
+    return [(f"{int(number[1])}.{number[2]}{number[3]}", ptx)]
+
+
+def _ordered(archs: Iterable[str]) -> list[str]:
+    return sorted(archs, key=lambda arch: (int(arch.partition(".")[0]), arch))

@@ -1,0 +1,85 @@
+"""The host compiler and the compiler cache."""
+
+import os
+import re
+import shlex
+import shutil
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
+
+from opforge.base import files, process
+from opforge.base.errors import ConfigError
+from opforge.base.probe_cache import Findings, ProbeCache
+
+CACHE_PROGRAMS = ("ccache", "sccache")
+_CANDIDATES = {"CXX": ("c++", "g++", "clang++"), "CC": ("cc", "gcc", "clang")}
+
+
+class Compiler(NamedTuple):
+    command: list[str]
+    family: str
+    version: str
+    identity: str
+    """Changes with the driver, and with the programs behind it if it is a wrapper."""
+    lists_link_inputs: bool
+
+
+def split_words(variable: str, environ: Mapping[str, str]) -> list[str]:
+    try:
+        return shlex.split(environ.get(variable, ""))
+    except ValueError as problem:
+        raise ConfigError(f"cannot read ${variable}: {problem}", fix="correct its quotes") from None
+
+
+def find(variable: Literal["CXX", "CC"], environ: Mapping[str, str], cache: ProbeCache) -> Compiler:
+    value = environ.get(variable, "")
+    words = [value] if os.path.isfile(value) else split_words(variable, environ)
+    if len(words) > 1 and os.path.basename(words[0]) in CACHE_PROGRAMS:
+        del words[0]  # USE_CCACHE decides that
+    found = next(filter(None, map(shutil.which, words[:1] or _CANDIDATES[variable])), None)
+    if found is None:
+        raise ConfigError(
+            f"no {'C++' if variable == 'CXX' else 'C'} compiler was found",
+            f"looked for: {words[0]}, which ${variable} names"
+            if words
+            else f"looked for: ${variable} (unset); {', '.join(_CANDIDATES[variable])} on PATH",
+            fix=f"install one (on Debian: apt install g++), or set {variable} to its path",
+        )
+    command = [os.path.abspath(found), *words[1:]]
+    answer = cache.get(
+        (variable, command, environ.get("PATH")), lambda: _describe(command, variable)
+    )
+    return Compiler(command, **answer)
+
+
+def find_cache_program() -> str | None:
+    found = next(filter(None, map(shutil.which, CACHE_PROGRAMS)), None)
+    return os.path.abspath(found) if found else None
+
+
+def _describe(command: list[str], variable: str) -> Findings:
+    language = "c++" if variable == "CXX" else "c"
+    env = os.environ | {"LC_ALL": "C"}
+    result = process.attempt([*command, "-v", "-E", "-dM", "-x", language, os.devnull], env=env)
+    macros = dict(re.findall(r"^#define (\w+) (.*)$", result.stdout, re.MULTILINE))
+    if result.returncode != 0 or "__GNUC__" not in macros:
+        raise ConfigError(
+            f"{shlex.join(command)} does not work as a {language.upper()} compiler",
+            *result.stderr.strip().splitlines()[-3:],
+            fix=f"set {variable} to GCC or Clang",
+        )
+    clang = "__clang__" in macros
+    parts = ("__clang_major__", "__clang_minor__") if clang else ("__GNUC__", "__GNUC_MINOR__")
+    behind = re.findall(r'^(?:COLLECT_GCC=(.+)| "([^"]+)" -cc1| (/\S+) -E)', result.stderr, re.M)
+    linker = process.attempt([*command, "-print-prog-name=ld"]).stdout.strip()
+    names = [*command, *("".join(groups) for groups in behind), linker]
+    programs = [path for path in map(shutil.which, names) if path]
+    banner = process.attempt([*command, "--version"], env=env).stdout
+    answer = {
+        "family": "clang" if clang else "gcc",
+        "version": ".".join(macros[part] for part in parts),
+        "identity": files.fingerprint(banner, command[1:], [files.sha256(p) for p in programs]),
+        "lists_link_inputs": "--dependency-file"
+        in process.attempt([*command, "-Wl,--help"]).stdout,
+    }
+    return answer, programs

@@ -1,0 +1,74 @@
+"""Checks of what a wheel holds. Each yields one sentence for each fault."""
+
+import base64
+import csv
+import hashlib
+import io
+import re
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+
+from opforge.package.wheel_reader import malformed
+from opforge.verify.audit import libraries
+from opforge.verify.audit.wheel import Wheel
+
+_STRONG_HASHES = ("sha256", "sha384", "sha512")
+
+
+def bundled(wheel: Wheel) -> Iterator[str]:
+    for binary in wheel.binaries:
+        # auditwheel renames what it bundles: libgomp.so.1 becomes libgomp-a34b3233.so.1.
+        names = {re.sub(r"-[0-9a-f]{8}\b", "", n) for n in (binary.soname, binary.path.name)}
+        for owner, patterns in libraries.NEVER_BUNDLED.items():
+            if any(fnmatchcase(name, pattern) for name in names for pattern in patterns):
+                yield f"{binary.member} is a copy of {owner}"
+
+
+def rpath(wheel: Wheel) -> Iterator[str]:
+    for binary in wheel.binaries:
+        for entry in binary.search_path:
+            if not re.match(r"\$(ORIGIN|\{ORIGIN\})(/|$)", entry):
+                yield f"{binary.member} looks for libraries in {entry!r}"
+
+
+def declared(wheel: Wheel) -> Iterator[str]:
+    if wheel.declared is None:
+        return
+    for member in sorted(set(wheel.declared.files) - set(wheel.archive.members)):
+        yield f"{member} is declared but missing"
+    wanted = {code for arch in wheel.declared.cuda_archs for code in (arch, arch.partition("+")[0])}
+    present = {code for binary in wheel.binaries for code in binary.gpu_code}
+    for code in sorted(wanted - present):
+        yield f"CUDA architecture {code} is declared but in no library"
+
+
+def record(wheel: Wheel) -> Iterator[str]:
+    own_name = f"{wheel.archive.dist_info}/RECORD"
+    text = wheel.archive.read(own_name).decode(errors="replace")
+    try:
+        rows = [row for row in csv.reader(io.StringIO(text, newline="")) if row]
+        listed = {name: (digest, size) for name, digest, size in rows if not name.endswith("/")}
+    except (csv.Error, ValueError):
+        raise malformed(wheel.archive.path, "a line of RECORD is not path,hash,size") from None
+    members = set(wheel.archive.members)
+    for member in sorted(listed.keys() - members):
+        yield f"{member} is in RECORD but not in the wheel"
+    for member in sorted(members - {own_name, f"{own_name}.jws", f"{own_name}.p7s"}):
+        if member not in listed:
+            yield f"{member} is not in RECORD"
+            continue
+        digest, size = listed[member]
+        algorithm, _, expected = digest.partition("=")
+        if algorithm not in _STRONG_HASHES:
+            yield f"{member} has no SHA-2 hash in RECORD"
+            continue
+        with open(wheel.folder / member, "rb") as file:
+            actual = base64.urlsafe_b64encode(hashlib.file_digest(file, algorithm).digest())
+            if actual.decode().rstrip("=") != expected or size not in ("", str(file.tell())):
+                yield f"{member} does not match its hash or size in RECORD"
+
+
+def size(wheel: Wheel, limit_mb: float) -> Iterator[str]:
+    megabytes = wheel.archive.path.stat().st_size / 1e6
+    if megabytes > limit_mb:
+        yield f"the wheel is {megabytes:.2f} MB, over the limit of {limit_mb:g} MB"

@@ -1,0 +1,1 @@
+"""Holds a package's operators to their declarations and to their released schemas."""

@@ -1,0 +1,54 @@
+"""Runs in the target: `python observe_dispatcher.py PACKAGE OUTPUT`. It may not import opforge.
+
+It writes what the package declares and what the dispatcher holds. `rules.py` judges that.
+"""
+
+import importlib
+import json
+import sys
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+DISPATCH_KEYS = (
+    "CPU",
+    "CUDA",
+    "CompositeImplicitAutograd",
+    "Meta",
+    "FuncTorchBatched",
+    "FuncTorchBatchedDecomposition",
+)
+
+
+def observe(package: str) -> dict[str, Any]:
+    loader = importlib.import_module(f"{package}._opforge")
+    loader.load()
+    torch = importlib.import_module("torch")
+    declarations = json.loads(resources.files(package).joinpath("_ops.json").read_bytes())
+    prefix = f"{declarations['namespace']}::"
+    names = [name for name in torch._C._dispatch_get_all_op_names() if name.startswith(prefix)]
+    return {
+        "declarations": declarations,
+        "torch": str(torch.__version__),
+        "cuda": bool(loader.build_info()["flags"].get("USE_CUDA") and torch.version.cuda),
+        # As this torch prints them, so that equal schemas are equal strings.
+        "printed": [
+            str(torch._C.parse_schema(prefix + operator["schema"]))
+            for operator in declarations["operators"]
+        ],
+        "live": {name.removeprefix(prefix): _registrations(torch._C, name) for name in names},
+    }
+
+
+def _registrations(core: Any, name: str) -> dict[str, Any]:
+    base, _, overload = name.partition(".")
+    try:
+        schema = str(core._dispatch_find_schema_or_throw(base, overload).schema())
+    except RuntimeError:  # a kernel was registered under a name that nothing defines
+        schema = None
+    keys = [key for key in DISPATCH_KEYS if core._dispatch_has_kernel_for_dispatch_key(name, key)]
+    return {"schema": schema, "keys": keys}
+
+
+if __name__ == "__main__":
+    Path(sys.argv[2]).write_text(json.dumps(observe(sys.argv[1])))

@@ -1,0 +1,162 @@
+"""The operator contract: what an installed package declares, against the live dispatcher."""
+
+import json
+import tempfile
+import textwrap
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from opforge.base import log, process
+from opforge.base.errors import BuildError
+from opforge.codegen.operators.python import DECLARATIONS_VERSION
+from opforge.codegen.operators.schema import Schema, parse
+from opforge.verify.contract import examples as contract_examples
+
+_BACKEND_KEYS = {"CPU": "CPU", "CUDA": "CUDA", "composite": "CompositeImplicitAutograd"}
+_REBUILD = "rebuild; if that does not help, look for code that loads another copy of the library"
+
+
+@dataclass(frozen=True)
+class Violation:
+    problem: str
+    fix: str
+
+    def __str__(self) -> str:
+        return self.problem + textwrap.indent(f"\nfix: {self.fix}", "  ")
+
+
+@dataclass(frozen=True)
+class _Rule:
+    """Whether an operator must have a registration. An exception in ops.yaml reverses that."""
+
+    key: str
+    what: str
+    native: bool
+    composite: bool | None  # None: either will do
+
+
+_RULES = {
+    "fake": _Rule("Meta", "fake kernel", native=True, composite=None),
+    "vmap": _Rule("FuncTorchBatched", "vmap rule", native=True, composite=False),
+    "batched-decomposition": _Rule(
+        "FuncTorchBatchedDecomposition", "batched decomposition", native=False, composite=True
+    ),
+}
+
+
+@dataclass(frozen=True)
+class _Declared:
+    namespace: str
+    schema: Schema
+    backends: list[str]
+    exceptions: dict[str, str]
+
+    @property
+    def name(self) -> str:
+        return f"{self.namespace}::{self.schema.full_name}"
+
+
+def check(python: Path, package: str, cwd: Path | None = None) -> None:
+    observed = observe(python, package, cwd)
+    found = violations(observed)
+    if found:
+        title = f"{package} breaks its operator contract: {log.count(len(found), 'violation')}"
+        raise BuildError(title, *map(str, found))
+    operators = observed["declarations"]["operators"]
+    exceptions = sum(len(operator["exceptions"]) for operator in operators)
+    log.field(
+        "contract",
+        f"holds for {log.count(len(operators), 'operator')} under torch {observed['torch']}, "
+        f"with {log.count(exceptions, 'known exception')}",
+    )
+
+
+def observe(python: Path, package: str, cwd: Path | None = None) -> dict[str, Any]:
+    script = Path(__file__).with_name("observe_dispatcher.py")
+    with tempfile.TemporaryDirectory(prefix="opforge-contract-") as folder:
+        output = Path(folder, "observed.json")  # not stdout: importing the package may print
+        process.capture(
+            [python, "-P", script, package, output],
+            failure=f"cannot load the operators of {package} to check their contract",
+            fix=f"make sure that {python} can import {package}, built with an ops.yaml",
+            cwd=cwd,
+            env=process.foreign_environment(),
+        )
+        observed: dict[str, Any] = json.loads(output.read_bytes())
+    version = observed["declarations"]["version"]
+    if version != DECLARATIONS_VERSION:
+        raise BuildError(
+            f"{package}/_ops.json has format version {version}, "
+            f"and this opforge reads version {DECLARATIONS_VERSION}",
+            fix="check it with the opforge that built it",
+        )
+    return observed
+
+
+def violations(observed: dict[str, Any]) -> list[Violation]:
+    namespace = observed["declarations"]["namespace"]
+    live = dict(observed["live"])
+    found: list[Violation] = []
+    for entry, printed in zip(
+        observed["declarations"]["operators"], observed["printed"], strict=True
+    ):
+        operator = _Declared(
+            namespace, parse(entry["schema"]), entry["backends"], entry["exceptions"]
+        )
+        actual = live.pop(operator.schema.full_name, None)
+        if not actual or not actual["schema"]:
+            found.append(Violation(f"{operator.name} is declared but does not exist", _REBUILD))
+            continue
+        if actual["schema"] != printed:
+            difference = f"\n  declared: {printed}\n  found:    {actual['schema']}"
+            found.append(Violation(f"{operator.name} has another schema{difference}", _REBUILD))
+        found += _check_backends(operator, actual["keys"], observed["cuda"])
+        found += _check_rules(operator, actual["keys"])
+    for name in sorted(live):
+        fix = "declare it in ops.yaml, or register it in another namespace"
+        found.append(Violation(f"{namespace}::{name} is registered but not declared", fix))
+    return found
+
+
+def _check_backends(operator: _Declared, keys: list[str], cuda: bool) -> Iterator[Violation]:
+    for backend, key in _BACKEND_KEYS.items():
+        declared = backend in operator.backends
+        if declared and key not in keys and (cuda or backend != "CUDA"):
+            yield Violation(
+                f"{operator.name} lacks its declared {backend} kernel",
+                f"make sure that a library of the project holds the {backend} kernels, and rebuild",
+            )
+        if key in keys and not declared:
+            yield Violation(
+                f"{operator.name} has a {backend} kernel that is not declared",
+                "name it under 'dispatch' in ops.yaml, and remove its own registration",
+            )
+
+
+def _check_rules(operator: _Declared, keys: list[str]) -> Iterator[Violation]:
+    kind = "composite" if "composite" in operator.backends else "native"
+    for name, rule in _RULES.items():
+        required = rule.composite if kind == "composite" else rule.native
+        present = rule.key in keys
+        if required is None or (present == required) != (name in operator.exceptions):
+            continue
+        state = f"{operator.name} is {kind} and has {'a' if present else 'no'} {rule.what}"
+        if name in operator.exceptions:
+            yield Violation(
+                f"{state}, so its exception is out of date",
+                f"remove '{name}' from its exceptions in ops.yaml",
+            )
+        else:
+            remedy = _remedy(name, operator) if required else "remove that registration"
+            listing = f"  exceptions:\n    {name}: THE REASON"
+            yield Violation(state, f"{remedy}\nor add to the operator in ops.yaml:\n{listing}")
+
+
+def _remedy(rule: str, operator: _Declared) -> str:
+    if rule == "batched-decomposition":
+        return "rebuild, since opforge registers it"
+    example = contract_examples.fake_kernel if rule == "fake" else contract_examples.vmap_rule
+    code = textwrap.indent(example(operator.namespace, operator.schema), "  ")
+    return f"add to the package's __init__.py, after `import torch` and `load()`:\n{code}"
