@@ -14,7 +14,8 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "build_tools"))
 
-from opforge.base import log
+from opforge.base import defaults
+from opforge.base.context import Context
 from opforge.base.errors import OpforgeError
 from opforge.release.builders import engine, image
 
@@ -24,13 +25,18 @@ def main() -> int:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--engine", choices=engine.NAMES, help="default: the first that works")
-    parser.add_argument("--python", nargs="+", default=["3.11"], metavar="X.Y")
+    parser.add_argument(
+        "--python", nargs="+", default=defaults.table("python")["released-for"][:1], metavar="X.Y"
+    )
     arguments = parser.parse_args()
+    with redirect_stdout(sys.stderr):  # only the image's name goes to standard output
+        context = Context.of_this_process()
     try:
-        with redirect_stdout(sys.stderr):
-            name = image.ensure(engine.find(arguments.engine), arguments.python)
+        name = image.ensure(
+            engine.find(arguments.engine, context.environ), arguments.python, context
+        )
     except OpforgeError as problem:
-        log.error(str(problem))
+        context.log.error(str(problem))
         return problem.exit_code
     print(name)
     return 0

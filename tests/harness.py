@@ -11,6 +11,8 @@ from pathlib import Path
 import pytest
 import tomlkit
 
+from opforge.base.context import Context
+
 REPOSITORY = Path(__file__).resolve().parent.parent
 PROJECTS = REPOSITORY / "tests" / "projects"
 
@@ -22,6 +24,11 @@ def need(*programs):
             if program in os.environ.get("OPFORGE_REQUIRED_TOOLS", "").split():
                 pytest.fail(f"CI installed {program}, but it is not on PATH")
             pytest.skip(f"needs {program} on PATH")
+
+
+def context(**variables):
+    """What the command line would hand to a workflow, for tests that call the tool's insides."""
+    return Context.of_this_process().with_variables(variables)
 
 
 def run(*command, expect=0, cwd=None, **env):

@@ -13,7 +13,7 @@ from pathlib import Path
 from harness import run
 from opforge.base import files
 
-CACHE = files.user_cache() / "real-projects"
+CACHE = files.user_cache(os.environ) / "real-projects"
 
 
 def own_build_variables():

@@ -2,16 +2,17 @@
 
 import itertools
 import json
+import os
 import re
 import shutil
 import textwrap
 
 import pytest
 
-from harness import Project, opforge, run
+from harness import Project, context, opforge, run
 from opforge.base.errors import BuildError, ConfigError
 from opforge.codegen.operators import python, schema, spec
-from opforge.verify.contract import rules as contract
+from opforge.verify.contract import rules
 
 PACKAGE = "operators_demo"
 INIT = f"src/{PACKAGE}/__init__.py"
@@ -54,7 +55,7 @@ def append(project, name, text):
 
 def contract_failure(project):
     with pytest.raises(BuildError) as caught:
-        contract.check(project.python, PACKAGE)
+        rules.check(project.python, PACKAGE, context())
     return caught.value
 
 
@@ -102,7 +103,7 @@ def test_the_lines_that_the_contract_offers_satisfy_it(installed, capsys):
     ]
     for text in missing:
         append(installed, INIT, re.search(r"^ +@torch.*\n(?:    .*\n)+", text, re.MULTILINE)[0])
-    contract.check(installed.python, PACKAGE)
+    rules.check(installed.python, PACKAGE, context())
     assert "holds for 9 operators" in capsys.readouterr().out
     script = f"""
         import torch, {PACKAGE}
@@ -157,9 +158,10 @@ def test_the_contract_lists_every_planted_fault(installed):
 
 
 def test_cuda_kernels_are_expected_only_of_a_cuda_build(installed):
-    observed = contract.observe(installed.python, PACKAGE)
-    without = contract.violations(observed)
-    added = [item for item in contract.violations(observed | {"cuda": True}) if item not in without]
+    observed = rules.observe(installed.python, PACKAGE, os.environ)
+    without = rules.violations(observed)
+    with_cuda = observed | {"flags": {"USE_CUDA": True}, "torch_built_with": ["cuda"]}
+    added = [item for item in rules.violations(with_cuda) if item not in without]
     assert [item.problem for item in added] == ["demo::scale lacks its declared CUDA kernel"]
 
 

@@ -154,11 +154,12 @@ def test_smoke_fails_with_the_script(copy_project):
     output = opforge("smoke", wheel, "--python", project.python, expect=1).stderr
     assert "the result is wrong" in output
     wheel.write_bytes(wheel.read_bytes()[:500])
-    assert "no intact wheel" in opforge("smoke", wheel, "--python", project.python, expect=1).stderr
+    output = opforge("smoke", wheel, "--python", project.python, expect=1).stderr
+    assert "truncated or damaged" in output
 
 
 def test_smoke_refuses_a_format_that_it_does_not_know(tmp_path, target):
-    with zipfile.ZipFile(tmp_path / "demo.whl", "w") as archive:
+    with zipfile.ZipFile(tmp_path / "demo-1-py3-none-any.whl", "w") as archive:
         archive.writestr("demo/_opforge.json", '{"format": 99}')
         archive.writestr("demo-1.dist-info/METADATA", "")
     assert "cannot read" in opforge("smoke", tmp_path, "--python", target, expect=2).stderr

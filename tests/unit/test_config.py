@@ -4,9 +4,9 @@ import shutil
 import pytest
 
 from harness import PROJECTS, Project
-from opforge import project as config
 from opforge.base import documents
 from opforge.base.errors import ConfigError
+from opforge.project.loading import load
 
 
 @pytest.fixture
@@ -16,7 +16,7 @@ def project(tmp_path):
 
 def complaint(project):
     with pytest.raises(ConfigError) as caught:
-        config.load(project.root)
+        load(project.root)
     assert "pyproject.toml" in str(caught.value)
     return str(caught.value)
 
@@ -78,9 +78,9 @@ def test_a_mistake_is_named_with_its_fix(project, old, new, expected):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
 def test_line_endings_and_byte_order_marks_read_the_same(project, encoding, newline):
-    expected = config.load(project.root)
+    expected = load(project.root)
     expected.file.write_text(expected.file.read_text(), encoding, newline=newline)
-    assert config.load(project.root) == expected
+    assert load(project.root) == expected
 
 
 @pytest.mark.parametrize(
@@ -113,6 +113,6 @@ def test_patterns(project):
     ):
         project.write(name, "")
     project.configure("libraries", "demo._C", sources=["**/*.cpp", "!**/skip.cpp", "odd[1].cc"])
-    loaded = config.load(project.root)
+    loaded = load(project.root)
     sources = loaded.matches[loaded.settings.libraries["demo._C"].sources]
     assert sources == ("a.cpp", "csrc/a/b.cpp", "csrc/answer.cpp", "odd[1].cc")

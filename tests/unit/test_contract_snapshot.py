@@ -2,6 +2,7 @@ from datetime import date
 
 import pytest
 
+from harness import context
 from opforge.base.errors import BuildError, ConfigError
 from opforge.codegen.operators.schema import parse
 from opforge.verify.contract import snapshot
@@ -20,7 +21,7 @@ def declare(path, *schemas, extra="", namespace="demo"):
 def ops_yaml(tmp_path):
     path = tmp_path / "ops.yaml"
     declare(path, OLD)
-    snapshot.update(path)
+    snapshot.update(path, context().log)
     return path
 
 
@@ -50,10 +51,10 @@ def test_which_changes_are_incompatible(old, new, reasons):
 
 def test_a_compatible_change_passes_with_a_reminder(ops_yaml, capsys):
     declare(ops_yaml, OLD, "g() -> ()")
-    snapshot.check(ops_yaml)
+    snapshot.check(ops_yaml, context().log)
     assert "`opforge snapshot` updates it" in capsys.readouterr().err
-    snapshot.update(ops_yaml)
-    snapshot.check(ops_yaml)
+    snapshot.update(ops_yaml, context().log)
+    snapshot.check(ops_yaml, context().log)
     assert not capsys.readouterr().err
 
 
@@ -72,21 +73,21 @@ def test_an_uncovered_break_fails_and_is_not_recorded(ops_yaml, command, schema,
     before = snapshot.path_for(ops_yaml).read_bytes()
     declare(ops_yaml, schema, **options)
     with pytest.raises(BuildError, match=message):
-        command(ops_yaml, today=date(2030, 6, 2))
+        command(ops_yaml, context().log, today=date(2030, 6, 2))
     assert snapshot.path_for(ops_yaml).read_bytes() == before
 
 
 def test_the_suggested_entry_covers_the_break_until_it_is_recorded(ops_yaml, capsys):
     declare(ops_yaml, RENAMED)
     with pytest.raises(BuildError) as caught:
-        snapshot.check(ops_yaml, today=date(2030, 6, 1))
+        snapshot.check(ops_yaml, context().log, today=date(2030, 6, 1))
     entry = "\n".join(line[2:] for line in caught.value.fix.splitlines()[1:])
     declare(ops_yaml, RENAMED, extra=entry)
-    snapshot.check(ops_yaml, today=date(2030, 6, 1))
-    snapshot.update(ops_yaml, today=date(2030, 6, 1))
+    snapshot.check(ops_yaml, context().log, today=date(2030, 6, 1))
+    snapshot.update(ops_yaml, context().log, today=date(2030, 6, 1))
     assert RENAMED in snapshot.path_for(ops_yaml).read_text()
     capsys.readouterr()
-    snapshot.check(ops_yaml, today=date(2040, 1, 1))
+    snapshot.check(ops_yaml, context().log, today=date(2040, 1, 1))
     assert "remove the entry" in capsys.readouterr().err
 
 
@@ -103,11 +104,11 @@ def test_the_suggested_entry_covers_the_break_until_it_is_recorded(ops_yaml, cap
 def test_an_unreadable_snapshot_is_not_taken_for_an_empty_one(ops_yaml, command, content, message):
     snapshot.path_for(ops_yaml).write_text(content)
     with pytest.raises(ConfigError, match=message):
-        command(ops_yaml)
+        command(ops_yaml, context().log)
     assert snapshot.path_for(ops_yaml).read_text() == content
 
 
 def test_a_project_without_a_snapshot_is_told_how_to_get_one(tmp_path, capsys):
     declare(tmp_path / "ops.yaml", OLD)
-    snapshot.check(tmp_path / "ops.yaml")
+    snapshot.check(tmp_path / "ops.yaml", context().log)
     assert "`opforge snapshot` writes one" in capsys.readouterr().out

@@ -1,7 +1,7 @@
 import pytest
 
 from opforge.base.errors import ConfigError
-from opforge.toolchain.accelerators.cuda import architectures as cuda_archs
+from opforge.toolchain.accelerators.cuda import architectures
 
 SUPPORTED = ["7.5", "8.0", "8.6", "8.9", "9.0", "9.0a", "10.0", "10.0f", "12.0", "15.2"]
 
@@ -22,7 +22,7 @@ SUPPORTED = ["7.5", "8.0", "8.6", "8.9", "9.0", "9.0a", "10.0", "10.0f", "12.0",
     ],
 )
 def test_spellings(text, expected):
-    assert cuda_archs.parse(text, SUPPORTED, "13.0") == tuple(expected.split())
+    assert architectures.parse(text, SUPPORTED, "13.0") == tuple(expected.split())
 
 
 @pytest.mark.parametrize(
@@ -40,22 +40,22 @@ def test_spellings(text, expected):
 )
 def test_refusals(text, complaint):
     with pytest.raises(ConfigError) as caught:
-        cuda_archs.parse(text, SUPPORTED, "13.0")
+        architectures.parse(text, SUPPORTED, "13.0")
     assert complaint in str(caught.value)
 
 
 def test_the_broad_list_follows_the_toolkit():
-    assert cuda_archs.broad(["7.0", "7.5", "8.0", "9.0"]) == ("7.5", "8.0", "9.0+PTX")
+    assert architectures.broad(["7.0", "7.5", "8.0", "9.0"]) == ("7.5", "8.0", "9.0+PTX")
 
 
 def test_local_gpus():
-    assert cuda_archs.local(["9.0", "8.6", "9.0"], SUPPORTED) == ("8.6", "9.0")
-    assert cuda_archs.local([], SUPPORTED) == ("7.5+PTX",)
-    assert cuda_archs.local(["20.0"], SUPPORTED) == ("7.5+PTX",)
+    assert architectures.local(["9.0", "8.6", "9.0"], SUPPORTED) == ("8.6", "9.0")
+    assert architectures.local([], SUPPORTED) == ("7.5+PTX",)
+    assert architectures.local(["20.0"], SUPPORTED) == ("7.5+PTX",)
 
 
 def test_nvcc_flags():
-    assert cuda_archs.nvcc_flags(["9.0a", "12.0+PTX"]) == [
+    assert architectures.nvcc_flags(["9.0a", "12.0+PTX"]) == [
         "--generate-code=arch=compute_90a,code=sm_90a",
         "--generate-code=arch=compute_120,code=sm_120",
         "--generate-code=arch=compute_120,code=compute_120",

@@ -1,21 +1,27 @@
 import pytest
 
-from harness import PROJECTS, Project
-from opforge import project as config
+from harness import PROJECTS, Project, context
 from opforge.base.errors import ConfigError
 from opforge.project import flags
+from opforge.project.loading import load
+from opforge.toolchain.accelerators import built_in_flags
 
-DEMO = config.load(PROJECTS / "demo")
+DEMO = load(PROJECTS / "demo")
+
+
+def read(environ, given=None, project=DEMO):
+    alone = context()._replace(environ=environ)
+    return flags.read(project, given or {}, "command line", built_in_flags(), alone)
 
 
 def resolve(environ, given=None, project=DEMO):
-    return flags.resolve(flags.read(project, given or {}, "command line", environ), {})
+    return flags.resolve(read(environ, given, project), {})
 
 
 def with_flags(tmp_path, **entries):
     (tmp_path / "pyproject.toml").write_bytes(DEMO.file.read_bytes())
     Project(tmp_path, None).configure("flags", **entries)
-    return config.load(tmp_path, check_files=False)
+    return load(tmp_path, check_files=False)
 
 
 @pytest.mark.parametrize("text", ["1", "on", "ON", "True", " yes\t", "YES\r"])
@@ -59,8 +65,8 @@ def test_precedence(tmp_path):
     assert resolve({"DEBUG": "0"}, {}, project)["DEBUG"] == flags.Switch(False, "environment")
     assert resolve({"DEBUG": "0"}, {"DEBUG": "1"})["DEBUG"] == flags.Switch(True, "command line")
     assert resolve({"NO_FAST": "1"}, {"USE_FAST": "1"})["USE_FAST"].on
-    assert flags.read(project, {}, "", {}).options["MAX_JOBS"].value == "3"
-    assert flags.read(project, {}, "", {"MAX_JOBS": " 5"}).options["MAX_JOBS"].value == "5"
+    assert read({}, {}, project).options["MAX_JOBS"].value == "3"
+    assert read({"MAX_JOBS": " 5"}, {}, project).options["MAX_JOBS"].value == "5"
 
 
 def test_a_flag_goes_off_with_the_one_it_requires():

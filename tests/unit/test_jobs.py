@@ -2,6 +2,7 @@ import os
 
 import pytest
 
+from opforge.plan.abi import ATEN, STABLE
 from opforge.plan.planning import default_jobs
 from opforge.toolchain.resources import Resources, measure
 
@@ -60,4 +61,5 @@ def test_cgroup_v1_limits_seen_from_a_container(tmp_path):
     ],
 )
 def test_memory_caps_the_job_count(free, aten, cuda, jobs):
-    assert default_jobs(Resources(16, free * GIB), aten=aten, cuda=cuda).value == jobs
+    abi = ATEN if aten else STABLE
+    assert default_jobs(Resources(16, free * GIB), abi, has_toolkit=cuda).value == jobs

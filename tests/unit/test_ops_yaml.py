@@ -4,8 +4,10 @@ from pathlib import Path
 
 import pytest
 
+from harness import context
 from opforge.base.errors import ConfigError
 from opforge.codegen.operators import generate, spec
+from opforge.plan.abi import BY_NAME
 
 HEAD = "version: 1\nnamespace: demo\noperators:\n"
 SCALE = "- schema: scale(Tensor x) -> Tensor\n"
@@ -18,7 +20,7 @@ def load(tmp_path):
     def load(content, abi=None):
         path = tmp_path / "ops.yaml"
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return spec.load(path, abi)
+        return spec.load(path, BY_NAME.get(abi))
 
     return load
 
@@ -90,7 +92,9 @@ def test_files_saved_on_windows_read_the_same(load):
 
 
 def run_generator(ops_yaml, out):
-    generate.main([str(ops_yaml), "--package", "pkg", "--abi", "stable", "--out", str(out)])
+    generate.main(
+        [str(ops_yaml), "--package", "pkg", "--abi", "stable", "--out", str(out)], context()
+    )
     return {str(path.relative_to(out)): path for path in out.rglob("*") if path.is_file()}
 
 
@@ -115,7 +119,7 @@ def test_only_outputs_that_change_are_written(tmp_path):
 
 def test_a_doc_stays_text(load):
     outputs = generate.render(
-        load(f'{GOOD}  doc: "a\\n#error \'\'\' \\"\\"\\" \\\\"'), "p", "stable"
+        load(f'{GOOD}  doc: "a\\n#error \'\'\' \\"\\"\\" \\\\"'), "p", BY_NAME["stable"]
     )
     text = "a #error ''' \"\"\" \\"
     assert f"/// {text} //\n" in outputs["private/p/kernels.h"]

@@ -1,17 +1,18 @@
 """What goes into wheels and sdists, as far as that needs no compiler."""
 
+import os
 import re
 import shutil
 import tarfile
 
 import pytest
 
-from harness import PROJECTS, Project
-from opforge import project as config
+from harness import PROJECTS, Project, context
 from opforge.base.errors import ConfigError
 from opforge.codegen import edges
 from opforge.package import contents, packing, sdist
 from opforge.project import metadata
+from opforge.project.loading import load
 
 DYNAMIC = """
 dynamic = ["version", "dependencies", "optional-dependencies"]
@@ -38,7 +39,7 @@ def dynamic(project):
 
 def test_computed_requirements_join_dynamic_ones(dynamic):
     computed = packing.Metadata(requirements={None: ["torch"], "proto": ["protobuf"]})
-    text = packing.core_metadata(config.load(dynamic.root), computed)
+    text = packing.core_metadata(load(dynamic.root), computed, os.environ)
     assert "\nVersion: 2.5\n" in text
     expected = ["numpy", "torch", 'pytest; extra == "dev"', 'protobuf; extra == "proto"']
     assert re.findall("Requires-Dist: (.*)", text) == expected
@@ -48,18 +49,18 @@ def test_a_version_that_needs_the_built_package_is_explained(dynamic):
     dynamic.edit("pyproject.toml", 'file = ".version"', 'attr = "demo.__version__"')
     dynamic.write("src/demo/__init__.py", "from ._opforge import load\n__version__ = str(1)")
     with pytest.raises(ConfigError, match="name a string literal"):
-        packing.version(config.load(dynamic.root))
+        packing.version(load(dynamic.root), os.environ)
 
 
 def test_hidden_files_and_prebuilt_libraries_ship_on_request(project):
     for name in (".data/table", ".env", "lib/libx.so.1", "lib/liby.so", "_opforge_placed.json"):
         project.write(f"src/demo/{name}", "")
     project.configure(include=["demo/.data/*", "demo/lib/*", "demo/_*"], exclude=["*/liby.so"])
-    shipped = contents.written(config.load(project.root), ())
+    shipped = contents.written(load(project.root), ())
     assert set(shipped) == {"demo/__init__.py", "demo/.data/table", "demo/lib/libx.so.1"}
     project.configure(include=["src/demo/lib/*"])
     with pytest.raises(ConfigError, match="matches no file"):
-        contents.written(config.load(project.root), ())
+        contents.written(load(project.root), ())
 
 
 def test_an_sdist_has_what_its_build_reads_and_nothing_built(dynamic, tmp_path):
@@ -67,7 +68,9 @@ def test_an_sdist_has_what_its_build_reads_and_nothing_built(dynamic, tmp_path):
         dynamic.write(name, "")
     (dynamic.root / "compile_commands.json").symlink_to("build/compile_commands.json")
     (dynamic.root / "dangling").symlink_to("nowhere")
-    with tarfile.open(sdist.build(config.load(dynamic.root), tmp_path)) as archive:
+    with tarfile.open(
+        sdist.build(load(dynamic.root), tmp_path, packing.Identity(), context())
+    ) as archive:
         names = {name.removeprefix("demo-2.5/") for name in archive.getnames()}
     assert names == {
         *("PKG-INFO", "pyproject.toml", ".version", "requirements.txt", "dev.txt"),
@@ -77,7 +80,7 @@ def test_an_sdist_has_what_its_build_reads_and_nothing_built(dynamic, tmp_path):
 
 def test_an_sdist_that_git_could_not_filter_gets_a_warning(project, tmp_path, capsys):
     project.write(".git", "gitdir: nowhere")
-    sdist.build(config.load(project.root), tmp_path)
+    sdist.build(load(project.root), tmp_path, packing.Identity(), context())
     assert "holds ignored ones too" in capsys.readouterr().err
 
 
@@ -95,7 +98,7 @@ def test_protos_that_cannot_become_modules(project, root, names, expected):
         project.write(f"{root}/{name}", "")
     project.configure(protos={"root": root, "package": "demo.proto"})
     with pytest.raises(ConfigError, match=expected):
-        edges.protos(config.load(project.root))
+        edges.of(load(project.root))
 
 
 @pytest.mark.parametrize("source", ['file = ".version"', 'attr = "demo.VERSION"'])
@@ -103,7 +106,7 @@ def test_only_a_new_dynamic_version_counts_as_one(dynamic, source):
     def text(version, other):
         dynamic.write(".version", version)
         dynamic.write("src/demo/__init__.py", f"VERSION = '{version}'\n{other}")
-        loaded = config.load(dynamic.root)
+        loaded = load(dynamic.root)
         return metadata.dynamic_version_text(loaded.file, loaded.document, loaded.import_roots)
 
     dynamic.edit("pyproject.toml", 'file = ".version"', source)

@@ -7,8 +7,9 @@ import re
 import pytest
 
 from harness import REPOSITORY
-from opforge import cli
-from opforge.project import flags, model
+from opforge.cli.parser import make_parser
+from opforge.project import settings
+from opforge.toolchain.accelerators import built_in_flags
 
 DOCS = REPOSITORY / "docs"
 
@@ -27,9 +28,9 @@ def keys(table):
 @pytest.mark.parametrize(
     ("heading", "expected"),
     [
-        ("Project keys", keys(model.Settings)),
-        ("Libraries and tests", keys(model.Library) | keys(model.TestProgram)),
-        ("Protos", keys(model.Protos)),
+        ("Project keys", keys(settings.Settings)),
+        ("Libraries and tests", keys(settings.LibrarySettings) | keys(settings.TestSettings)),
+        ("Protos", keys(settings.Protos)),
     ],
 )
 def test_every_key_is_documented(heading, expected):
@@ -37,13 +38,14 @@ def test_every_key_is_documented(heading, expected):
 
 
 def test_every_flag_is_documented():
-    assert documented("flags.md", "Built-in flags") == {*flags.BUILT_IN, *flags.OPTIONS}
-    assert documented("flags.md", "Your own flags") == keys(model.Flag)
+    built_in = built_in_flags()
+    assert documented("flags.md", "Built-in flags") == {*built_in.switches, *built_in.options}
+    assert documented("flags.md", "Your own flags") == keys(settings.Flag)
 
 
 def test_every_command_and_option_is_documented():
     page = (DOCS / "commands.md").read_text()
-    (commands,) = [a for a in cli._parser()._actions if isinstance(a, argparse._SubParsersAction)]
+    (commands,) = [a for a in make_parser()._actions if isinstance(a, argparse._SubParsersAction)]
     everywhere = "".join(file.read_text() for file in DOCS.glob("*.md"))
     for name, parser in commands.choices.items():
         assert f"`opforge {name}" in page

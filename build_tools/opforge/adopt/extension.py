@@ -3,10 +3,9 @@
 import os
 import re
 from pathlib import Path
-from typing import Any
 
 from opforge.adopt import options
-from opforge.adopt.observe import Observation
+from opforge.adopt.observe import Extension, Observation
 from opforge.project.globs import SOURCE_SUFFIXES, walk
 from opforge.toolchain.target import Target
 
@@ -19,15 +18,16 @@ _HEADER = re.compile(r".*\.(h\w*|cuh)")
 _C_LINKAGE = re.compile(rb'extern\s*"C"|BEGIN_DECLS')
 
 
-def uses_cuda(extension: dict[str, Any]) -> bool:
+def uses_cuda(extension: Extension) -> bool:
     """BuildExtension also compiles the kernels of a CppExtension."""
     has_kernels = any(path.endswith(".cu") for path in extension["sources"])
     return has_kernels or "cudart" in extension["libraries"]
 
 
-class Reader:
+class ExtensionReader:
     def __init__(self, root: Path, seen: Observation, target: Target, notes: list[str]) -> None:
         self._root, self._notes, self._torch = root, notes, target.torch
+        self._platform = target.platform
         self._provided = [target.torch.folder, target.python.include]
         self._written = {root / name for name in seen.written}
         self._shipped_folders = {
@@ -35,7 +35,7 @@ class Reader:
             for member, source in seen.runs[0].files.items()
         }
 
-    def can_build(self, extension: dict[str, Any]) -> bool:
+    def can_build(self, extension: Extension) -> bool:
         sources = [path for path in extension["sources"] if not _HEADER.fullmatch(path)]
         reasons = [] if sources else ["it lists no sources"]
         for path in sources:
@@ -50,7 +50,7 @@ class Reader:
         self._notes += [f"the extension {extension['name']}: {why}" for why in reasons[:1]]
         return not reasons
 
-    def read(self, extension: dict[str, Any]) -> Lists:
+    def read(self, extension: Extension) -> Lists:
         sources = [self._path(p) for p in extension["sources"] if p.endswith(SOURCE_SUFFIXES)]
         has_kernels = any(path.endswith(".cu") for path in sources)
         undefined = [f"-U{name}" for name in extension["undef_macros"]]
@@ -93,7 +93,7 @@ class Reader:
         texts = (file.read_bytes() for file in (*callers, *headers) if file.is_file())
         return not any(map(_C_LINKAGE.search, texts))
 
-    def _link_flags(self, extension: dict[str, Any], *, has_openmp: bool) -> list[str]:
+    def _link_flags(self, extension: Extension, *, has_openmp: bool) -> list[str]:
         words = [
             *extension["extra_objects"],
             *(f"-L{folder}" for folder in extension["library_dirs"]),
@@ -139,8 +139,7 @@ class Reader:
         if self._is_provided(whole):
             return None
         if (shipped := self._shipped_folders.get(str(whole))) is not None:
-            way = os.path.relpath(f"/{shipped}", f"/{library_folder}")
-            return f"$ORIGIN/{way}".removesuffix("/.")
+            return self._platform.run_path(library_folder, shipped)
         self._notes.append(f"how setup.py finds {whole}: that path is now written out")
         return str(whole)
 

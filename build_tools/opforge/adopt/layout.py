@@ -12,7 +12,7 @@ from opforge.adopt.observe import Observation
 from opforge.base.errors import ConfigError
 from opforge.package.contents import BUILT_FILES
 from opforge.project.globs import walk
-from opforge.project.loading import underscored
+from opforge.project.model import underscored
 
 _SHIPPED_ON_REQUEST = (*BUILT_FILES, "*/.*")
 _MOST_NAMES = 8

@@ -9,11 +9,11 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-from opforge.adopt.extension import Lists, Reader, uses_cuda
+from opforge.adopt.extension import ExtensionReader, Lists, uses_cuda
 from opforge.adopt.observe import Observation
+from opforge.base.versions import release_of
 from opforge.project.globs import walk
-from opforge.project.model import FIRST_STABLE_TORCH
-from opforge.project.validation import release_of
+from opforge.project.settings import FIRST_STABLE_TORCH
 from opforge.toolchain.target import Target
 
 _TARGET_VERSION = re.compile(
@@ -24,7 +24,7 @@ _FEWEST_FILES_FOR_A_PATTERN = 3
 
 def convert(root: Path, seen: Observation, target: Target, notes: list[str]) -> dict[str, Any]:
     """The keys `abi`, `min-torch`, `common` and `libraries`."""
-    reader = Reader(root, seen, target, notes)
+    reader = ExtensionReader(root, seen, target, notes)
     with_cuda = {item["name"]: item for item in seen.cuda.extensions} if seen.cuda else {}
     without = {name: item for name, item in with_cuda.items() if not uses_cuda(item)}
     if seen.cpu:

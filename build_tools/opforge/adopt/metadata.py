@@ -9,7 +9,7 @@ from typing import Any
 from packaging.licenses import InvalidLicenseExpression, canonicalize_license_expression
 from packaging.utils import canonicalize_name, canonicalize_version
 
-from opforge.adopt.observe import Run
+from opforge.adopt.observe import SetupRun
 from opforge.base.errors import ConfigError
 
 _CONTENT_TYPES = {".md": "text/markdown", ".rst": "text/x-rst"}
@@ -77,7 +77,7 @@ def _normalized(version: str) -> str:
     return canonicalize_version(version, strip_trailing_zero=False)
 
 
-def require_version_tools(seen: Run, build_requires: list[str], python: str) -> None:
+def require_version_tools(seen: SetupRun, build_requires: list[str], python: str) -> None:
     """pip would install them for the build. Without them, the version is silently 0.0.0."""
     lines = [*_lines(seen.setup_requires), *build_requires]
     names = {canonicalize_name(re.split(r"[^\w.-]", line)[0]) for line in lines}
@@ -90,7 +90,7 @@ def require_version_tools(seen: Run, build_requires: list[str], python: str) -> 
         )
 
 
-def cuda_differences(cpu: Run, cuda: Run) -> list[str]:
+def cuda_differences(cpu: SetupRun, cuda: SetupRun) -> list[str]:
     """[project] is the same for every build."""
     return [
         f"{key}={cuda.metadata[key]!r:.200}, which setup.py gives only with CUDA"

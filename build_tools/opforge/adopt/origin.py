@@ -5,7 +5,7 @@ from importlib import metadata
 from pathlib import Path
 
 import opforge
-from opforge.base import log
+from opforge.base.log import Logger
 
 
 def requirement(extras: str = "") -> str:
@@ -14,7 +14,7 @@ def requirement(extras: str = "") -> str:
     return f"{name} @ {url}" if url else f"{name}=={opforge.__version__}"
 
 
-def warn_if_local() -> None:
+def warn_if_local(log: Logger) -> None:
     url = _url()
     if url is None:
         log.warn("opforge came from an index; [build-system] needs that same index, or a URL")

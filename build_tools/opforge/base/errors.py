@@ -1,5 +1,6 @@
-"""Errors that say what happened, where, and what to do. The front doors print them."""
+"""Errors that say what happened, where, and what to do. The entry points print them."""
 
+import errno
 from collections.abc import Iterable
 
 
@@ -32,6 +33,16 @@ class BuildError(OpforgeError):
 
 def disk_full(where: str = "") -> BuildError:
     return BuildError(f"the disk is full{where}", fix="free some space and run the command again")
+
+
+def explain(problem: OpforgeError | OSError) -> OpforgeError:
+    """The error to show for a failure, which may be the operating system's."""
+    if isinstance(problem, OpforgeError):
+        return problem
+    where = f": {problem.filename}" if problem.filename else ""
+    if problem.errno in (errno.ENOSPC, errno.EDQUOT):
+        return disk_full(where)
+    return BuildError(f"{problem.strerror or problem}{where}", fix="correct that and run it again")
 
 
 def near_match(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:

@@ -1,6 +1,5 @@
 """File operations that an interrupt cannot leave half done."""
 
-import fcntl
 import hashlib
 import json
 import os
@@ -10,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from opforge.base import log
+from opforge.base.context import Environ
 
 PARTIAL_SUFFIX = ".opforge-partial"
 
@@ -96,24 +95,5 @@ def save_state(path: Path, version: int, state: dict[str, Any]) -> None:
     write_if_changed(path, json.dumps({"version": version, "state": state}))
 
 
-def user_cache() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "opforge"
-
-
-@contextmanager
-def locked(path: Path, waiting_for: str) -> Iterator[None]:
-    """Hold an exclusive lock, which the kernel releases when this process dies.
-
-    This is `flock` itself because importing filelock takes as long as a whole no-op rebuild.
-    """
-    while True:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with open(path, "a") as file:
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                log.say(f"waiting for {waiting_for}")
-                fcntl.flock(file, fcntl.LOCK_EX)
-            if os.fstat(file.fileno()).st_nlink:  # zero if `clean` removed it while we waited
-                yield
-                return
+def user_cache(environ: Environ) -> Path:
+    return Path(environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "opforge"

@@ -1,24 +1,33 @@
-"""Asks git which files it tracks or ignores."""
+"""Asks git about a working tree. Outside a repository, or without git, each answer is None."""
 
-import shutil
 from pathlib import Path
 
 from opforge.base import process
+from opforge.base.context import Environ
 
 
-def list_files(folder: Path, *selection: str) -> list[str] | None:
-    """`git ls-files` below a folder, relative to it. None outside a repository."""
-    output = _ask(folder, "ls-files", "-z", *selection)
-    return None if output is None else [name for name in output.split("\0") if name]
+class Git:
+    def __init__(self, folder: Path, environ: Environ) -> None:
+        self._folder, self._environ = folder, environ
 
+    def list_files(self, *selection: str) -> list[str] | None:
+        """`git ls-files` below the folder, relative to it."""
+        output = self._ask("ls-files", "-z", *selection)
+        return None if output is None else [name for name in output.split("\0") if name]
 
-def top_level(folder: Path) -> Path | None:
-    output = _ask(folder, "rev-parse", "--show-toplevel")
-    return None if output is None else Path(output.removesuffix("\n"))
+    def top_level(self) -> Path | None:
+        output = self._ask("rev-parse", "--show-toplevel")
+        return None if output is None else Path(output.removesuffix("\n"))
 
+    def head(self) -> str | None:
+        output = self._ask("rev-parse", "HEAD")
+        return None if output is None else output.strip()
 
-def _ask(folder: Path, *arguments: str) -> str | None:
-    if shutil.which("git") is None:
-        return None
-    result = process.attempt(["git", *arguments], cwd=folder)
-    return result.stdout if result.returncode == 0 else None
+    def has_changes(self, *pathspecs: str) -> bool:
+        return bool(self._ask("--no-optional-locks", "status", "--porcelain", "--", *pathspecs))
+
+    def _ask(self, *arguments: str) -> str | None:
+        if process.which("git", self._environ) is None:
+            return None
+        result = process.attempt(["git", *arguments], cwd=self._folder, env=self._environ)
+        return result.stdout if result.returncode == 0 else None

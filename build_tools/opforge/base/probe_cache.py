@@ -2,15 +2,19 @@
 
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from opforge import __version__
 from opforge.base import files
 
-Findings = tuple[dict[str, Any], Iterable[str] | None]
-"""The answer, and the files that it depends on; None if it must not be remembered."""
 
-_FORMAT = 3
+class Findings(NamedTuple):
+    answer: dict[str, Any]
+    depends_on: Iterable[str] | None
+    """The files that decide the answer; None if it must not be remembered."""
+
+
+_FORMAT = 4
 _MOST_ENTRIES = 64
 
 
@@ -25,10 +29,10 @@ class ProbeCache:
         entry = self._entries.get(key)
         if entry and all(files.signature(path) == seen for path, seen in entry["files"].items()):
             return dict(entry["answer"])
-        answer, looked_at = probe()
-        if looked_at is not None and self._file:
+        answer, depends_on = probe()
+        if depends_on is not None and self._file:
             kept = list(self._entries.items())[-_MOST_ENTRIES:]
-            seen = {path: files.signature(path) for path in looked_at}
+            seen = {path: files.signature(path) for path in depends_on}
             self._entries = dict(kept) | {key: {"answer": answer, "files": seen}}
             files.save_state(self._file, _FORMAT, self._entries)
         return answer

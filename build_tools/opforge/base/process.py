@@ -2,17 +2,18 @@
 
 import os
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from opforge.base.context import Environ
 from opforge.base.errors import BuildError
 
 Command = Sequence[str | Path]
-Environment = Mapping[str, str]
 
 _TAIL_LINES = 40
 _SECONDS_TO_STOP = 5
@@ -23,14 +24,24 @@ def tool_module(module: str) -> list[str]:
     return [sys.executable, "-P", str(Path(__file__).with_name("launch.py")), module]
 
 
-def foreign_environment(**extra: str) -> dict[str, str]:
-    """The environment for another Python, which must not see the modules of this one."""
+def which(program: str, environ: Environ) -> str | None:
+    return shutil.which(program, path=environ.get("PATH", os.defpath))
+
+
+def first_on_path(programs: Iterable[str], environ: Environ) -> str | None:
+    """The absolute path of the first of these programs that exists."""
+    found = next(filter(None, (which(program, environ) for program in programs)), None)
+    return os.path.abspath(found) if found else None
+
+
+def for_other_python(environ: Environ, **extra: str) -> dict[str, str]:
+    """The variables for another Python, which must not see the modules of this one."""
     hidden = ("PYTHONPATH", "PYTHONHOME")
-    return {name: value for name, value in os.environ.items() if name not in hidden} | extra
+    return {name: value for name, value in environ.items() if name not in hidden} | extra
 
 
 def attempt(
-    command: Command, *, cwd: Path | None = None, env: Environment | None = None
+    command: Command, *, env: Environ, cwd: Path | None = None
 ) -> subprocess.CompletedProcess[str]:
     """Run quietly and leave the verdict to the caller."""
     with _started(command, cwd, env, subprocess.PIPE, subprocess.PIPE) as child:
@@ -44,7 +55,7 @@ def capture(
     failure: str,
     fix: str | None = None,
     cwd: Path | None = None,
-    env: Environment | None = None,
+    env: Environ,
 ) -> str:
     """Run quietly and return the standard output. A failure shows the end of all output."""
     result = attempt(command, cwd=cwd, env=env)
@@ -63,7 +74,7 @@ def stream(
     on_line: Callable[[str], None] | None = None,
     *,
     cwd: Path | None = None,
-    env: Environment | None = None,
+    env: Environ,
 ) -> int:
     """Run and return the exit status. Output goes to `on_line`, or straight to the user."""
     pipes = (subprocess.PIPE, subprocess.STDOUT) if on_line else (None, None)
@@ -78,7 +89,7 @@ def stream(
 def _started(
     command: Command,
     cwd: Path | None,
-    env: Environment | None,
+    env: Environ,
     stdout: int | None,
     stderr: int | None,
 ) -> Iterator[subprocess.Popen[str]]:

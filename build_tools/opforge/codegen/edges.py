@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from opforge.base.errors import ConfigError
-from opforge.project import Project
+from opforge.codegen.operators import backends
+from opforge.plan.model import Library
+from opforge.project.model import Project
 
-OPS_SOURCES = ("ops/library.cpp", "ops/register_cpu.cpp", "ops/register_composite.cpp")
-OPS_CUDA_SOURCE = "ops/register_cuda.cpp"
 OPS_INCLUDE_DIRS = ("ops/public", "ops/private")
 
+_SCHEMAS = "ops/library.cpp"
 _HERE = Path(__file__).parent
 
 
@@ -32,7 +33,21 @@ class Edge(NamedTuple):
 
 
 def of(project: Project) -> list[Edge]:
-    return [edge for edge in (_operators(project), protos(project)) if edge]
+    return [edge for edge in (_operators(project), _protos(project)) if edge]
+
+
+def generated_sources(library: Library) -> list[str]:
+    """The outputs that are compiled into this library."""
+    sources = []
+    if library.defines_operators:
+        sources += [_SCHEMAS, _registrations(backends.CPU), _registrations(backends.COMPOSITE)]
+    if library.registers_gpu_kernels and library.recipe.accelerator:
+        sources.append(_registrations(library.recipe.accelerator.dispatch_key))
+    return sources
+
+
+def _registrations(backend: str) -> str:
+    return f"ops/{backends.source_file(backend)}"
 
 
 def _operators(project: Project) -> Edge | None:
@@ -49,11 +64,15 @@ def _operators(project: Project) -> Edge | None:
         arguments=[str(spec), "--package", package, "--abi", project.settings.abi, "--out", "ops"],
         inputs=[spec, *sorted(path for path in (_HERE / "operators").iterdir() if path.is_file())],
         shipped=shipped,
-        private=(*OPS_SOURCES, OPS_CUDA_SOURCE, f"ops/private/{package}/kernels.h"),
+        private=(
+            _SCHEMAS,
+            *map(_registrations, backends.names()),
+            f"ops/private/{package}/kernels.h",
+        ),
     )
 
 
-def protos(project: Project) -> Edge | None:
+def _protos(project: Project) -> Edge | None:
     settings = project.settings.protos
     if settings is None:
         return None

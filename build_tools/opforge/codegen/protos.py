@@ -11,12 +11,13 @@ import tempfile
 from pathlib import Path
 
 from opforge.base import documents, files, process
+from opforge.base.context import Context
 from opforge.base.errors import BuildError
 
 _IMPORT = re.compile(r"""(\bimport\s+(?:public\s+|weak\s+|option\s+)?["'])([^"']+)""")
 
 
-def main(argv: list[str]) -> None:
+def main(argv: list[str], context: Context) -> None:
     root, package_path, out, *names = argv
     with tempfile.TemporaryDirectory() as scratch:
         staged, generated = Path(scratch, "in"), Path(scratch, "out")
@@ -32,9 +33,11 @@ def main(argv: list[str]) -> None:
                 *(f"{package_path}/{name}" for name in names),
             ],
             cwd=staged,
+            env=context.environ,
         )
         messages = re.sub(rf"(?m)^{re.escape(package_path)}/", lambda _: f"{root}/", result.stderr)
-        print(messages, end="")
+        for line in messages.splitlines():
+            context.log.say(line)
         if result.returncode != 0:
             raise BuildError("protoc failed", fix="correct the proto at the line shown above")
         for file in generated.rglob("*_pb2.py*"):
@@ -46,11 +49,3 @@ def _qualify_imports(text: str, package_path: str, names: list[str]) -> str:
         return f"{match[1]}{package_path}/{match[2]}" if match[2] in names else match[0]
 
     return _IMPORT.sub(qualify, text)
-
-
-def runtime_requirement(module: Path) -> str:
-    """protobuf refuses to load code that a newer protoc than itself generated."""
-    match = re.search(r"Protobuf Python Version: (\S+)", module.read_text(encoding="utf-8"))
-    if match is None:
-        raise BuildError(f"{module} names no protobuf version", fix="upgrade grpcio-tools")
-    return f"protobuf>={match[1]}"

@@ -5,10 +5,9 @@ from pathlib import Path
 
 from opforge.base import files
 from opforge.compile.caches import compiler_cache
-from opforge.compile.cmake import lists as cmake_project
-from opforge.compile.ninja import manifest as graph
-from opforge.compile.ninja.manifest import Step
-from opforge.plan.planning import BuildPlan
+from opforge.compile.cmake import configure, lists
+from opforge.compile.steps import Step
+from opforge.plan.model import BuildPlan
 
 _MOST_BUILD_FOLDERS = 12
 
@@ -17,10 +16,10 @@ def prepare(plan: BuildPlan, header_listing: list[str]) -> None:
     """Write what CMake reads. The ledger watches these files like any other input."""
     folder = plan.build_dir
     content: dict[str, str | bytes] = {
-        cmake_project.LAUNCHER: compiler_cache.launcher_script(plan, header_listing),
-        "CMakeLists.txt": cmake_project.render(plan),
-        graph.CMAKE_QUERY: "",
-        **cmake_project.runtime_files(),
+        lists.LAUNCHER: compiler_cache.launcher_script(plan, header_listing),
+        "CMakeLists.txt": lists.render(plan),
+        configure.QUERY: "",
+        **lists.runtime_files(plan),
     }
     if not folder.exists():
         _make_room(folder.parent)
@@ -28,7 +27,7 @@ def prepare(plan: BuildPlan, header_listing: list[str]) -> None:
         files.write_if_changed(folder / name, text)
     os.utime(folder)  # when it was last used
     # Through a link, commands are the same wherever torch is installed, and caches hit.
-    link, torch = folder / "torch", plan.machine.target.torch.prefix
+    link, torch = folder / "torch", plan.target.torch.prefix
     if os.path.realpath(link) != os.path.realpath(torch):
         files.remove(link)
         link.symlink_to(torch)
@@ -48,7 +47,7 @@ def remove_orphans(folder: Path, old_steps: list[Step], new_steps: list[Step]) -
 
 
 def _make_room(build_root: Path) -> None:
-    folders = [launcher.parent for launcher in build_root.glob(f"*/{cmake_project.LAUNCHER}")]
+    folders = [launcher.parent for launcher in build_root.glob(f"*/{lists.LAUNCHER}")]
     folders.sort(key=lambda folder: folder.stat().st_mtime_ns, reverse=True)
     for folder in folders[_MOST_BUILD_FOLDERS - 1 :]:
         files.remove(folder)

@@ -1,27 +1,26 @@
 """Tells which step has run and, under `--explain`, why."""
 
-from pathlib import Path
-
-from opforge.base import log
+from opforge.base.log import Logger
 from opforge.compile.cmake.lists import OUTPUT_FOLDER
-from opforge.compile.ninja.manifest import Step
 from opforge.compile.staleness.reasons import Reason
-
-_WIDE_LEVELS = ("avx2", "avx512")
+from opforge.compile.steps import Step
+from opforge.plan.model import BuildPlan
 
 
 class Narrator:
-    def __init__(self, folder: Path, root: Path, explain: bool) -> None:
-        self._folder, self._root, self._explain = folder, root, explain
+    def __init__(self, plan: BuildPlan, log: Logger, *, explain: bool) -> None:
+        self._folder, self._root = plan.build_dir, plan.project.root
+        self._log, self._explain = log, explain
+        self._wider_levels = [level.name for level in plan.target.platform.instruction_sets[1:]]
         self._steps: dict[str, Step] = {}
         self._reasons: dict[str, Reason] = {}
         self._ended: dict[str, Step] = {}
 
     def expect(self, step: Step, reason: Reason) -> None:
-        self._reasons[step.outputs[0]] = reason
+        self._reasons[step.main_output] = reason
 
     def follow(self, steps: list[Step]) -> None:
-        self._steps = {step.outputs[0]: step for step in steps}
+        self._steps = {step.main_output: step for step in steps}
 
     def step_ended(self, count: str, description: str) -> None:
         """`description` is CMake's: "Building CXX object PATH", "generate NAME" and the like."""
@@ -38,19 +37,19 @@ class Narrator:
 
     def announce(self, title: str, reason: Reason) -> None:
         if self._explain:
-            log.say(f"  {title}: {f'{self.name(reason.path)} {reason.text}'.lstrip()}")
+            self._log.say(f"  {title}: {f'{self.name(reason.path)} {reason.text}'.lstrip()}")
         else:
-            log.progress(title)
+            self._log.progress(title)
 
     def name(self, path: str) -> str:
         return path.removeprefix(f"{self._folder}/").removeprefix(f"{self._root}/")
 
     def _reason(self, step: Step) -> Reason:
-        if reason := self._reasons.pop(step.outputs[0], None):
+        if reason := self._reasons.pop(step.main_output, None):
             return reason
         for path in step.inputs:
             if (earlier := self._ended.get(path)) and earlier.kind == "compile":
-                return Reason("was compiled", earlier.inputs[0])
+                return Reason("was compiled", earlier.source)
             if earlier:
                 return Reason("was built anew", path)
         touched = "" if step.kind == "compile" else ", or an input was touched"
@@ -58,8 +57,9 @@ class Narrator:
 
     def _title(self, step: Step) -> str | None:
         if step.kind == "link":
-            return f"link {self.name(step.outputs[0]).removeprefix(f'{OUTPUT_FOLDER}/')}"
+            return f"link {self.name(step.main_output).removeprefix(f'{OUTPUT_FOLDER}/')}"
         if step.kind == "compile":
-            levels = [f" ({name})" for name in _WIDE_LEVELS if f".{name}.dir/" in step.outputs[0]]
-            return f"compile {self.name(step.inputs[0])}{''.join(levels)}"
+            output = step.main_output
+            levels = [f" ({name})" for name in self._wider_levels if f".{name}.dir/" in output]
+            return f"compile {self.name(step.source)}{''.join(levels)}"
         return None

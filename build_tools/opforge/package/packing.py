@@ -6,7 +6,6 @@ files. A fresh stage for each wheel avoids both.
 
 import copy
 import json
-import os
 import shutil
 import sys
 import tempfile
@@ -19,12 +18,12 @@ from typing import Any
 import tomlkit
 
 from opforge.base import files, process
+from opforge.base.context import Environ
 from opforge.base.errors import ConfigError, disk_full
 from opforge.package.contents import Contents
-from opforge.project import Project
+from opforge.plan.model import WheelTag
 from opforge.project.metadata import directives, requirements
-
-Tag = tuple[str, str, str]
+from opforge.project.model import Project
 
 _ZIP_EPOCH = 315532800  # 1980, the earliest time that a zip file can hold
 _NOT_STAGED = ("build", "pyproject.toml", "setup.py", "setup.cfg", "MANIFEST.in")
@@ -47,11 +46,16 @@ class Metadata:
     """Computed requirements by extra; None holds the unconditional ones."""
 
 
-def timestamp() -> int:
-    text = os.environ.get("SOURCE_DATE_EPOCH", "").strip() or "0"
+def timestamp(environ: Environ) -> int:
+    text = environ.get("SOURCE_DATE_EPOCH", "").strip() or "0"
     if not text.isdecimal():
         raise ConfigError(f"SOURCE_DATE_EPOCH cannot be {text!r}", fix="give seconds since 1970")
     return max(int(text), _ZIP_EPOCH)
+
+
+def reproducible_time(environ: Environ) -> dict[str, str]:
+    """The variable that makes other tools date their archives as opforge does."""
+    return {"SOURCE_DATE_EPOCH": str(timestamp(environ))}
 
 
 def archive_mode(source: Path | bytes) -> int:
@@ -59,23 +63,32 @@ def archive_mode(source: Path | bytes) -> int:
     return 0o755 if isinstance(source, Path) and source.stat().st_mode & 0o100 else 0o644
 
 
-def pack(project: Project, metadata: Metadata, contents: Contents, tag: Tag, out: Path) -> Path:
-    with _stage(project, metadata, contents, tag) as stage:
-        built = _call_setuptools("build_wheel", stage, project)
+def pack(
+    project: Project,
+    metadata: Metadata,
+    contents: Contents,
+    tag: WheelTag,
+    out: Path,
+    environ: Environ,
+) -> Path:
+    table = _project_table(project, metadata, environ)
+    with _stage(project, table, contents, tag) as stage:
+        built = _call_setuptools("build_wheel", stage, project, environ)
         files.copy(built, out / built.name)
     return out / built.name
 
 
-def core_metadata(project: Project, metadata: Metadata) -> str:
-    with _stage(project, metadata, {}, ("py3", "none", "any")) as stage:
-        folder = _call_setuptools("prepare_metadata_for_build_wheel", stage, project)
+def core_metadata(project: Project, metadata: Metadata, environ: Environ) -> str:
+    table = _project_table(project, metadata, environ)
+    with _stage(project, table, {}, WheelTag("py3", "none", "any")) as stage:
+        folder = _call_setuptools("prepare_metadata_for_build_wheel", stage, project, environ)
         return (folder / "METADATA").read_text(encoding="utf-8")
 
 
-def _call_setuptools(hook: str, stage: Path, project: Project) -> Path:
+def _call_setuptools(hook: str, stage: Path, project: Project, environ: Environ) -> Path:
     out = stage.with_name("out")
     out.mkdir()
-    env = os.environ | {"SOURCE_DATE_EPOCH": str(timestamp())}
+    env = {**environ, **reproducible_time(environ)}
     result = process.attempt(
         [sys.executable, "-P", "-c", _CALL_HOOK, hook, out], cwd=stage, env=env
     )
@@ -95,8 +108,9 @@ def _call_setuptools(hook: str, stage: Path, project: Project) -> Path:
 
 
 @contextmanager
-def _stage(project: Project, metadata: Metadata, contents: Contents, tag: Tag) -> Iterator[Path]:
-    table = _project_table(project, metadata)
+def _stage(
+    project: Project, table: dict[str, Any], contents: Contents, tag: WheelTag
+) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix="opforge-") as scratch:
         stage, payload = Path(scratch, "project"), Path(scratch, "payload")
         stage.mkdir()
@@ -131,12 +145,12 @@ def _stage_file(source: Path | bytes, destination: Path) -> None:
     destination.chmod(archive_mode(source))
 
 
-def _project_table(project: Project, metadata: Metadata) -> dict[str, Any]:
+def _project_table(project: Project, metadata: Metadata, environ: Environ) -> dict[str, Any]:
     table: dict[str, Any] = copy.deepcopy(project.document["project"])
     identity = metadata.identity
     table["name"] = identity.name or table["name"]
     if identity.version or identity.label:
-        number = identity.version or version(project)
+        number = identity.version or version(project, environ)
         table["version"] = f"{number}+{identity.label}" if identity.label else number
     required = requirements(project.file, project.document)
     for extra, computed in metadata.requirements.items():
@@ -147,8 +161,8 @@ def _project_table(project: Project, metadata: Metadata) -> dict[str, Any]:
     return table
 
 
-def version(project: Project) -> str:
+def version(project: Project, environ: Environ) -> str:
     if written := project.document["project"].get("version"):
         return str(written)
-    lines = core_metadata(project, Metadata()).splitlines()
+    lines = core_metadata(project, Metadata(), environ).splitlines()
     return next(line.removeprefix("Version: ") for line in lines if line.startswith("Version: "))

@@ -6,14 +6,25 @@ import os
 import shutil
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
-from opforge.base import files, log
+from opforge.base import files
 from opforge.base.errors import ConfigError
+from opforge.base.log import Logger
 from opforge.package.contents import Contents, looks_generated
-from opforge.project import Project
+from opforge.project.model import Project
+from opforge.toolchain.platforms import LIBRARY_SUFFIXES
 
 _FORMAT = 1
-_UNFINISHED = ["", "", ""]
+
+
+class _PlacedFile(NamedTuple):
+    """Stored as a list in this order. A field is empty where nothing is known."""
+
+    source: str = ""
+    """Changes when what the file was copied from does."""
+    signature: str = ""
+    digest: str = ""
 
 
 class Placement:
@@ -23,16 +34,16 @@ class Placement:
         # A copy beside the placed files survives `cp -r project/* elsewhere`.
         self._spare = project.in_place(f"{project.package}/_opforge_placed.json")
         state = files.load_state(self._file, _FORMAT) or files.load_state(self._spare, _FORMAT)
-        self._entries: dict[str, list[str]] = {
-            name: entry for name, entry in state.items() if self._is_inside(name)
+        self._entries = {
+            name: _PlacedFile._make(row) for name, row in state.items() if self._is_inside(name)
         }
-        """Path in the project, to [the source's signature, the copy's signature, digest]."""
+        """By path in the project."""
 
     @property
     def paths(self) -> set[Path]:
         return {self._project.root / name for name in self._entries}
 
-    def update(self, contents: Contents) -> list[Path]:
+    def update(self, contents: Contents, log: Logger) -> list[Path]:
         """Make the placed files exactly `contents`. Returns the paths that changed."""
         root = self._project.root
         wanted = {self._project.in_place(member): source for member, source in contents.items()}
@@ -41,7 +52,7 @@ class Placement:
         outdated = {
             path: source
             for path, source in wanted.items()
-            if self._entries.get(names[path], [])[:2] != [_mark(source), files.signature(path)]
+            if not _is_current(self._entries.get(names[path]), path, source)
         }
         obsolete = sorted(self.paths - wanted.keys())
         if not outdated and not obsolete:
@@ -51,22 +62,23 @@ class Placement:
         for path in different:
             self._refuse_foreign(path)
         # Noted first, so that a killed run leaves no file that we would not know as ours.
-        self._entries |= {names[path]: _UNFINISHED for path in different}
+        self._entries |= {names[path]: _PlacedFile() for path in different}
         self._save()
         for path in outdated:
             _remove_partials(path)
         _replace_together({path: outdated[path] for path in different})
         for path, source in outdated.items():
-            self._entries[names[path]] = [_mark(source), str(files.signature(path)), digests[path]]
-        self.remove(obsolete)
+            signature = str(files.signature(path))
+            self._entries[names[path]] = _PlacedFile(_mark(source), signature, digests[path])
+        self.remove(obsolete, log)
         return [*different, *obsolete]
 
     def is_removable(self, path: Path) -> bool:
         """A text file that someone has edited or replaced since is theirs now."""
-        digest = self._entries[str(path.relative_to(self._project.root))][2]
-        return path.suffix == ".so" or digest == "" or _digest(path) in ("", digest)
+        digest = self._entries[str(path.relative_to(self._project.root))].digest
+        return path.suffix in LIBRARY_SUFFIXES or digest == "" or _digest(path) in ("", digest)
 
-    def remove(self, paths: list[Path]) -> None:
+    def remove(self, paths: list[Path], log: Logger) -> None:
         root = self._project.root
         for path in paths:
             if self.is_removable(path):
@@ -80,7 +92,8 @@ class Placement:
         files.save_state(self._file, _FORMAT, self._entries)
         _remove_partials(self._spare)
         if self._entries:
-            digests = {name: ["", "", entry[2]] for name, entry in sorted(self._entries.items())}
+            entries = sorted(self._entries.items())
+            digests = {name: _PlacedFile(digest=entry.digest) for name, entry in entries}
             files.save_state(self._spare, _FORMAT, digests)
         else:
             self._spare.unlink(missing_ok=True)
@@ -96,6 +109,12 @@ class Placement:
             f"the build would overwrite {path}, which opforge did not put there",
             fix="rename or delete that file",
         )
+
+
+def _is_current(entry: _PlacedFile | None, path: Path, source: Path | bytes) -> bool:
+    if entry is None:
+        return False
+    return entry.source == _mark(source) and entry.signature == files.signature(path)
 
 
 def _mark(source: Path | bytes) -> str:

@@ -12,28 +12,31 @@ from typing import Any
 import tomlkit
 
 import opforge
-from opforge.base import documents, files, git, log
+from opforge.base import documents, files
+from opforge.base.context import Context, Environ
 from opforge.base.errors import ConfigError
+from opforge.base.git import Git
 from opforge.package import contents, packing
 from opforge.package.contents import Contents
 from opforge.package.packing import Identity, Metadata
 from opforge.package.placement import Placement
-from opforge.project import Project
 from opforge.project.globs import walk
-from opforge.project.loading import underscored
 from opforge.project.metadata import named_files
+from opforge.project.model import Project, underscored
+from opforge.toolchain.platforms import LIBRARY_SUFFIXES
 
 _OUTPUT_FOLDERS = ("build", "dist", "wheels")
 
 
-def build(project: Project, out: Path, identity: Identity | None = None, *skip: Path) -> Path:
+def build(project: Project, out: Path, identity: Identity, context: Context, *skip: Path) -> Path:
     """`skip` names folders of outputs, which may lie in the project."""
-    identity = identity or Identity()
-    metadata = _pkg_info(project, identity)
+    metadata = _pkg_info(project, identity, context.environ)
     name, version = (re.findall(rf"(?m)^{key}: (.*)$", metadata)[0] for key in ("Name", "Version"))
     stem = f"{underscored(name)}-{version}"
     members = (
-        _sources(project, [out, *skip]) | _tool_copy(project) | {"PKG-INFO": metadata.encode()}
+        _sources(project, [out, *skip], context)
+        | _tool_copy(project)
+        | {"PKG-INFO": metadata.encode()}
     )
     if identity != Identity():
         members["pyproject.toml"] = _renamed(project, name, version)
@@ -47,17 +50,18 @@ def build(project: Project, out: Path, identity: Identity | None = None, *skip: 
         for member, source in sorted(members.items()):
             data = source if isinstance(source, bytes) else source.read_bytes()
             entry = tarfile.TarInfo(f"{stem}/{member}")
-            entry.size, entry.mtime = len(data), packing.timestamp()
+            entry.size, entry.mtime = len(data), packing.timestamp(context.environ)
             entry.mode = packing.archive_mode(source)
             tar.addfile(entry, io.BytesIO(data))
     return archive
 
 
-def _pkg_info(project: Project, identity: Identity) -> str:
+def _pkg_info(project: Project, identity: Identity, environ: Environ) -> str:
     """The wheel's torch and protobuf requirements are known only once it is built."""
     protos = project.settings.protos
     extras: dict[str | None, list[str]] = {protos.extra: []} if protos and protos.extra else {}
-    head, _, body = packing.core_metadata(project, Metadata(identity, extras)).partition("\n\n")
+    text = packing.core_metadata(project, Metadata(identity, extras), environ)
+    head, _, body = text.partition("\n\n")
     return f"{head.rstrip()}\nDynamic: Requires-Dist\n\n{body}"
 
 
@@ -71,18 +75,20 @@ def _renamed(project: Project, name: str, version: str) -> bytes:
     return tomlkit.dumps(document).encode()
 
 
-def _sources(project: Project, skip: list[Path]) -> Contents:
+def _sources(project: Project, skip: list[Path], context: Context) -> Contents:
     """What git does not ignore, and whatever the settings name even if it does."""
     root, settings = project.root, project.settings
     placed = Placement(project).paths
     outputs = [*(folder.resolve() for folder in skip), *(root / name for name in _OUTPUT_FOLDERS)]
     names = {name for name in walk(root, outputs) if ".egg-info/" not in name}
-    visible = git.list_files(root, "--cached", "--others", "--exclude-standard")
+    visible = Git(root, context.environ).list_files("--cached", "--others", "--exclude-standard")
     if visible and "pyproject.toml" in visible:
         submodules = tuple(f"{name.rstrip('/')}/" for name in visible if (root / name).is_dir())
         names = (names & set(visible)) | {name for name in names if name.startswith(submodules)}
     elif visible is None and (root / ".git").exists():
-        log.warn(f"git cannot list the files of {root}, so the sdist holds ignored ones too")
+        context.log.warn(
+            f"git cannot list the files of {root}, so the sdist holds ignored ones too"
+        )
     names = {name for name in names if _is_source(project, root / name)}
     named = [settings.ops, settings.smoke, settings.cmake]
     named += named_files(project.file, project.document)
@@ -115,7 +121,7 @@ def _linked_files(project: Project) -> list[str]:
 
 def _is_source(project: Project, path: Path) -> bool:
     """A library counts where no build leaves one: the project may link against it."""
-    if path.suffix == ".so":
+    if path.suffix in LIBRARY_SUFFIXES:
         in_package = any(path.is_relative_to(folder) for folder in project.packages.values())
         if in_package or path.parent in project.import_roots:
             return False

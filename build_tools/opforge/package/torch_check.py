@@ -8,15 +8,15 @@ import ast
 from pathlib import Path
 
 from opforge.package.contents import Contents
-from opforge.project import Project
+from opforge.plan.model import BuildPlan
 
 _LINE = b"__import__('_opforge', globals(), level=1).check_torch()  # added by opforge\n"
 
 
-def added_to(written: Contents, project: Project) -> Contents:
-    member = f"{project.package}/__init__.py"
+def added_to(written: Contents, plan: BuildPlan) -> Contents:
+    member = f"{plan.project.package}/__init__.py"
     file = written.get(member)
-    if project.settings.abi != "aten" or not isinstance(file, Path):
+    if not plan.abi.uses_aten or not isinstance(file, Path):
         return written
     source = file.read_bytes()
     return written if b"_opforge" in source else written | {member: with_check(source)}

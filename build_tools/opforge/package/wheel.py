@@ -3,32 +3,41 @@
 import re
 from pathlib import Path
 
-from opforge.base import log
-from opforge.base.errors import ConfigError
-from opforge.codegen import edges
-from opforge.codegen.protos import runtime_requirement
-from opforge.package import contents, packing, torch_check
-from opforge.package import editable as link
-from opforge.package.packing import Identity, Metadata, Tag
-from opforge.plan.planning import BuildPlan
-from opforge.project.validation import release_of
+from opforge.base.context import Context, Environ
+from opforge.base.errors import BuildError, ConfigError
+from opforge.compile.result import BuildResult
+from opforge.package import contents, editable, packing, torch_check
+from opforge.package.packing import Identity, Metadata
+from opforge.plan.model import BuildPlan
 
 
-def pack(plan: BuildPlan, placed: set[Path], identity: Identity, out: Path) -> Path:
+def pack(
+    plan: BuildPlan,
+    built: BuildResult,
+    placed: set[Path],
+    identity: Identity,
+    out: Path,
+    context: Context,
+) -> Path:
     written = contents.written(plan.project, placed)
-    generated = contents.generated(plan, placed, identity.name)
+    generated = contents.generated(plan, built, placed, identity.name)
     for member in sorted(written.keys() & generated.keys()):
         _refuse_replacing(plan.project.in_place(member), generated[member])
-    members = torch_check.added_to(written, plan.project) | generated
+    members = torch_check.added_to(written, plan) | generated
     for member in contents.stray_libraries(plan.project, placed, members):
-        log.warn(f"{member} was not built here and is left out; list it under include or exclude")
-    return packing.pack(plan.project, _metadata(plan, identity), members, _tag(plan), out)
+        context.log.warn(
+            f"{member} was not built here and is left out; list it under include or exclude"
+        )
+    metadata = _metadata(plan, built, identity)
+    return packing.pack(plan.project, metadata, members, plan.wheel_tag, out, context.environ)
 
 
-def pack_editable(plan: BuildPlan, out: Path) -> Path:
+def pack_editable(plan: BuildPlan, built: BuildResult, out: Path, environ: Environ) -> Path:
     """A wheel that holds only a pointer to the source tree."""
-    members: contents.Contents = {link.file_name(plan.project): link.text(plan).encode()}
-    return packing.pack(plan.project, _metadata(plan, Identity()), members, _tag(plan), out)
+    pointer = editable.path_file_text(plan).encode()
+    members: contents.Contents = {editable.file_name(plan.project): pointer}
+    metadata = _metadata(plan, built, Identity())
+    return packing.pack(plan.project, metadata, members, plan.wheel_tag, out, environ)
 
 
 def _refuse_replacing(file: Path, source: Path | bytes) -> None:
@@ -40,20 +49,17 @@ def _refuse_replacing(file: Path, source: Path | bytes) -> None:
         )
 
 
-def _metadata(plan: BuildPlan, identity: Identity) -> Metadata:
-    requirements: dict[str | None, list[str]] = {None: [contents.torch_requirement(plan)]}
-    protos, edge = plan.project.settings.protos, edges.protos(plan.project)
-    if protos and edge:
-        protobuf = runtime_requirement(plan.build_dir / edge.outputs[0])
-        requirements.setdefault(protos.extra, []).append(protobuf)
+def _metadata(plan: BuildPlan, built: BuildResult, identity: Identity) -> Metadata:
+    requirements: dict[str | None, list[str]] = {None: [plan.torch_requirement]}
+    if protos := plan.project.settings.protos:
+        module = next(file for member, file in built.files.items() if member.endswith("_pb2.py"))
+        requirements.setdefault(protos.extra, []).append(_protobuf_requirement(module))
     return Metadata(identity, requirements)
 
 
-def _tag(plan: BuildPlan) -> Tag:
-    python = plan.machine.target.python
-    platform = re.sub(r"[-.]", "_", python.platform)
-    kinds = {library.settings.python_module for library in plan.libraries}
-    if any(library.settings.is_tied_to_python for library in plan.libraries):
-        interpreter = "cp{}{}".format(*release_of(python.version))
-        return interpreter, interpreter + python.abi_flags, platform
-    return ("cp311", "abi3", platform) if "abi3" in kinds else ("py3", "none", platform)
+def _protobuf_requirement(module: Path) -> str:
+    """protobuf refuses to load code that a newer protoc than itself generated."""
+    match = re.search(r"Protobuf Python Version: (\S+)", module.read_text(encoding="utf-8"))
+    if match is None:
+        raise BuildError(f"{module} names no protobuf version", fix="upgrade grpcio-tools")
+    return f"protobuf>={match[1]}"

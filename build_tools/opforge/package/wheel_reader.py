@@ -1,6 +1,7 @@
-"""Reads a wheel that nobody vouches for."""
+"""Reads a wheel, which may be damaged or anybody's. `smoke`, `audit` and releases all use this."""
 
 import email.parser
+import json
 import lzma
 import stat
 import zipfile
@@ -11,12 +12,14 @@ from dataclasses import dataclass
 from email.message import Message
 from pathlib import Path
 
+from packaging.requirements import InvalidRequirement, Requirement
 from packaging.tags import Tag
 from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 
 from opforge.base.errors import BuildError, ConfigError
-from opforge.package.contents import INFO_FILE
+from opforge.package import record
+from opforge.package.record import BuildRecord
 
 MAX_UNPACKED_BYTES = 8 << 30
 MAX_MEMBERS = 100_000
@@ -27,7 +30,7 @@ _DAMAGE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, RuntimeErro
 
 
 @dataclass(frozen=True)
-class Archive:
+class WheelFile:
     path: Path
     name: str
     version: Version
@@ -40,9 +43,37 @@ class Archive:
         return [member.filename for member in self.zip.infolist() if not member.is_dir()]
 
     @property
-    def build_record(self) -> str | None:
-        """The member in which opforge says how it built the wheel."""
-        return next((name for name in self.members if name.endswith(f"/{INFO_FILE}")), None)
+    def package(self) -> str | None:
+        """The package that holds the build record; None if opforge did not build the wheel."""
+        member = self._record_member
+        return member.partition("/")[0] if member else None
+
+    @property
+    def _record_member(self) -> str | None:
+        return next((name for name in self.members if name.endswith(f"/{record.FILE_NAME}")), None)
+
+    def build_record(self) -> BuildRecord | None:
+        member = self._record_member
+        if member is None:
+            return None
+        try:
+            stored = json.loads(self.read(member))
+            if stored.get("format", record.FORMAT) != record.FORMAT:
+                raise ConfigError(
+                    f"this opforge cannot read {member} of {self.path.name}",
+                    fix="use the version of opforge that built the wheel",
+                )
+            found = BuildRecord.from_json(stored)
+            Version(found.min_torch or "0")
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as problem:
+            raise malformed(self.path, f"{member} cannot be read: {problem!r}") from None
+        return found
+
+    def requirements(self) -> list[Requirement]:
+        try:
+            return [*map(Requirement, self.headers("METADATA").get_all("Requires-Dist", []))]
+        except InvalidRequirement as problem:
+            raise malformed(self.path, f"its METADATA has a bad requirement: {problem}") from None
 
     def read(self, member: str) -> bytes:
         """A metadata file, which must be there and be small."""
@@ -68,7 +99,7 @@ def malformed(path: Path, reason: str) -> BuildError:
 
 
 @contextmanager
-def opened(path: Path) -> Iterator[Archive]:
+def opened(path: Path) -> Iterator[WheelFile]:
     if not path.is_file():
         raise ConfigError(f"there is no wheel at {path}", fix="name a .whl file")
     with _reading(path):
@@ -80,7 +111,7 @@ def opened(path: Path) -> Iterator[Archive]:
         dist_infos = [top for top in tops if top.endswith(".dist-info")]
         if len(dist_infos) != 1:
             raise malformed(path, f"it has {len(dist_infos)} .dist-info folders instead of one")
-        yield Archive(path, name, version, tags, dist_infos[0], file)
+        yield WheelFile(path, name, version, tags, dist_infos[0], file)
 
 
 @contextmanager

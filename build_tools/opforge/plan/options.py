@@ -1,131 +1,126 @@
 """The compiler and linker options of each library and test."""
 
 import os
+import re
+from pathlib import Path
+from typing import NamedTuple
 
-from opforge.plan.planning import Binary, BuildPlan
-from opforge.project import flags, model
-from opforge.project.validation import release_of
-from opforge.toolchain.accelerators.cuda import architectures as cuda_archs
+from opforge.base import defaults
+from opforge.base.versions import release_of
+from opforge.plan.abi import Abi
+from opforge.plan.model import Recipe
+from opforge.plan.selection import Selected
+from opforge.project.flags import Switch
+from opforge.project.model import Project
+from opforge.project.settings import BinarySettings, LibrarySettings
+from opforge.toolchain import accelerators
 from opforge.toolchain.compiler import split_words
+from opforge.toolchain.survey import Toolchain
 
-_NEWEST_TORCH_WITH_CXX17_STABLE_HEADERS = (2, 16)
 _SANITIZERS = {"USE_ASAN": "address", "USE_UBSAN": "undefined"}
-# ATen's own half types clash with CUDA's implicit conversions.
-_ATEN_NVCC_FLAGS = (
-    "--expt-relaxed-constexpr",
-    *(f"-D__CUDA_NO_{name}__" for name in ("HALF_OPERATORS", "HALF_CONVERSIONS")),
-    *(f"-D__CUDA_NO_{name}__" for name in ("HALF2_OPERATORS", "BFLOAT16_CONVERSIONS")),
-)
 
-AnyBinary = Binary[model.Binary]
+_Binary = Selected[BinarySettings]
 
 
-def cxx_standard(plan: BuildPlan) -> int:
-    torch = plan.machine.target.torch
-    known = release_of(torch.version) <= _NEWEST_TORCH_WITH_CXX17_STABLE_HEADERS
-    return 17 if known and plan.project.settings.abi == "stable" else torch.cxx_standard
+class RecipeMaker(NamedTuple):
+    """Holds what all the recipes of one build share."""
 
+    project: Project
+    toolchain: Toolchain
+    abi: Abi
+    flags: dict[str, Switch]
+    architectures: tuple[str, ...]
+    languages: tuple[str, ...]
+    build_dir: Path
 
-def abi_define(plan: BuildPlan) -> str:
-    project = plan.project
-    if project.min_torch and project.settings.abi == "stable":
-        major, minor = release_of(project.min_torch)
-        return f"TORCH_TARGET_VERSION=0x{major:02x}{minor:02x}000000000000"
-    return f"_GLIBCXX_USE_CXX11_ABI={int(plan.machine.target.torch.cxx11_abi)}"
+    def recipe(self, binary: _Binary) -> Recipe:
+        return Recipe(
+            sources=binary.sources,
+            isa_sources=binary.isa_sources,
+            include_dirs=(*binary.settings.include_dirs, *self.project.settings.headers),
+            accelerator=binary.accelerator,
+            compile_options={name: self._compile_options(binary, name) for name in self.languages},
+            link_options=self._link_options(binary),
+            link_libraries=self._link_libraries(binary),
+            uses_openmp=self._uses_openmp(binary),
+        )
 
+    def _compile_options(self, binary: _Binary, language: str) -> list[str]:
+        """Later options win, so the user's come last."""
+        toolkit, variables = self.toolchain.toolkit, self.toolchain.variables
+        options = ["-O0", "-g"] if self.flags["DEBUG"].on else ["-O3", "-DNDEBUG"]
+        options += [f"-D{define}" for define in self._defines(binary)]
+        if toolkit and language == toolkit.accelerator.language:
+            options += toolkit.accelerator.compile_options(
+                self.architectures, self.abi.visibility_options, uses_aten=self.abi.uses_aten
+            )
+            options += toolkit.accelerator.project_options(binary.settings)
+        else:
+            written = binary.settings.cxx_flags
+            options += [*self.abi.visibility_options, *self._sanitizers(), *self._path_maps()]
+            options += [
+                word for word in written if language == "CXX" or not word.startswith("-std=")
+            ]
+            options += split_words("CPPFLAGS", variables)
+        return options + split_words(f"{language}FLAGS", variables)
 
-def torch_libraries(plan: BuildPlan) -> list[str]:
-    names = ["-ltorch_cpu", *(["-lc10", "-ltorch"] if plan.project.settings.abi == "aten" else [])]
-    return [",".join(["-Wl,--push-state,--as-needed", *names, "--pop-state"])]
+    def _defines(self, binary: _Binary) -> list[str]:
+        settings, built_in = binary.settings, accelerators.built_in_flags().switches
+        defines = [f"{name}={int(s.on)}" for name, s in self.flags.items() if name not in built_in]
+        defines.append(self.abi.define(self.project, self.toolchain.target.torch))
+        if binary.accelerator:
+            defines += binary.accelerator.defines(uses_aten=self.abi.uses_aten)
+        if isinstance(settings, LibrarySettings) and settings.python_module:
+            defines.append(f"TORCH_EXTENSION_NAME={binary.name.rpartition('.')[2]}")
+            defines.append("TORCH_API_INCLUDE_EXTENSION_H")
+            if settings.python_module == "abi3":
+                major, minor = release_of(defaults.table("python")["limited-api"])
+                defines.append(f"Py_LIMITED_API=0x{major:02X}{minor:02X}0000")
+        return [*defines, *settings.defines]
 
+    def _sanitizers(self) -> list[str]:
+        chosen = [f"-fsanitize={kind}" for flag, kind in _SANITIZERS.items() if self.flags[flag].on]
+        shared = ["-fno-sanitize-recover=all", "-fno-omit-frame-pointer", "-g1"]
+        return [*chosen, *shared] if chosen else []
 
-def for_language(plan: BuildPlan, binary: AnyBinary, language: str) -> list[str]:
-    """Later options win, so the user's come last."""
-    variables, settings = plan.machine.variables, binary.settings
-    common = [*_optimization(plan), *(f"-D{define}" for define in _defines(plan, binary))]
-    hidden = ["-fvisibility=hidden"] if plan.project.settings.abi == "stable" else []
-    if language == "CUDA":
-        return [
-            *common,
-            *(f"-Xcompiler={flag}" for flag in hidden),
-            *cuda_archs.nvcc_flags(plan.cuda_archs),
-            "-Xfatbin=-compress-all",
-            "--objdir-as-tempdir",  # or the object names a temporary file, with a process id in it
-            *(_ATEN_NVCC_FLAGS if plan.project.settings.abi == "aten" else ()),
-            *settings.cuda_flags,
-            *split_words("CUDAFLAGS", variables),
-        ]
-    written = [f for f in settings.cxx_flags if language == "CXX" or not f.startswith("-std=")]
-    return [
-        *common,
-        *hidden,
-        *_sanitizers(plan),
-        *_path_maps(plan),
-        *written,
-        *split_words("CPPFLAGS", variables),
-        *split_words(f"{language}FLAGS", variables),
-    ]
+    def _path_maps(self) -> list[str]:
+        """Paths in a binary are relative to the project, so no folder's name changes its bytes."""
+        root, build = self.project.root, self.build_dir
+        as_the_launcher_writes_it = os.path.relpath(root, build)
+        maps = (f"{root}/=", f"{as_the_launcher_writes_it}/=", f"{build}=.", f"{build}/=")
+        return [f"-ffile-prefix-map={mapping}" for mapping in maps]
 
+    def _link_options(self, binary: _Binary) -> list[str]:
+        options = self._sanitizers()
+        is_module = isinstance(binary.settings, LibrarySettings) and binary.settings.python_module
+        if not is_module and not options:  # those two take symbols from the process that loads them
+            options.append(self.toolchain.target.platform.refuse_undefined_symbols)
+        return options
 
-def for_linker(plan: BuildPlan, binary: AnyBinary) -> list[str]:
-    options = _sanitizers(plan)
-    is_module = isinstance(binary.settings, model.Library) and binary.settings.python_module
-    if not is_module and not options:  # those two take symbols from the process that loads them
-        options.append("-Wl,--no-undefined")
-    return options
+    def _link_libraries(self, binary: _Binary) -> list[str]:
+        settings, of_torch = binary.settings, []
+        if self.abi.uses_aten and isinstance(settings, LibrarySettings):
+            of_torch += ["-ltorch_python"] if settings.is_tied_to_python else []
+            of_torch += binary.accelerator.aten_libraries() if binary.accelerator else []
+        written = [*settings.link_flags, *split_words("LDFLAGS", self.toolchain.variables)]
+        if self._uses_openmp(binary):
+            written = [word for word in written if word not in ("-fopenmp", "-lgomp")]
+            written.append(self._openmp_runtime(binary))
+        return [*of_torch, *written]
 
+    def _uses_openmp(self, binary: _Binary) -> bool:
+        written = [*binary.settings.cxx_flags, self.toolchain.variables.get("CXXFLAGS", "")]
+        if binary.accelerator:
+            written += binary.accelerator.project_options(binary.settings)
+        return any("-fopenmp" in re.split(r"[\s,=]", word) for word in written)
 
-def link_libraries(plan: BuildPlan, binary: AnyBinary) -> list[str]:
-    """What must follow the objects on the linker's command line."""
-    found = []
-    if plan.project.settings.abi == "aten" and isinstance(binary.settings, model.Library):
-        found += ["-ltorch_python"] if binary.settings.is_tied_to_python else []
-        found += ["-lc10_cuda", "-ltorch_cuda"] if binary.uses_cuda else []
-    written = [*binary.settings.link_flags, *split_words("LDFLAGS", plan.machine.variables)]
-    if plan.uses_openmp(binary):
-        written = [word for word in written if word not in ("-fopenmp", "-lgomp")]
-        written.append(_openmp_runtime(plan, binary))
-    return [*found, *written]
+    def _openmp_runtime(self, binary: _Binary) -> str:
+        """A second runtime would have its own threads, and ignore `torch.set_num_threads`.
 
-
-def _openmp_runtime(plan: BuildPlan, binary: AnyBinary) -> str:
-    """A second runtime would have its own threads, and ignore `torch.set_num_threads`.
-
-    Some releases of torch rename theirs, so a stable library must ask for the common name.
-    """
-    machine = plan.machine
-    is_bound = plan.project.settings.abi == "aten" and isinstance(binary.settings, model.Library)
-    bundled = machine.target.torch.openmp
-    return bundled if bundled and is_bound and machine.cxx.family == "gcc" else "-fopenmp"
-
-
-def _optimization(plan: BuildPlan) -> list[str]:
-    return ["-O0", "-g"] if plan.flags["DEBUG"].on else ["-O3", "-DNDEBUG"]
-
-
-def _sanitizers(plan: BuildPlan) -> list[str]:
-    chosen = [f"-fsanitize={kind}" for flag, kind in _SANITIZERS.items() if plan.flags[flag].on]
-    return (
-        [*chosen, "-fno-sanitize-recover=all", "-fno-omit-frame-pointer", "-g1"] if chosen else []
-    )
-
-
-def _defines(plan: BuildPlan, binary: AnyBinary) -> list[str]:
-    settings = binary.settings
-    defines = [f"{n}={int(s.on)}" for n, s in plan.flags.items() if n not in flags.BUILT_IN]
-    defines.append(abi_define(plan))
-    if binary.uses_cuda and plan.project.settings.abi == "stable":
-        defines.append("USE_CUDA")  # torch's C headers declare their CUDA functions under it
-    if isinstance(settings, model.Library) and settings.python_module:
-        defines.append(f"TORCH_EXTENSION_NAME={binary.name.rpartition('.')[2]}")
-        defines.append("TORCH_API_INCLUDE_EXTENSION_H")
-        defines += ["Py_LIMITED_API=0x030B0000"] if settings.python_module == "abi3" else []
-    return [*defines, *settings.defines]
-
-
-def _path_maps(plan: BuildPlan) -> list[str]:
-    """Paths in a binary are relative to the project, so its bytes depend on no folder's name."""
-    root, build = plan.project.root, plan.build_dir
-    as_the_launcher_writes_it = os.path.relpath(root, build)
-    maps = (f"{root}/=", f"{as_the_launcher_writes_it}/=", f"{build}=.", f"{build}/=")
-    return [f"-ffile-prefix-map={mapping}" for mapping in maps]
+        Some releases of torch rename theirs, so a stable library must ask for the common name.
+        """
+        is_bound = self.abi.uses_aten and isinstance(binary.settings, LibrarySettings)
+        bundled = self.toolchain.target.torch.openmp
+        return (
+            bundled if bundled and is_bound and self.toolchain.cxx.family == "gcc" else "-fopenmp"
+        )

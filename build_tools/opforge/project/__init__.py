@@ -1,5 +1,1 @@
-"""What the user asked for in pyproject.toml."""
-
-from opforge.project.loading import Project, load
-
-__all__ = ["Project", "load"]
+"""What the user asked for: the settings in pyproject.toml, and the flags."""

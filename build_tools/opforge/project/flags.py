@@ -1,16 +1,15 @@
 """Build flags: what each is set to, and where that came from."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from opforge.base import log
+from opforge.base.context import Context
 from opforge.base.errors import ConfigError, near_match, suggest
-from opforge.project import Project
-from opforge.project.model import Flag
+from opforge.project.model import Project
+from opforge.project.settings import Flag
 
-BUILT_IN = {
-    "USE_CUDA": Flag(help="Build the CUDA sources"),
+_GENERAL_FLAGS = {
     "NO_TEST": Flag(help="Skip building the C++ tests"),
     "DEBUG": Flag(help="Build with debug information and without optimization"),
     "USE_CCACHE": Flag(help="Compile through ccache or sccache"),
@@ -18,10 +17,9 @@ BUILT_IN = {
     "USE_ASAN": Flag(help="Build with AddressSanitizer"),
     "USE_UBSAN": Flag(help="Build with UndefinedBehaviorSanitizer"),
 }
-OPTIONS = ("MAX_JOBS", "TORCH_CUDA_ARCH_LIST")
+CHANGE_NO_OBJECT = ("NO_TEST", "USE_CCACHE")
 
-CONFIG_SETTINGS = "config-settings"
-_ENVIRONMENT = "environment"
+ENVIRONMENT = "environment"
 _PYPROJECT = "pyproject.toml"
 _WORDS = dict.fromkeys(("1", "on", "true", "yes"), True) | dict.fromkeys(
     ("0", "off", "false", "no"), False
@@ -38,6 +36,19 @@ class Option(NamedTuple):
     origin: str
 
 
+class BuiltIn(NamedTuple):
+    """The flags that every project has."""
+
+    switches: dict[str, Flag]
+    options: tuple[str, ...]
+    """Those that take text, and are not on or off."""
+
+    @classmethod
+    def including(cls, switches: Mapping[str, Flag], options: Iterable[str]) -> "BuiltIn":
+        """The general ones, together with those that the accelerators bring."""
+        return cls({**switches, **_GENERAL_FLAGS}, ("MAX_JOBS", *options))
+
+
 class Choices(NamedTuple):
     """What the user set, before anything is decided from the machine."""
 
@@ -45,7 +56,8 @@ class Choices(NamedTuple):
     switches: dict[str, Switch]
     options: dict[str, Option]
 
-    def wish(self, name: str) -> bool | None:
+    def requested(self, name: str) -> bool | None:
+        """None if the flag is unset."""
         return self.switches[name].on if name in self.switches else None
 
 
@@ -61,21 +73,21 @@ def is_on(name: str, switches: Mapping[str, Switch]) -> bool:
 
 
 def read(
-    project: Project, given: Mapping[str, str], origin: str, environ: Mapping[str, str]
+    project: Project, given: Mapping[str, str], origin: str, built_in: BuiltIn, context: Context
 ) -> Choices:
     """`given` comes from the command line or config-settings, as `origin` says."""
-    declared, stored = _declarations(project)
-    known = {*_spellings(declared), *OPTIONS}
+    declared, stored = _declarations(project, built_in)
+    known = {*_spellings(declared), *built_in.options}
     for name in given:
         if name not in known:
             raise ConfigError(f"unknown flag {name} ({origin})", fix=suggest(name, known))
-    _warn_of_near_misses(environ, known)
+    _warn_of_near_misses(known, context)
     switches: dict[str, Switch] = {}
     options: dict[str, Option] = {}
-    for source, values in ((_PYPROJECT, stored), (_ENVIRONMENT, environ), (origin, given)):
+    for source, values in ((_PYPROJECT, stored), (ENVIRONMENT, context.environ), (origin, given)):
         layer = {name: text for name in known if (text := values.get(name, "").strip())}
         switches |= _switches(declared, layer, source)
-        options |= {name: Option(layer[name], source) for name in OPTIONS if name in layer}
+        options |= {name: Option(layer[name], source) for name in built_in.options if name in layer}
     jobs = options.get("MAX_JOBS")
     if jobs and not re.fullmatch(r"0*[1-9][0-9]{0,5}", jobs.value):
         raise ConfigError(
@@ -117,6 +129,13 @@ def resolve(choices: Choices, automatic: Mapping[str, Switch]) -> dict[str, Swit
     return {name: resolved[name] for name in choices.declared}
 
 
+def resolve_assuming(choices: Choices, assumed: Mapping[str, bool]) -> dict[str, Switch]:
+    """Every flag's value if these had to hold. A flag whose requirement is then off goes off."""
+    values = {name: switch.on for name, switch in choices.switches.items()} | dict(assumed)
+    defaults = {name: Switch(on, "default") for name, on in values.items()}
+    return resolve(choices._replace(switches={}), defaults)
+
+
 def _requirements(flag: Flag) -> tuple[str, ...]:
     return (flag.requires,) if isinstance(flag.requires, str) else flag.requires
 
@@ -125,13 +144,13 @@ def _spellings(declared: Mapping[str, Flag]) -> set[str]:
     return {spelling for name in declared for spelling in (name, opposite(name)) if spelling}
 
 
-def _declarations(project: Project) -> tuple[dict[str, Flag], dict[str, str]]:
+def _declarations(project: Project, built_in: BuiltIn) -> tuple[dict[str, Flag], dict[str, str]]:
     """All flags, and the values that pyproject.toml gives them."""
-    declared = dict(BUILT_IN)
+    declared = dict(built_in.switches)
     stored = {}
     for name, entry in project.settings.flags.items():
-        taken = {*_spellings(declared), *OPTIONS}
-        if opposite(name) in declared.keys() - BUILT_IN.keys():
+        taken = {*_spellings(declared), *built_in.options}
+        if opposite(name) in declared.keys() - built_in.switches.keys():
             raise ConfigError(
                 f"{project.file}: {name} and {opposite(name)} are the same flag",
                 fix="declare only one of them",
@@ -196,9 +215,11 @@ def _parse(name: str, text: str, origin: str) -> bool:
     return _WORDS[text.lower()]
 
 
-def _warn_of_near_misses(environ: Mapping[str, str], known: set[str]) -> None:
+def _warn_of_near_misses(known: set[str], context: Context) -> None:
     beginnings = {name[:2] for name in known}
-    for name in environ:
+    for name in context.environ:
         is_candidate = name not in known and name[:2].upper() in beginnings
         if is_candidate and (match := near_match(name.upper(), known, cutoff=0.85)):
-            log.warn(f"{name} is set, but it is no flag and has no effect; did you mean {match}?")
+            context.log.warn(
+                f"{name} is set, but it is no flag and has no effect; did you mean {match}?"
+            )

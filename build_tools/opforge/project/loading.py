@@ -1,109 +1,15 @@
-"""A project: its checked settings, the files that they name, and where the tool keeps its own."""
+"""Reads a project from its pyproject.toml."""
 
-import re
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from opforge.base import documents, tables
 from opforge.base.errors import ConfigError, near_match
 from opforge.project import validation
-from opforge.project.globs import expand, walk
-from opforge.project.model import FIRST_STABLE_TORCH, Binary, Settings, joined
-
-BUILD_FOLDER = "build/opforge"
-STATE_FOLDER = ".opforge"
-
-
-@dataclass(frozen=True)
-class Project:
-    root: Path
-    document: dict[str, Any]
-    settings: Settings
-    matches: dict[tuple[str, ...], tuple[str, ...]]
-    """For each list of source patterns, its files relative to the root."""
-
-    @property
-    def file(self) -> Path:
-        return self.root / "pyproject.toml"
-
-    @property
-    def name(self) -> str:
-        return str(self.document["project"]["name"])
-
-    @property
-    def file_name(self) -> str:
-        """The name as wheels and sdists spell it."""
-        return underscored(self.name)
-
-    @cached_property
-    def packages(self) -> dict[str, Path]:
-        paths = [self.root / path for path in self.settings.packages]
-        return {path.name: path for path in paths if path.suffix != ".py"}
-
-    @property
-    def modules(self) -> list[Path]:
-        """The Python files that are installed outside any package."""
-        return [self.root / path for path in self.settings.packages if path.endswith(".py")]
-
-    @property
-    def import_roots(self) -> list[Path]:
-        """The folders that the source tree is imported from."""
-        folders = [path.parent for path in (*self.packages.values(), *self.modules)]
-        return list(dict.fromkeys(folders)) or [self.root]
-
-    @cached_property
-    def package(self) -> str:
-        """The package that receives the loader, the headers and the operator stubs.
-
-        A namespace package cannot: other distributions install their loaders there too.
-        """
-        regular = (name for name, path in self.packages.items() if (path / "__init__.py").exists())
-        return next(regular, f"_{self.file_name}_build")
-
-    @property
-    def min_torch(self) -> str | None:
-        stable = self.settings.abi == "stable"
-        return self.settings.min_torch or (FIRST_STABLE_TORCH if stable else None)
-
-    @property
-    def build_root(self) -> Path:
-        return self.root / BUILD_FOLDER
-
-    @property
-    def state_root(self) -> Path:
-        """Apart from the build folder, so that deleting that one forgets no placed file."""
-        return self.root / STATE_FOLDER
-
-    @property
-    def compile_commands(self) -> Path:
-        return self.root / "build" / "compile_commands.json"
-
-    @property
-    def binaries(self) -> list[Binary]:
-        return [*self.settings.libraries.values(), *self.settings.tests.values()]
-
-    @property
-    def include_dirs(self) -> list[str]:
-        """Of every library and test, under any flags."""
-        parts = [part for binary in self.binaries for part in binary.all_inputs]
-        return [folder for part in parts for folder in part.include_dirs]
-
-    def in_place(self, member: str) -> Path:
-        """Where a file with this path in a wheel lies in the source tree."""
-        folder = self.packages.get(member.partition("/")[0])
-        return (folder.parent if folder else self.import_roots[0]) / member
-
-    def proto_files(self) -> list[str]:
-        """Relative to the protos' root."""
-        protos = self.settings.protos
-        found = walk(self.root / protos.root) if protos else []
-        return [name for name in found if name.endswith(".proto")]
-
-
-def underscored(name: str) -> str:
-    return re.sub(r"[-_.]+", "_", name).lower()
+from opforge.project.globs import expand
+from opforge.project.model import BUILD_FOLDER, Project
+from opforge.project.settings import Settings, joined
 
 
 def load(root: Path, *, check_files: bool = True) -> Project:

@@ -1,86 +1,112 @@
-"""The keys of `[tool.opforge]`. docs/configuration.md describes each."""
+"""A project: its checked settings, the files that they name, and where the tool keeps its own."""
 
-from dataclasses import dataclass, field, fields, replace
-from typing import Literal, TypeVar
+import re
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
 
-FIRST_STABLE_TORCH = "2.10"
+from opforge.project.globs import walk
+from opforge.project.settings import FIRST_STABLE_TORCH, BinarySettings, Inputs, Settings
 
-
-@dataclass(frozen=True)
-class Flag:
-    default: bool = False
-    help: str = ""
-    requires: str | tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
-class Inputs:
-    sources: tuple[str, ...] = ()
-    isa_sources: tuple[str, ...] = ()
-    include_dirs: tuple[str, ...] = ()
-    defines: tuple[str, ...] = ()
-    cxx_flags: tuple[str, ...] = ()
-    cuda_flags: tuple[str, ...] = ()
-    link_flags: tuple[str, ...] = ()
-
-
-InputsT = TypeVar("InputsT", bound=Inputs)
-
-
-def joined(base: InputsT, *parts: Inputs) -> InputsT:
-    """`base`, with each of its lists replaced by those of `parts`, one after the other."""
-    names = [item.name for item in fields(Inputs)]
-    return replace(base, **{n: sum((getattr(part, n) for part in parts), ()) for n in names})
+BUILD_FOLDER = "build/opforge"
+STATE_FOLDER = ".opforge"
 
 
 @dataclass(frozen=True)
-class Binary(Inputs):
-    when: str | None = None
-    add_when: dict[str, Inputs] = field(default_factory=dict)
+class Project:
+    root: Path
+    document: dict[str, Any]
+    settings: Settings
+    matches: dict[tuple[str, ...], tuple[str, ...]]
+    """For each list of source patterns, its files relative to the root."""
 
     @property
-    def all_inputs(self) -> list[Inputs]:
-        return [self, *self.add_when.values()]
-
-
-@dataclass(frozen=True)
-class Library(Binary):
-    python_module: Literal[True, False, "abi3", "untagged"] = False
+    def file(self) -> Path:
+        return self.root / "pyproject.toml"
 
     @property
-    def is_tied_to_python(self) -> bool:
-        return self.python_module in (True, "untagged")
+    def name(self) -> str:
+        return str(self.document["project"]["name"])
+
+    @property
+    def file_name(self) -> str:
+        """The name as wheels and sdists spell it."""
+        return underscored(self.name)
+
+    @cached_property
+    def packages(self) -> dict[str, Path]:
+        paths = [self.root / path for path in self.settings.packages]
+        return {path.name: path for path in paths if path.suffix != ".py"}
+
+    @property
+    def modules(self) -> list[Path]:
+        """The Python files that are installed outside any package."""
+        return [self.root / path for path in self.settings.packages if path.endswith(".py")]
+
+    @property
+    def import_roots(self) -> list[Path]:
+        """The folders that the source tree is imported from."""
+        folders = [path.parent for path in (*self.packages.values(), *self.modules)]
+        return list(dict.fromkeys(folders)) or [self.root]
+
+    @cached_property
+    def package(self) -> str:
+        """The package that receives the loader, the headers and the operator stubs.
+
+        A namespace package cannot: other distributions install their loaders there too.
+        """
+        regular = (name for name, path in self.packages.items() if (path / "__init__.py").exists())
+        return next(regular, f"_{self.file_name}_build")
+
+    @property
+    def min_torch(self) -> str | None:
+        stable = self.settings.abi == "stable"
+        return self.settings.min_torch or (FIRST_STABLE_TORCH if stable else None)
+
+    @property
+    def build_root(self) -> Path:
+        return self.root / BUILD_FOLDER
+
+    @cached_property
+    def real_build_root(self) -> Path:
+        """With links followed, as CMake and ninja will spell it."""
+        return self.build_root.resolve()
+
+    @property
+    def state_root(self) -> Path:
+        """Apart from the build folder, so that deleting that one forgets no placed file."""
+        return self.root / STATE_FOLDER
+
+    @property
+    def compile_commands(self) -> Path:
+        return self.root / "build" / "compile_commands.json"
+
+    @property
+    def binaries(self) -> list[BinarySettings]:
+        return [*self.settings.libraries.values(), *self.settings.tests.values()]
+
+    @property
+    def include_dirs(self) -> list[str]:
+        """Of every library and test, under any flags."""
+        parts = [part for binary in self.binaries for part in binary.all_inputs]
+        return [folder for part in parts for folder in part.include_dirs]
+
+    def sources_of(self, part: Inputs) -> tuple[str, ...]:
+        """The files that its `sources` and `isa-sources` match."""
+        return self.matches[part.sources] + self.matches[part.isa_sources]
+
+    def in_place(self, member: str) -> Path:
+        """Where a file with this path in a wheel lies in the source tree."""
+        folder = self.packages.get(member.partition("/")[0])
+        return (folder.parent if folder else self.import_roots[0]) / member
+
+    def proto_files(self) -> list[str]:
+        """Relative to the protos' root."""
+        protos = self.settings.protos
+        found = walk(self.root / protos.root) if protos else []
+        return [name for name in found if name.endswith(".proto")]
 
 
-@dataclass(frozen=True)
-class TestProgram(Binary):
-    torch: bool = False
-    libraries: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
-class Protos:
-    root: str
-    package: str
-    extra: str | None = None
-
-
-@dataclass(frozen=True)
-class Settings:
-    packages: tuple[str, ...]
-    libraries: dict[str, Library]
-    common: Inputs = field(default_factory=Inputs)
-    abi: Literal["stable", "aten"] = "stable"
-    min_torch: str | None = None
-    build_torch: str | None = None
-    include: tuple[str, ...] = ()
-    exclude: tuple[str, ...] = ()
-    ops: str | None = None
-    protos: Protos | None = None
-    headers: tuple[str, ...] = ()
-    cmake: str | None = None
-    smoke: str | None = None
-    test_requires: tuple[str, ...] = ("pytest",)
-    tests: dict[str, TestProgram] = field(default_factory=dict)
-    flags: dict[str, Flag | bool | int | str] = field(default_factory=dict)
-    release: dict = field(default_factory=dict)  # type: ignore[type-arg]  # read by release/
+def underscored(name: str) -> str:
+    return re.sub(r"[-_.]+", "_", name).lower()

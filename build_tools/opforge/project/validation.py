@@ -8,15 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from opforge.base.errors import ConfigError, suggest
+from opforge.base.versions import release_of
 from opforge.project import metadata
-from opforge.project.model import FIRST_STABLE_TORCH, Binary, Settings
+from opforge.project.settings import FIRST_STABLE_TORCH, BinarySettings, Settings
 
 _DOTTED_NAME = r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)*"
-
-
-def release_of(version: str) -> tuple[int, ...]:
-    """(2, 13) for "2.13.0+cpu"."""
-    return tuple(int(number) for number in re.findall(r"\d+", version)[:2])
 
 
 def check_quoting(file: Path, table: Any) -> None:
@@ -155,7 +151,7 @@ def _check_names(settings: Settings) -> None:
                 )
 
 
-def _check_binary(name: str, binary: Binary, settings: Settings) -> None:
+def _check_binary(name: str, binary: BinarySettings, settings: Settings) -> None:
     if not (binary.sources or binary.isa_sources or settings.cmake):
         raise ConfigError(f"'{name}' has no sources", fix='add sources = ["csrc/**/*.cpp"]')
     for define in (item for part in binary.all_inputs for item in part.defines):

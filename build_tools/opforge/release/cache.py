@@ -3,23 +3,25 @@
 from collections.abc import Callable
 from pathlib import Path
 
-from opforge.base import files, log
+from opforge.base import files
+from opforge.base.context import Context
+from opforge.base.locks import locked
 
 
-def root() -> Path:
-    return files.user_cache() / "release"
+def root(context: Context) -> Path:
+    return files.user_cache(context.environ) / "release"
 
 
-def folder(name: str, recipe: object, make: Callable[[Path], None]) -> Path:
+def folder(name: str, recipe: object, make: Callable[[Path], None], context: Context) -> Path:
     """The folder that `make` fills, made once for each `recipe`.
 
     It is made in place, as environments record their own path; a marker tells that it is whole.
     """
-    path = root() / f"{name}-{files.fingerprint(recipe)}"
-    marker = path / ".complete"
-    with files.locked(path.with_name(f".{path.name}.lock"), f"another release to make {name}"):
+    path = root(context) / f"{name}-{files.fingerprint(recipe)}"
+    marker, lock = path / ".complete", path.with_name(f".{path.name}.lock")
+    with locked(lock, f"another release to make {name}", context.log):
         if not marker.exists():
-            log.progress(f"making {name} in {root()}")
+            context.log.progress(f"making {name} in {path.parent}")
             files.remove(path)
             make(path)
             marker.touch()

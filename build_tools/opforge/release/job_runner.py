@@ -1,57 +1,63 @@
 """Takes each wheel through its build, audit and smoke tests, and remembers what has passed."""
 
-import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, cast
 
 import opforge
-from opforge.base import files, log
+from opforge.base import files
+from opforge.base.context import Context
 from opforge.base.errors import BuildError
-from opforge.package import wheel_reader as archive
+from opforge.base.log import counted
+from opforge.package import wheel_reader
+from opforge.package.record import BuildRecord
 from opforge.project.globs import walk
 from opforge.release import matrix
-from opforge.release.builders.container import Builder
-from opforge.release.publish.manifest import Trial
-from opforge.release.settings import Job
-from opforge.verify.audit import audit
+from opforge.release.builders.interface import Builder
+from opforge.release.jobs import Job, ToolkitChoice
+from opforge.release.publish.manifest import SmokeTest
+from opforge.release.settings import MatrixEntry
+from opforge.toolchain.accelerators.interface import GpuCode
+from opforge.verify.audit.checks import audit
 
 _STATE_FORMAT = 1
 _FLAGS_THAT_CHANGE_NO_WHEEL = ("MAX_JOBS", "USE_CCACHE")
 
 
 @dataclass(frozen=True)
-class Finished:
+class FinishedJob:
     job: Job
     wheel: Path
-    build: dict[str, Any]
-    checks: list[str]
-    trials: list[Trial]
+    record: BuildRecord
+    audit_checks: list[str]
+    smoke_tests: list[SmokeTest]
 
 
 @dataclass(frozen=True)
-class Workshop:
+class JobRunner:
     root: Path
     sdist: Path
     builder: Builder
     labelled: bool
     max_size_mb: int
+    context: Context
+    _numbered: dict[MatrixEntry, MatrixEntry] = field(default_factory=dict)
+    """So that "newest" means one torch throughout a release."""
 
-    def finish(self, jobs: list[Job]) -> list[Finished]:
+    def finish(self, jobs: list[Job]) -> list[FinishedJob]:
         for job in jobs:
-            if self._built(job) is None:
-                matrix.require_emulator(job)
+            if self._earlier_wheel(job) is None:
+                matrix.require_emulator(job, self.context.environ)
         return [self._finish(job) for job in jobs]
 
-    def _finish(self, job: Job) -> Finished:
-        wheel = self._built(job)
+    def _finish(self, job: Job) -> FinishedJob:
+        wheel, log = self._earlier_wheel(job), self.context.log
         if wheel:
             log.say(f"{log.paint(job.title, 'bold')}: reusing {wheel.name}")
         else:
             with log.step(f"Building {job.title}"):
                 wheel = self._build(job)
         checks = self._audit(wheel)
-        return Finished(job, wheel, _build_record(job, wheel), checks, self._smoke(job, wheel))
+        return FinishedJob(job, wheel, _checked_record(job, wheel), checks, self._smoke(job, wheel))
 
     def _folder(self, job: Job) -> Path:
         return self.root / (job.title if self.labelled else f"{job.title}-unlabelled")
@@ -68,7 +74,7 @@ class Workshop:
             [files.sha256(tool / name) for name in sorted(walk(tool))],
         )
 
-    def _built(self, job: Job) -> Path | None:
+    def _earlier_wheel(self, job: Job) -> Path | None:
         """The wheel of an earlier run, if it had the same inputs and the file is intact."""
         folder = self._folder(job)
         state = files.load_state(folder / "built.json", _STATE_FORMAT)
@@ -90,42 +96,55 @@ class Workshop:
         return wheel
 
     def _audit(self, wheel: Path) -> list[str]:
-        result = audit(wheel, self.max_size_mb)
-        if result.failed:
-            result.show()
+        found = audit(wheel, self.max_size_mb, self.context.environ)
+        if found.failed:
+            found.show(self.context.log)
             raise BuildError(f"{wheel} failed its audit, so nothing was published")
-        log.field("audit", f"{log.count(len(result.outcomes), 'check')} passed")
-        return [outcome.check for outcome in result.outcomes]
+        self.context.log.field("audit", f"{counted(len(found.results), 'check')} passed")
+        return [result.check for result in found.results]
 
-    def _smoke(self, job: Job, wheel: Path) -> list[Trial]:
-        record = self._folder(job) / "tested.json"
-        passed = files.load_state(record, _STATE_FORMAT)
-        trials = []
-        for environment in map(matrix.resolved, job.matrix):
-            for processor in matrix.processors(job, environment):
-                key = f"Python {environment.python}, torch {environment.torch}, {processor}"
+    def _smoke(self, job: Job, wheel: Path) -> list[SmokeTest]:
+        file, log = self._folder(job) / "tested.json", self.context.log
+        passed = files.load_state(file, _STATE_FORMAT)
+        tests = []
+        for entry in map(self._with_torch_number, job.matrix):
+            for processor in matrix.processors(job, entry):
+                key = f"Python {entry.python}, torch {entry.torch}, {processor}"
                 if key in passed:
                     log.field("smoke", f"passed earlier: {key}")
                 else:
                     with log.step(f"Testing {job.title}: {key}"):
-                        passed[key] = matrix.run(wheel, environment, processor)
-                    files.save_state(record, _STATE_FORMAT, passed)
-                trials.append(cast(Trial, passed[key]))
-        if job.cuda and all(trial["cuda"] == "not loaded" for trial in trials):
+                        passed[key] = matrix.run(
+                            job, wheel, entry, processor, self.context
+                        ).as_json()
+                    files.save_state(file, _STATE_FORMAT, passed)
+                tests.append(SmokeTest.from_json(passed[key]))
+        gpu = job.toolkit.accelerator if job.toolkit else None
+        if gpu and all(test.gpus[gpu] == "not loaded" for test in tests):
             log.warn(
-                f"no torch in the matrix is a CUDA build, so none loaded {job.label}'s kernels"
+                f"no torch in the matrix is a {gpu.title} build, "
+                f"so none loaded {job.label}'s kernels"
             )
-        return trials
+        return tests
+
+    def _with_torch_number(self, entry: MatrixEntry) -> MatrixEntry:
+        if entry not in self._numbered:
+            self._numbered[entry] = matrix.with_torch_number(entry, self.context.environ)
+        return self._numbered[entry]
 
 
-def _build_record(job: Job, wheel: Path) -> dict[str, Any]:
-    with archive.opened(wheel) as opened:
-        member = opened.build_record
-        record = dict(json.loads(opened.read(member))) if member else {}
-    if not record or record["cuda"] != job.cuda:
+def _checked_record(job: Job, wheel: Path) -> BuildRecord:
+    with wheel_reader.opened(wheel) as opened:
+        record = opened.build_record()
+    wanted, found = _describe(job.toolkit), _describe(record.gpu_code if record else None)
+    if record is None or found != wanted:
         raise BuildError(
             f"{wheel} is not what the variant {job.label} asks for",
-            f"CUDA: wanted {job.cuda or 'none'}, found {record.get('cuda') or 'none'}",
-            fix="check that the project has CUDA sources, and unset any CIBW_ variables",
+            f"GPU code: wanted {wanted}, found {found}",
+            fix="check that the project has sources for that GPU, and unset any CIBW_ variables",
         )
-    return {key: value for key, value in record.items() if key != "files"}
+    return record
+
+
+def _describe(code: ToolkitChoice | GpuCode | None) -> str:
+    return f"{code.accelerator.title} {code.version}" if code else "none"

@@ -1,49 +1,47 @@
-"""Virtual environments for any Python version. uv fills one with torch in seconds, by links."""
+"""Runs uv, which finds a Python of any version and installs gigabytes of torch in seconds."""
 
-import os
 import sys
 from pathlib import Path
 
 from opforge.base import process
+from opforge.base.context import Context, Environ
 from opforge.release import conda
 
 COMMAND = (sys.executable, "-P", "-m", "uv", "--no-progress")
 
 
-def environment() -> dict[str, str]:
+def variables(environ: Environ) -> dict[str, str]:
     """uv ignores pip's variables; one setting should hold for both."""
-    variables = process.foreign_environment()
-    if links := os.environ.get("PIP_FIND_LINKS"):
-        variables.setdefault("UV_FIND_LINKS", ",".join(links.split()))
+    found = process.for_other_python(environ)
+    if links := environ.get("PIP_FIND_LINKS"):
+        found.setdefault("UV_FIND_LINKS", ",".join(links.split()))
     for name in ("INDEX_URL", "EXTRA_INDEX_URL"):
-        if value := os.environ.get(f"PIP_{name}"):
-            variables.setdefault(f"UV_{name}", value)
-    return variables
+        if value := environ.get(f"PIP_{name}"):
+            found.setdefault(f"UV_{name}", value)
+    return found
 
 
-def run(*arguments: str | Path, failure: str, fix: str | None = None) -> str:
-    command = [*COMMAND, *arguments]
-    return process.capture(command, failure=failure, fix=fix, env=environment(), cwd=Path("/"))
+def run(*arguments: str | Path, environ: Environ, failure: str, fix: str | None = None) -> str:
+    command, env = [*COMMAND, *arguments], variables(environ)
+    return process.capture(command, failure=failure, fix=fix, env=env, cwd=Path("/")).strip()
 
 
-def succeeds(*arguments: str | Path) -> str | None:
-    result = process.attempt([*COMMAND, *arguments], env=environment(), cwd=Path("/"))
+def attempt(*arguments: str | Path, environ: Environ) -> str | None:
+    """Its output, or None if it failed."""
+    result = process.attempt([*COMMAND, *arguments], env=variables(environ), cwd=Path("/"))
     return result.stdout.strip() if result.returncode == 0 else None
 
 
-def create(folder: Path, python: str) -> Path:
-    """Returns the new environment's interpreter."""
-    run(
-        *("venv", "--python", _interpreter(python), folder),
-        failure=f"cannot make an environment with Python {python}",
-        fix=f"put python{python} or micromamba on PATH",
+def find_python(version: str, context: Context) -> str:
+    """An installed Python, else conda-forge's, else one that uv downloads."""
+    environ, find = (
+        context.environ,
+        ("python", "find", "--system", "--no-python-downloads", version),
     )
-    return folder / "bin" / "python"
-
-
-def _interpreter(version: str) -> str:
-    """An installed Python, else conda-forge's, else the bare version for uv to download."""
-    installed = succeeds("python", "find", "--system", "--no-python-downloads", version)
-    if installed or not conda.client():
-        return installed or version
-    return str(conda.environment(f"python-{version}", f"python={version}") / "bin" / "python")
+    if installed := attempt(*find, environ=environ):
+        return installed
+    if conda.client(environ):
+        return str(conda.cached(f"python-{version}", [f"python={version}"], context) / "bin/python")
+    failure, fix = f"cannot get Python {version}", f"put python{version} or micromamba on PATH"
+    run("python", "install", "--no-bin", version, environ=environ, failure=failure, fix=fix)
+    return run(*find, environ=environ, failure=failure, fix=fix)

@@ -1,1 +1,1 @@
-"""What the machine has: the target's Python and torch, compilers, cores and memory."""
+"""What a build works with: the target's Python and torch, compilers, platforms, environments."""

@@ -1,13 +1,12 @@
-"""The host compiler and the compiler cache."""
+"""The C++ and C compilers."""
 
 import os
 import re
 import shlex
-import shutil
-from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
 from opforge.base import files, process
+from opforge.base.context import Environ
 from opforge.base.errors import ConfigError
 from opforge.base.probe_cache import Findings, ProbeCache
 
@@ -24,19 +23,19 @@ class Compiler(NamedTuple):
     lists_link_inputs: bool
 
 
-def split_words(variable: str, environ: Mapping[str, str]) -> list[str]:
+def split_words(variable: str, environ: Environ) -> list[str]:
     try:
         return shlex.split(environ.get(variable, ""))
     except ValueError as problem:
         raise ConfigError(f"cannot read ${variable}: {problem}", fix="correct its quotes") from None
 
 
-def find(variable: Literal["CXX", "CC"], environ: Mapping[str, str], cache: ProbeCache) -> Compiler:
+def find(variable: Literal["CXX", "CC"], environ: Environ, cache: ProbeCache) -> Compiler:
     value = environ.get(variable, "")
     words = [value] if os.path.isfile(value) else split_words(variable, environ)
     if len(words) > 1 and os.path.basename(words[0]) in CACHE_PROGRAMS:
         del words[0]  # USE_CCACHE decides that
-    found = next(filter(None, map(shutil.which, words[:1] or _CANDIDATES[variable])), None)
+    found = process.first_on_path(words[:1] or _CANDIDATES[variable], environ)
     if found is None:
         raise ConfigError(
             f"no {'C++' if variable == 'CXX' else 'C'} compiler was found",
@@ -45,21 +44,29 @@ def find(variable: Literal["CXX", "CC"], environ: Mapping[str, str], cache: Prob
             else f"looked for: ${variable} (unset); {', '.join(_CANDIDATES[variable])} on PATH",
             fix=f"install one (on Debian: apt install g++), or set {variable} to its path",
         )
-    command = [os.path.abspath(found), *words[1:]]
+    command = [found, *words[1:]]
     answer = cache.get(
-        (variable, command, environ.get("PATH")), lambda: _describe(command, variable)
+        (variable, command, environ.get("PATH")), lambda: _describe(command, variable, environ)
     )
     return Compiler(command, **answer)
 
 
-def find_cache_program() -> str | None:
-    found = next(filter(None, map(shutil.which, CACHE_PROGRAMS)), None)
-    return os.path.abspath(found) if found else None
+def address_sanitizer_variables(cxx: Compiler, machine: str, environ: Environ) -> dict[str, str]:
+    """What a Python needs to load a library that was built with AddressSanitizer."""
+    runtime = f"libclang_rt.asan-{machine}.so" if cxx.family == "clang" else "libasan.so"
+    preload = [  # the runtime intercepts exceptions only if libstdc++ is there from the start
+        process.capture(
+            [*cxx.command, f"-print-file-name={name}"], failure=f"no {name}", env=environ
+        ).strip()
+        for name in (runtime, "libstdc++.so")
+    ]
+    options = environ.get("ASAN_OPTIONS", "detect_leaks=0")  # Python frees little at exit
+    return {"LD_PRELOAD": ":".join(preload), "ASAN_OPTIONS": options}
 
 
-def _describe(command: list[str], variable: str) -> Findings:
+def _describe(command: list[str], variable: str, environ: Environ) -> Findings:
     language = "c++" if variable == "CXX" else "c"
-    env = os.environ | {"LC_ALL": "C"}
+    env = {**environ, "LC_ALL": "C"}
     result = process.attempt([*command, "-v", "-E", "-dM", "-x", language, os.devnull], env=env)
     macros = dict(re.findall(r"^#define (\w+) (.*)$", result.stdout, re.MULTILINE))
     if result.returncode != 0 or "__GNUC__" not in macros:
@@ -71,15 +78,15 @@ def _describe(command: list[str], variable: str) -> Findings:
     clang = "__clang__" in macros
     parts = ("__clang_major__", "__clang_minor__") if clang else ("__GNUC__", "__GNUC_MINOR__")
     behind = re.findall(r'^(?:COLLECT_GCC=(.+)| "([^"]+)" -cc1| (/\S+) -E)', result.stderr, re.M)
-    linker = process.attempt([*command, "-print-prog-name=ld"]).stdout.strip()
+    linker = process.attempt([*command, "-print-prog-name=ld"], env=environ).stdout.strip()
     names = [*command, *("".join(groups) for groups in behind), linker]
-    programs = [path for path in map(shutil.which, names) if path]
+    programs = [path for name in names if (path := process.which(name, environ))]
     banner = process.attempt([*command, "--version"], env=env).stdout
+    linker_manual = process.attempt([*command, "-Wl,--help"], env=environ).stdout
     answer = {
         "family": "clang" if clang else "gcc",
         "version": ".".join(macros[part] for part in parts),
         "identity": files.fingerprint(banner, command[1:], [files.sha256(p) for p in programs]),
-        "lists_link_inputs": "--dependency-file"
-        in process.attempt([*command, "-Wl,--help"]).stdout,
+        "lists_link_inputs": "--dependency-file" in linker_manual,
     }
-    return answer, programs
+    return Findings(answer, programs)

@@ -39,7 +39,11 @@ def describe_torch() -> "dict[str, object] | None":
     return {
         "openmp": min(bundled, default=None),
         "version": version,
-        "cuda": facts.get("cuda"),
+        "build_versions": {
+            name: value
+            for name, value in facts.items()
+            if name[0] != "_" and isinstance(value, str)
+        },
         "folder": folder,
         "prefix": prefix,
         "cxx11_abi": cxx11_abi,
@@ -61,6 +65,7 @@ def main() -> None:
         "module_suffix": sysconfig.get_config_var("EXT_SUFFIX"),
         "abi_flags": sys.abiflags,
         "platform": sysconfig.get_platform(),
+        "machine": platform.machine(),
         "torch": describe_torch(),
     }
     print("\n" + json.dumps(answer))

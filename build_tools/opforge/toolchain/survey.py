@@ -1,95 +1,134 @@
-"""Everything that a plan needs to know of the machine, gathered in one place."""
+"""Gathers everything that a plan needs to know of the machine."""
 
-import os
 from typing import NamedTuple
 
+from opforge.base import process
+from opforge.base.context import Environ
 from opforge.base.errors import ConfigError
 from opforge.base.probe_cache import ProbeCache
-from opforge.project import Project
 from opforge.project.flags import Choices, Switch
-from opforge.toolchain import compiler, resources
-from opforge.toolchain.accelerators.cuda import nvcc
+from opforge.project.model import Project
+from opforge.toolchain import accelerators, compiler, platforms, resources
+from opforge.toolchain.accelerators.interface import Accelerator, Toolkit
+from opforge.toolchain.compiler import Compiler
+from opforge.toolchain.platforms.interface import Platform
+from opforge.toolchain.resources import Resources
 from opforge.toolchain.target import Target
 
 # Whatever changes the output of a compiler or of CMake without showing in a command line of ours.
-BUILD_VARIABLES = (
-    *("CFLAGS", "CPPFLAGS", "CXXFLAGS", "CUDAFLAGS", "LDFLAGS"),
+_BUILD_VARIABLES = (
+    *("CFLAGS", "CPPFLAGS", "CXXFLAGS", "LDFLAGS"),
     *("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH", "LD_RUN_PATH"),
-    *("COMPILER_PATH", "GCC_EXEC_PREFIX", "NVCC_APPEND_FLAGS", "NVCC_PREPEND_FLAGS"),
+    *("COMPILER_PATH", "GCC_EXEC_PREFIX"),
     *("CMAKE_PREFIX_PATH", "CMAKE_TOOLCHAIN_FILE", "PKG_CONFIG_PATH"),
 )
 
 
-class Machine(NamedTuple):
+class Compilers(NamedTuple):
+    cxx: Compiler
+    cc: Compiler | None
+    """Only for a project with C sources."""
+
+
+class Toolchain(NamedTuple):
+    host: Platform
     target: Target
-    cxx: compiler.Compiler
-    cc: compiler.Compiler | None
-    nvcc: nvcc.Nvcc | None
-    gpu_archs: list[str]
+    cxx: Compiler
+    cc: Compiler | None
+    toolkit: Toolkit | None
+    """That of the accelerator whose flag is on."""
+    local_gpus: list[str]
+    """The architectures of the host's GPUs of that kind."""
     cache_program: str | None
     automatic: dict[str, Switch]
-    resources: resources.Resources
+    """What the machine decides for the flags that the user left unset."""
+    resources: Resources
     variables: dict[str, str]
+    """The environment variables that shape the build."""
 
 
-Compilers = tuple[compiler.Compiler, compiler.Compiler | None]
+class _Search(NamedTuple):
+    found: str | None
+    reason: str
+
+    @property
+    def switch(self) -> Switch:
+        return Switch(self.found is not None, self.reason)
 
 
-def find_compilers(project: Project, cache: ProbeCache) -> Compilers:
-    cxx = compiler.find("CXX", os.environ, cache)
-    return cxx, compiler.find("CC", os.environ, cache) if _has_sources(project, ".c") else None
+def build_variables(environ: Environ) -> dict[str, str]:
+    names = [*_BUILD_VARIABLES, *(n for item in accelerators.ALL for n in item.build_variables)]
+    return {name: environ[name] for name in names if environ.get(name)}
+
+
+def find_compilers(project: Project, environ: Environ, cache: ProbeCache) -> Compilers:
+    has_c = any(path.endswith(".c") for paths in project.matches.values() for path in paths)
+    cxx = compiler.find("CXX", environ, cache)
+    return Compilers(cxx, compiler.find("CC", environ, cache) if has_c else None)
 
 
 def survey(
-    project: Project, choices: Choices, target: Target, compilers: Compilers, cache: ProbeCache
-) -> Machine:
-    environ = os.environ
-    cxx, cc = compilers
-    conditions = {flag for binary in project.binaries for flag in (binary.when, *binary.add_when)}
-    has_cuda = _has_sources(project, ".cu") or "USE_CUDA" in conditions
-    nvcc_path, cuda_reason = _choose_nvcc(choices.wish("USE_CUDA"), has_cuda, target)
-    cache_program = _choose_cache_program(choices.wish("USE_CCACHE"))
-    cache_reason = f"found {cache_program}" if cache_program else "no ccache or sccache on PATH"
-    return Machine(
+    project: Project,
+    choices: Choices,
+    target: Target,
+    compilers: Compilers,
+    environ: Environ,
+    cache: ProbeCache,
+) -> Toolchain:
+    toolkit, automatic = None, {}
+    for accelerator in accelerators.ALL:
+        requested = choices.requested(accelerator.flag)
+        search = _find_gpu_compiler(accelerator, requested, project, target, environ)
+        automatic[accelerator.flag] = search.switch
+        if search.found:
+            toolkit = accelerator.inspect(search.found, compilers.cxx, environ, cache)
+    compiler_cache = _find_compiler_cache(choices.requested("USE_CCACHE"), environ)
+    return Toolchain(
+        host=platforms.host(),
         target=target,
-        cxx=cxx,
-        cc=cc,
-        nvcc=nvcc.inspect(nvcc_path, cxx, environ, cache) if nvcc_path else None,
-        gpu_archs=nvcc.local_gpu_archs(cache) if nvcc_path else [],
-        cache_program=cache_program,
-        automatic={
-            "USE_CUDA": Switch(nvcc_path is not None, cuda_reason),
-            "USE_CCACHE": Switch(cache_program is not None, cache_reason),
-        },
+        cxx=compilers.cxx,
+        cc=compilers.cc,
+        toolkit=toolkit,
+        local_gpus=toolkit.accelerator.find_local_gpus(environ, cache) if toolkit else [],
+        cache_program=compiler_cache.found,
+        automatic=automatic | {"USE_CCACHE": compiler_cache.switch},
         resources=resources.measure(),
-        variables={name: environ[name] for name in BUILD_VARIABLES if environ.get(name)},
+        variables=build_variables(environ),
     )
 
 
-def _has_sources(project: Project, suffix: str) -> bool:
-    return any(path.endswith(suffix) for paths in project.matches.values() for path in paths)
+def _find_gpu_compiler(
+    accelerator: Accelerator,
+    requested: bool | None,
+    project: Project,
+    target: Target,
+    environ: Environ,
+) -> _Search:
+    if requested is False:
+        return _Search(None, "turned off")
+    if requested is None:
+        if not any(accelerator.is_used_by(project, b, b.all_inputs) for b in project.binaries):
+            return _Search(None, f"the project has no {accelerator.title} sources")
+        if not target.torch.is_installed:
+            return _Search(None, "undecided until torch is installed")
+        if not accelerator.version_in(target.torch):
+            return _Search(None, "the target's torch is a CPU build")
+    name = accelerator.compiler_name
+    if path := accelerator.locate_compiler(target, environ):
+        return _Search(path, f"{name} was found and torch is a {accelerator.title} build")
+    if requested:
+        raise accelerator.compiler_not_found(environ)
+    return _Search(None, f"no {name} was found")
 
 
-def _choose_nvcc(wish: bool | None, has_cuda: bool, target: Target) -> tuple[str | None, str]:
-    if wish is False:
-        return None, "turned off"
-    if wish is None and not has_cuda:
-        return None, "the project has no CUDA sources"
-    if wish is None and not target.torch.is_installed:
-        return None, "undecided until torch is installed"
-    if wish is None and not target.torch.cuda:
-        return None, "the target's torch is a CPU build"
-    path = nvcc.locate(target, os.environ)
-    if wish and path is None:
-        raise nvcc.not_found(os.environ)
-    return path, "nvcc was found and torch is a CUDA build" if path else "no nvcc was found"
-
-
-def _choose_cache_program(wish: bool | None) -> str | None:
-    program = None if wish is False else compiler.find_cache_program()
-    if wish and program is None:
+def _find_compiler_cache(requested: bool | None, environ: Environ) -> _Search:
+    if requested is False:
+        return _Search(None, "turned off")
+    if program := process.first_on_path(compiler.CACHE_PROGRAMS, environ):
+        return _Search(program, f"found {program}")
+    if requested:
         raise ConfigError(
             "USE_CCACHE=1, but neither ccache nor sccache is on PATH",
             fix="install one of them, or leave USE_CCACHE unset",
         )
-    return program
+    return _Search(None, "no ccache or sccache on PATH")

@@ -1,22 +1,24 @@
-"""The Python and torch that a build is for."""
+"""The Python, torch and platform that a build is for."""
 
 import glob
 import json
 import os
-import shutil
 import sys
-from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from opforge.base import process
+from opforge.base.context import Environ
 from opforge.base.errors import ConfigError
 from opforge.base.probe_cache import Findings, ProbeCache
+from opforge.toolchain import platforms
+from opforge.toolchain.platforms.interface import Platform
 
 
 class Torch(NamedTuple):
     version: str
-    cuda: str | None
+    build_versions: dict[str, str]
+    """What `torch.version` says that it was built with."""
     folder: str
     prefix: str
     """Holds include/ and lib/."""
@@ -39,36 +41,34 @@ class Python(NamedTuple):
     search_path: list[str]
     module_suffix: str
     abi_flags: str
-    platform: str
 
 
 class Target(NamedTuple):
     python: Python
     torch: Torch
+    platform: Platform
     origin: str
     """Why this one was chosen."""
 
 
-def find(
-    python: str | Path, origin: str, cache: ProbeCache, env: Mapping[str, str] = os.environ
-) -> Target | None:
+def find(python: str | Path, origin: str, environ: Environ, cache: ProbeCache) -> Target | None:
     """`python` is an interpreter's path or name, or an environment. None if it has no torch."""
     named = os.path.expanduser(python)
-    found = shutil.which(f"{named}/bin/python" if os.path.isdir(named) else named)
-    if found is None:
+    executable = process.first_on_path(
+        [f"{named}/bin/python" if os.path.isdir(named) else named], environ
+    )
+    if executable is None:
         raise ConfigError(
             f"there is no Python at {python} ({origin})",
             fix="give --python an interpreter or the folder of a virtual environment",
         )
-    executable = os.path.abspath(found)
-    settings = [env.get(name) for name in ("PYTHONPATH", "PYTHONHOME", "PYTHONNOUSERSITE")]
-    answer = dict(cache.get(("python", executable, settings), lambda: _describe(executable, env)))
-    torch = answer.pop("torch")
-    return Target(Python(**answer), Torch(**torch), origin) if torch else None
+    settings = [environ.get(name) for name in ("PYTHONPATH", "PYTHONHOME", "PYTHONNOUSERSITE")]
+    answer = cache.get(("python", executable, settings), lambda: _describe(executable, environ))
+    return _target(answer, Torch(**answer["torch"]), origin) if answer["torch"] else None
 
 
-def require(python: str | Path, origin: str, cache: ProbeCache) -> Target:
-    target = find(python, origin, cache)
+def require(python: str | Path, origin: str, environ: Environ, cache: ProbeCache) -> Target:
+    target = find(python, origin, environ, cache)
     if target is None:
         raise ConfigError(
             f"torch is not installed for {python} ({origin})",
@@ -77,17 +77,22 @@ def require(python: str | Path, origin: str, cache: ProbeCache) -> Target:
     return target
 
 
-def foresee(executable: Path, origin: str) -> Target:
+def not_yet_installed(executable: Path, origin: str, environ: Environ) -> Target:
     """A target that does not exist yet: this Python, and a torch of which nothing is known."""
-    answer, _ = _describe(sys.executable, os.environ)
-    del answer["torch"]
-    answer["executable"] = str(executable)
-    unknown = Torch("not installed", None, folder="", prefix="", cxx11_abi=True, cxx_standard=17)
-    return Target(Python(**answer), unknown, origin)
+    answer = _describe(sys.executable, environ).answer | {"executable": str(executable)}
+    unknown = Torch("not installed", {}, folder="", prefix="", cxx11_abi=True, cxx_standard=17)
+    return _target(answer, unknown, origin)
 
 
-def _describe(executable: str, env: Mapping[str, str]) -> Findings:
-    result = process.attempt([executable, Path(__file__).with_name("describe_target.py")], env=env)
+def _target(answer: dict[str, Any], torch: Torch, origin: str) -> Target:
+    python = Python(*(answer[name] for name in Python._fields))
+    return Target(python, torch, platforms.of_python(answer["platform"], answer["machine"]), origin)
+
+
+def _describe(executable: str, environ: Environ) -> Findings:
+    result = process.attempt(
+        [executable, Path(__file__).with_name("describe_target.py")], env=environ
+    )
     try:
         answer = dict(json.loads(result.stdout.splitlines()[-1]))
     except (ValueError, IndexError, TypeError):
@@ -97,7 +102,8 @@ def _describe(executable: str, env: Mapping[str, str]) -> Findings:
             fix="choose another with --python, or install torch again",
         ) from None
     if answer["executable"] != executable:
-        return answer, None  # a shim such as pyenv's may pick another interpreter next time
+        # A shim such as pyenv's may pick another interpreter next time.
+        return Findings(answer, None)
     looked_at = [
         executable,
         str(Path(executable).parent.parent / "pyvenv.cfg"),
@@ -106,4 +112,4 @@ def _describe(executable: str, env: Mapping[str, str]) -> Findings:
     ]
     if answer["torch"]:
         looked_at.append(f"{answer['torch']['folder']}/version.py")
-    return answer, looked_at
+    return Findings(answer, looked_at)

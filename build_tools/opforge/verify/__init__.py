@@ -1,1 +1,3 @@
-"""Checks of what a build produced."""
+"""Checks of what a build produced: the audit, the smoke test and the operator contract."""
+
+PYPI_SIZE_LIMIT_MB = 100

@@ -130,7 +130,7 @@ def test_a_warning_when_build_isolation_picked_the_torch(project, tmp_path, is_i
     site = tmp_path / ("pip-build-env-x" if is_isolated else "environment")
     site.mkdir()
     (site / "torch").symlink_to(run(project.python, "-c", script).stdout.strip())
-    hook = "from opforge import backend; backend._request({})"
+    hook = "from opforge import backend; backend.build_wheel('.', {'MAX_JOBS': 'no build'})"
     path = f"{REPOSITORY / 'build_tools'}:{site}"
-    output = run(sys.executable, "-c", hook, cwd=project.root, PYTHONPATH=path).stderr
+    output = run(sys.executable, "-c", hook, cwd=project.root, expect=2, PYTHONPATH=path).stderr
     assert ("build isolation picked torch" in output) == is_isolated

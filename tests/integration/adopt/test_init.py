@@ -7,7 +7,7 @@ import pytest
 
 from harness import REPOSITORY, Project, need, opforge, run
 from opforge.adopt import origin
-from opforge.release.builders import cibuildwheel as cibw
+from opforge.release.builders import cibuildwheel
 
 
 @pytest.fixture(scope="module")
@@ -45,7 +45,7 @@ def test_without_cuda_and_beside_a_readme(tmp_path):
     assert not list(project.root.rglob("*.cu"))
     document = tomllib.loads((project.root / "pyproject.toml").read_text())
     assert document["build-system"]["requires"] == [f"opforge @ {REPOSITORY.as_uri()}"]
-    assert cibw.defaults().items() <= document["tool"]["cibuildwheel"].items()
+    assert cibuildwheel.defaults().items() <= document["tool"]["cibuildwheel"].items()
 
 
 @pytest.mark.parametrize("name", ["ops.yaml", "csrc"])

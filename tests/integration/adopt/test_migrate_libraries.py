@@ -4,9 +4,10 @@ import subprocess
 import tarfile
 import zipfile
 
-from harness import need, run
-from opforge import project as config
+from harness import context, need, run
 from opforge.package import sdist
+from opforge.package.packing import Identity
+from opforge.project.loading import load
 
 MODULE = """
 #include <Python.h>
@@ -91,7 +92,7 @@ setup(name="pk", packages=["pk"], package_data={"pk": ["lib/*.so"]}, ext_modules
         subprocess.run(command, input=code, text=True, cwd=old.root, check=True)
     old.migrate()
     assert str(old.root) not in (old.root / "pyproject.toml").read_text()
-    with tarfile.open(sdist.build(config.load(old.root), tmp_path)) as archive:
+    with tarfile.open(sdist.build(load(old.root), tmp_path, Identity(), context())) as archive:
         assert "pk-0.0.0/two.o" in archive.getnames()
     assert installed_answer(old, tmp_path) == 42
 

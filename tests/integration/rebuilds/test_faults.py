@@ -190,7 +190,8 @@ def test_a_full_disk(demo, tmp_path):
     if run(*namespace, "sh", "-c", mount, tmp_path, "true", expect=None).returncode:
         pytest.skip("needs a user namespace, to mount a small file system")
     inside = (sys.executable, __file__, demo.root, tmp_path, demo.python)
-    run(*namespace, "sh", "-c", mount, tmp_path, *inside, PYTHONPATH=REPOSITORY / "tests")
+    path = f"{REPOSITORY / 'tests'}:{REPOSITORY / 'build_tools'}"
+    run(*namespace, "sh", "-c", mount, tmp_path, *inside, PYTHONPATH=path)
 
 
 def build_with_ever_more_room(source, disk, python):

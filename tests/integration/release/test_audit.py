@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from opforge.verify.audit import audit
+from opforge.verify.audit.checks import audit
 from wheel_factory import (
     ATEN_SYMBOL,
     MACHINE,
@@ -24,7 +24,8 @@ LINUX = f"py3-none-linux_{MACHINE}"
 
 
 def faults(wheel, max_size_mb=100):
-    return {outcome.check: " ".join(outcome.faults) for outcome in audit(wheel, max_size_mb).failed}
+    failed = audit(wheel, max_size_mb, os.environ).failed
+    return {result.check: " ".join(result.faults) for result in failed}
 
 
 def assert_only(wheel, check, text):

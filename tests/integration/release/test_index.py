@@ -11,6 +11,7 @@ import threading
 
 import pytest
 
+from harness import context
 from opforge.base.errors import BuildError
 from opforge.release.publish import index, transaction
 from wheel_factory import make_wheel
@@ -22,7 +23,7 @@ def wheel(folder, version, text="", name="demo"):
 
 
 def publish(root, **wheels):
-    with transaction.changing(root) as change:
+    with transaction.changing(root, context().log) as change:
         for variant, path in wheels.items():
             index.add(change, variant, path.name.partition("-")[0], [path])
 

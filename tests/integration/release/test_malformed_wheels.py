@@ -1,5 +1,6 @@
 """A damaged wheel gets a clear error, and nothing is written outside the scratch folder."""
 
+import os
 import random
 import stat
 import tempfile
@@ -8,8 +9,8 @@ import zipfile
 import pytest
 
 from opforge.base.errors import BuildError, ConfigError
-from opforge.package import wheel_reader as archive
-from opforge.verify.audit import audit
+from opforge.package import wheel_reader
+from opforge.verify.audit.checks import audit
 from wheel_factory import MACHINE, OLD_SHIM, library, make_wheel, tamper
 
 INFO = "demo-1.0.dist-info"
@@ -23,13 +24,13 @@ def wheel(tmp_path):
 
 def refused(path, text):
     with pytest.raises(BuildError) as caught:
-        audit(path, 100)
+        audit(path, 100, os.environ)
     assert text in str(caught.value)
 
 
 def test_missing_file(tmp_path):
     with pytest.raises(ConfigError, match="no wheel at"):
-        audit(tmp_path / "absent-1.0-py3-none-any.whl", 100)
+        audit(tmp_path / "absent-1.0-py3-none-any.whl", 100, os.environ)
 
 
 def test_name_that_is_no_wheel_name(wheel):
@@ -84,9 +85,9 @@ def test_member_twice(wheel):
 
 def test_unpacked_size_and_member_count_are_bounded(wheel, monkeypatch):
     tamper(wheel, {"demo/zeros": bytes(2 << 20)})
-    monkeypatch.setattr(archive, "MAX_UNPACKED_BYTES", 1 << 20)
+    monkeypatch.setattr(wheel_reader, "MAX_UNPACKED_BYTES", 1 << 20)
     refused(wheel, "unpacks to over the limit")
-    monkeypatch.setattr(archive, "MAX_MEMBERS", 3)
+    monkeypatch.setattr(wheel_reader, "MAX_MEMBERS", 3)
     refused(wheel, "more members")
 
 
@@ -108,6 +109,6 @@ def test_random_damage_never_gives_a_traceback(wheel):
 
 def passes(wheel):
     try:
-        return not audit(wheel, 100).failed
+        return not audit(wheel, 100, os.environ).failed
     except BuildError:
         return False

@@ -11,10 +11,11 @@ from datetime import UTC, datetime
 
 import pytest
 
-from harness import opforge
+from harness import context, opforge
 from opforge.base.errors import BuildError, ConfigError
 from opforge.release import matrix
-from opforge.workflows import release as run
+from opforge.release.publish.manifest import SmokeTest
+from opforge.workflows import release as workflow
 from wheel_factory import MACHINE, OLD_SHIM, build_record, library, make_wheel
 
 
@@ -38,22 +39,21 @@ class StandIn:
         label = f"+{config_settings['label']}" if "label" in config_settings else ""
         members = {
             "demo/_C.so": library(OLD_SHIM, flags=self.link_flags),
-            "demo/_opforge.json": build_record(cuda=job.cuda),
+            "demo/_opforge.json": build_record(cuda=job.toolkit and job.toolkit.version),
         }
         name, version = project["name"].replace("-", "_"), project["version"] + label
         make_wheel(out, members, name=name, version=version, tag=f"py3-none-linux_{MACHINE}")
 
-    def smoke(self, wheel, environment, processor):
-        self._do(f"test {wheel.name.split('-')[1]} {environment.torch}")
-        cuda = "loaded only" if "+cu" in wheel.name else "not built"
-        place = {"python": environment.python, "torch": environment.torch, "processor": processor}
-        return place | {"isa": "avx2", "cpu": "ran", "cuda": cuda}
+    def smoke(self, job, wheel, entry, processor, _context):
+        self._do(f"test {wheel.name.split('-')[1]} {entry.torch}")
+        gpus = {job.toolkit.accelerator: "loaded only"} if job.toolkit else {}
+        return SmokeTest(entry.python, entry.torch, processor, "avx2", "ran", gpus)
 
 
 @pytest.fixture
 def stand_in(monkeypatch):
     stages = StandIn()
-    monkeypatch.setattr(run, "_builder", lambda *_: stages)
+    monkeypatch.setattr(workflow, "_builder", lambda *_: stages)
     monkeypatch.setattr(matrix, "run", stages.smoke)
     return stages
 
@@ -70,7 +70,7 @@ def release(demo, out, stand_in):
 
     def call(**options):
         stand_in.done.clear()
-        run.release(run.Request(demo.root, out, **options))
+        workflow.release(workflow.ReleaseRequest(demo.root, out, **options), context())
 
     return call
 

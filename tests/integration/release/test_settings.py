@@ -6,17 +6,18 @@ import sys
 import pytest
 import yaml
 
-from harness import REPOSITORY, run
-from opforge import project as config
+from harness import REPOSITORY, context, run
 from opforge.base.errors import ConfigError
+from opforge.project.loading import load
 from opforge.release import settings
-from opforge.release.builders import cibuildwheel as cibw
-from opforge.release.builders import engine
+from opforge.release.builders import cibuildwheel, engine
+from opforge.release.jobs import plan_jobs
+from opforge.toolchain.platforms import host
 
 
 def jobs(project, *chosen):
-    loaded = config.load(project.root)
-    return settings.jobs(loaded, settings.read(loaded), chosen)
+    loaded = load(project.root)
+    return plan_jobs(loaded, settings.read(loaded), chosen, context())
 
 
 def cells(job):
@@ -32,11 +33,47 @@ def test_defaults_test_the_oldest_and_the_newest(demo):
 def test_cuda_sources_bring_cuda_variants(demo):
     demo.write("csrc/kernel.cu", "")
     demo.configure("libraries", "demo._C", sources=["csrc/*.cpp", "csrc/*.cu"])
-    found = [(job.label, job.cuda, job.flags["USE_CUDA"]) for job in jobs(demo)]
+    found = [
+        (job.label, job.toolkit and job.toolkit.version, job.flags["USE_CUDA"])
+        for job in jobs(demo)
+    ]
     assert found == [("cpu", None, "0"), ("cu128", "12.8", "1"), ("cu130", "13.0", "1")]
     assert [job.label for job in jobs(demo, "cu130")] == ["cu130"]
     with pytest.raises(ConfigError, match="did you mean 'cu130'"):
         jobs(demo, "cu13")
+
+
+@pytest.mark.parametrize(
+    ("variables", "labels"),
+    [({}, ["cpu"]), ({"USE_FAST": "1"}, ["cpu", "cu128", "cu130"])],
+)
+@pytest.mark.parametrize(
+    ("library", "keys"),
+    [
+        ("demo._C", {"add_when": {"USE_FAST": {"sources": ["csrc/*.cu"]}}}),
+        ("demo._gpu", {"when": "USE_FAST", "sources": ["csrc/*.cu"]}),
+    ],
+)
+def test_cuda_variants_follow_the_flags_as_a_build_does(
+    demo, monkeypatch, library, keys, variables, labels
+):
+    demo.write("csrc/kernel.cu", "")
+    demo.configure("libraries", library, **keys)
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    assert [job.label for job in jobs(demo)] == labels
+
+
+def test_a_library_for_cuda_alone_gets_no_cpu_variant(demo):
+    demo.configure("libraries", "demo._C", when="USE_CUDA")
+    assert [job.label for job in jobs(demo)] == ["cu128", "cu130"]
+
+
+def test_a_flag_that_requires_cuda_leaves_the_variants_alone(demo, monkeypatch):
+    demo.configure("flags", USE_TENSOR_CORES={"requires": "USE_CUDA"})
+    demo.configure("libraries", "demo._C", add_when={"USE_CUDA": {"defines": ["WITH_CUDA"]}})
+    monkeypatch.setenv("USE_TENSOR_CORES", "1")
+    assert [job.label for job in jobs(demo)] == ["cpu", "cu128", "cu130"]
 
 
 def test_aten_modules_are_built_for_each_torch_and_python(demo):
@@ -91,20 +128,21 @@ def test_no_engine_offers_the_host_builder(tmp_path, monkeypatch):
     fake_program(tmp_path, "docker", "echo 'no daemon' >&2; exit 1")
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(ConfigError) as caught:
-        engine.find(None)
+        engine.find(None, os.environ)
     for text in ("podman: not on PATH", "docker: no daemon", "--builder host"):
         assert text in str(caught.value)
     fake_program(tmp_path, "docker", "exit 0")
-    assert engine.find(None).name == "docker"
+    assert engine.find(None, os.environ).name == "docker"
 
 
 def test_cibuildwheel_adds_a_job_to_the_projects_own_settings(demo, tmp_path):
     own = 'before-build = "./prepare"\nenvironment = { OWN = "1" }\ntest-command = "pytest"\n'
     demo.write("ci.toml", f"[tool.cibuildwheel]\n{own}")
     demo.configure("release", cibuildwheel="ci.toml")
-    project = config.load(demo.root)
-    text = cibw.for_job(
-        cibw.for_project(project, settings.read(project)),
+    project = load(demo.root)
+    text = cibuildwheel.for_job(
+        cibuildwheel.for_project(project, settings.read(project)),
+        platform=host(),
         engine="podman",
         create_args=["--volume=/a b;c:/wheels:ro"],
         image=None,
@@ -117,7 +155,7 @@ def test_cibuildwheel_adds_a_job_to_the_projects_own_settings(demo, tmp_path):
     fake_program(tmp_path, "podman", "exit 1")
     output = run(
         *(sys.executable, "-m", "cibuildwheel", "--config-file", "job.toml"),
-        *("--only", cibw.identifier("3.11")),
+        *("--only", cibuildwheel.identifier("3.11", host())),
         cwd=demo.root,
         expect=None,
         PATH=f"{tmp_path}:{os.environ['PATH']}",
@@ -138,7 +176,7 @@ def test_cibuildwheel_adds_a_job_to_the_projects_own_settings(demo, tmp_path):
 def test_cibuildwheel_alone_reads_the_settings_in_ci():
     command = (sys.executable, "-m", "cibuildwheel", "--config-file", "ci/cibuildwheel.toml")
     listed = run(*command, "--print-build-identifiers", "extension", cwd=REPOSITORY).stdout
-    assert listed.split() == [cibw.identifier("3.11")]
+    assert listed.split() == [cibuildwheel.identifier("3.11", host())]
 
 
 def test_the_workflow_has_a_job_for_each_variant_and_only_calls_nox():
@@ -146,7 +184,7 @@ def test_the_workflow_has_a_job_for_each_variant_and_only_calls_nox():
         path.stem: yaml.safe_load(path.read_text())
         for path in (REPOSITORY / ".github/workflows").glob("*.yml")
     }
-    variants = settings.read(config.load(REPOSITORY / "extension")).variants
+    variants = settings.read(load(REPOSITORY / "extension")).variants
     assert workflows["wheels"]["jobs"]["variant"]["strategy"]["matrix"]["variant"] == [*variants]
     every_job = [job for workflow in workflows.values() for job in workflow["jobs"].values()]
     commands = [step["run"] for job in every_job for step in job.get("steps", ()) if "run" in step]

@@ -1,10 +1,9 @@
 """How the types, names and defaults of a schema are spelled in C++."""
 
-from typing import Literal
+from typing import ClassVar
 
 from opforge.codegen.operators.schema import Argument, Schema, Type
-
-Abi = Literal["stable", "aten"]
+from opforge.plan.abi import ATEN, STABLE, Abi
 
 # Keywords, and the lower-case macros that compilers and libc define.
 RESERVED_WORDS = frozenset(
@@ -19,18 +18,52 @@ RESERVED_WORDS = frozenset(
 )
 
 _PLAIN = {"int": "int64_t", "float": "double", "bool": "bool", "str": "std::string"}
-_BASES: dict[Abi, dict[str, str]] = {
-    "stable": {
-        **_PLAIN,
+
+
+class CppTypes:
+    """The spellings that the two ABIs share."""
+
+    _bases: ClassVar[dict[str, str]]
+
+    def can_carry(self, kind: Type) -> bool:
+        return kind.base in self._bases
+
+    def value(self, kind: Type) -> str:
+        """The type that owns its content: what a kernel returns."""
+        spelled = _optional(self._bases[kind.base], kind.holes)
+        if _is_mask(kind):
+            spelled = f"std::array<bool, {kind.length}>"
+        elif kind.is_list:
+            spelled = f"{self._list_template(kind)}<{spelled}>"
+        return _optional(spelled, kind.optional)
+
+    def parameter(self, kind: Type) -> str:
+        heavy = kind.base in ("Tensor", "Scalar", "str") or (kind.is_list and not _is_mask(kind))
+        return f"const {self.value(kind)}&" if heavy else self.value(kind)
+
+    def result(self, schema: Schema) -> str:
+        types = [self.value(result.type) for result in schema.results]
+        if len(types) > 1:
+            return f"std::tuple<{', '.join(types)}>"
+        return types[0] if types else "void"
+
+    def _list_template(self, kind: Type) -> str:
+        return "std::vector"
+
+
+class _StableTypes(CppTypes):
+    _bases = _PLAIN | {
         "Tensor": "torch::stable::Tensor",
         "SymInt": "int64_t",
         "ScalarType": "torch::headeronly::ScalarType",
         "Layout": "torch::headeronly::Layout",
         "MemoryFormat": "torch::headeronly::MemoryFormat",
         "Device": "torch::stable::Device",
-    },
-    "aten": {
-        **_PLAIN,
+    }
+
+
+class _AtenTypes(CppTypes):
+    _bases = _PLAIN | {
         "Tensor": "at::Tensor",
         "SymInt": "c10::SymInt",
         "ScalarType": "at::ScalarType",
@@ -39,42 +72,29 @@ _BASES: dict[Abi, dict[str, str]] = {
         "Device": "at::Device",
         "Scalar": "at::Scalar",
         "Generator": "at::Generator",
-    },
-}
+    }
+
+    def parameter(self, kind: Type) -> str:
+        """ATen passes most lists and strings as views."""
+        if kind.base == "str" and not kind.is_list:
+            return _optional("std::string_view", kind.optional)
+        if not kind.is_list or kind.holes or kind.base == "bool":
+            return super().parameter(kind)
+        element = self._bases[kind.base]
+        if kind.optional and kind.base in ("int", "SymInt"):
+            return f"at::OptionalArrayRef<{element}>"
+        return _optional(f"at::ArrayRef<{element}>", kind.optional)
+
+    def _list_template(self, kind: Type) -> str:
+        return "c10::List" if kind.holes or kind.base == "bool" else "std::vector"
 
 
-def can_carry(abi: Abi, kind: Type) -> bool:
-    return kind.base in _BASES[abi]
+STABLE_TYPES, ATEN_TYPES = _StableTypes(), _AtenTypes()
+TYPES: dict[Abi, CppTypes] = {STABLE: STABLE_TYPES, ATEN: ATEN_TYPES}
 
 
 def name(identifier: str) -> str:
     return f"{identifier}_" if identifier in RESERVED_WORDS else identifier
-
-
-def value_type(abi: Abi, kind: Type) -> str:
-    """The type that owns its content: what a kernel returns."""
-    spelled = _optional(_BASES[abi][kind.base], kind.holes)
-    if _is_mask(kind):
-        spelled = f"std::array<bool, {kind.length}>"
-    elif kind.is_list:
-        needs_c10_list = abi == "aten" and (kind.holes or kind.base == "bool")
-        spelled = f"c10::List<{spelled}>" if needs_c10_list else f"std::vector<{spelled}>"
-    return _optional(spelled, kind.optional)
-
-
-def parameter_type(abi: Abi, kind: Type) -> str:
-    if abi == "aten" and (view := _aten_view(kind)):
-        return view
-    spelled = value_type(abi, kind)
-    heavy = kind.base in ("Tensor", "Scalar", "str") or (kind.is_list and not _is_mask(kind))
-    return f"const {spelled}&" if heavy else spelled
-
-
-def result_type(abi: Abi, schema: Schema) -> str:
-    types = [value_type(abi, result.type) for result in schema.results]
-    if len(types) > 1:
-        return f"std::tuple<{', '.join(types)}>"
-    return types[0] if types else "void"
 
 
 def default(argument: Argument) -> str | None:
@@ -92,18 +112,6 @@ def default(argument: Argument) -> str | None:
 def string(text: str) -> str:
     escaped = text.replace("\\", "\\\\").replace('"', '\\"').replace("??", "?\\?")
     return f'"{escaped}"'
-
-
-def _aten_view(kind: Type) -> str | None:
-    """ATen passes most lists and strings as views."""
-    if not kind.is_list:
-        return _optional("std::string_view", kind.optional) if kind.base == "str" else None
-    if kind.holes or kind.base == "bool":
-        return None
-    element = _BASES["aten"][kind.base]
-    if kind.optional and kind.base in ("int", "SymInt"):
-        return f"at::OptionalArrayRef<{element}>"
-    return _optional(f"at::ArrayRef<{element}>", kind.optional)
 
 
 def _is_mask(kind: Type) -> bool:

@@ -3,12 +3,12 @@
 import argparse
 from collections.abc import Sequence
 from pathlib import Path
-from typing import get_args
 
 from opforge.base import files
-from opforge.codegen.operators import cpp, python
-from opforge.codegen.operators.cpp_types import Abi
-from opforge.codegen.operators.spec import BACKENDS, Spec, load
+from opforge.base.context import Context
+from opforge.codegen.operators import backends, cpp, python
+from opforge.codegen.operators.spec import Spec, load
+from opforge.plan.abi import BY_NAME, Abi
 
 
 def render(spec: Spec, package: str, abi: Abi) -> dict[str, str]:
@@ -18,8 +18,8 @@ def render(spec: Spec, package: str, abi: Abi) -> dict[str, str]:
         f"private/{package}/kernels.h": cpp.kernels_header(spec, abi),
         "library.cpp": cpp.library(spec, abi),
         **{
-            f"register_{backend.lower()}.cpp": cpp.registrations(spec, abi, package, backend)
-            for backend in BACKENDS
+            backends.source_file(backend): cpp.registrations(spec, abi, package, backend)
+            for backend in backends.names()
         },
         "python/_ops.py": python.module(spec),
         "python/_ops.pyi": python.stub(spec),
@@ -27,13 +27,14 @@ def render(spec: Spec, package: str, abi: Abi) -> dict[str, str]:
     }
 
 
-def main(argv: Sequence[str]) -> None:
+def main(argv: Sequence[str], context: Context) -> None:
     parser = argparse.ArgumentParser(prog=__name__)
     parser.add_argument("ops_yaml", type=Path)
     parser.add_argument("--package", required=True)
-    parser.add_argument("--abi", required=True, choices=get_args(Abi))
+    parser.add_argument("--abi", required=True, choices=BY_NAME)
     parser.add_argument("--out", required=True, type=Path)
     options = parser.parse_args(argv)
-    spec = load(options.ops_yaml, options.abi)
-    for name, content in render(spec, options.package, options.abi).items():
+    abi = BY_NAME[options.abi]
+    spec = load(options.ops_yaml, abi)
+    for name, content in render(spec, options.package, abi).items():
         files.write_if_changed(options.out / name, content)

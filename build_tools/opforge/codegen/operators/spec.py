@@ -8,16 +8,15 @@ from typing import Any
 
 from opforge.base.errors import ConfigError, suggest
 from opforge.base.tables import read_table
-from opforge.codegen.operators import schema
-from opforge.codegen.operators.cpp_types import RESERVED_WORDS, Abi, can_carry
+from opforge.codegen.operators import backends, schema
+from opforge.codegen.operators.cpp_types import RESERVED_WORDS, TYPES
 from opforge.codegen.operators.schema import Schema
 from opforge.codegen.operators.yaml_file import read_yaml
+from opforge.plan.abi import Abi
 
 VERSION = 1
-BACKENDS = ("CPU", "CUDA", "composite")
 RULES = ("fake", "vmap", "batched-decomposition")
 
-_BACKEND_SPELLINGS = {"cpu": "CPU", "cuda": "CUDA", "gpu": "CUDA"}
 _TAKEN_NAMESPACES = ("at", "aten", "c10", "prim", "prims", "std", "torch")
 
 
@@ -106,7 +105,7 @@ def _label(entry: object, index: int) -> str:
 def _operator(table: _OperatorTable, abi: Abi | None) -> Operator:
     parsed = schema.parse(table.schema)
     for item in (*parsed.arguments, *parsed.results):
-        if abi and not can_carry(abi, item.type):
+        if abi and not TYPES[abi].can_carry(item.type):
             raise ConfigError(
                 f"the stable ABI cannot carry '{item}'",
                 fix='pass a float, an int or a Tensor, or set abi = "aten" in [tool.opforge]',
@@ -118,9 +117,11 @@ def _operator(table: _OperatorTable, abi: Abi | None) -> Operator:
 
 
 def _check_dispatch(kernels: dict[str, str], parsed: Schema) -> None:
+    known, gpu = backends.names(), backends.for_gpus()[0]
     for backend, function in kernels.items():
-        if backend not in BACKENDS:
-            fix = suggest(_BACKEND_SPELLINGS.get(str(backend).lower(), str(backend)), BACKENDS)
+        if backend not in known:
+            spellings = {name.lower(): name for name in known} | {"gpu": gpu}
+            fix = suggest(spellings.get(str(backend).lower(), str(backend)), known)
             raise ConfigError(f"unknown backend '{backend}'", fix=fix)
         scopes = function.split("::")
         if not all(map(_is_cpp_name, scopes)):
@@ -136,7 +137,7 @@ def _check_dispatch(kernels: dict[str, str], parsed: Schema) -> None:
     if not kernels or ("composite" in kernels and len(kernels) > 1):
         raise ConfigError(
             "dispatch takes either backends or one composite kernel",
-            fix="write {CPU: f}, {CPU: f, CUDA: g} or {composite: f}",
+            fix=f"write {{CPU: f}}, {{CPU: f, {gpu}: g}} or {{composite: f}}",
         )
     if "composite" not in kernels and all(a.type.base != "Tensor" for a in parsed.arguments):
         raise ConfigError(

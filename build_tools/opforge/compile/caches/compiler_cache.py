@@ -9,7 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from opforge.base import files, process
-from opforge.plan.planning import BuildPlan
+from opforge.base.context import Environ
+from opforge.plan.model import BuildPlan
 
 _GUARD = "edit-guard"
 _STATS_LOG = "ccache-stats.log"
@@ -17,38 +18,43 @@ _STATS_LOG = "ccache-stats.log"
 
 def launcher_script(plan: BuildPlan, headers: list[str]) -> str:
     """Every compile is `sh launcher.sh LANGUAGE COMMAND...`, so a cache changes no command."""
-    machine = plan.machine
+    toolchain = plan.toolchain
     variables = {
-        "cache": machine.cache_program or "",
+        "cache": toolchain.cache_program or "",
         "root": str(plan.project.root),
         "build": str(plan.build_dir),
         "root_from_build": os.path.relpath(plan.project.root, plan.build_dir),
     }
-    for language, compiler in {"CXX": machine.cxx, "C": machine.cc, "CUDA": machine.nvcc}.items():
-        if compiler:
-            variables[f"key_{language}"] = files.fingerprint(
-                compiler.identity, headers, _precompiles(plan)
-            )
+    identities = {"CXX": toolchain.cxx.identity}
+    if toolchain.cc:
+        identities["C"] = toolchain.cc.identity
+    if toolchain.toolkit:
+        identities[toolchain.toolkit.accelerator.language] = toolchain.toolkit.identity
+    for language, identity in identities.items():
+        variables[f"key_{language}"] = files.fingerprint(
+            identity, headers, plan.precompiles_headers
+        )
     assignments = "".join(f"{name}={shlex.quote(value)}\n" for name, value in variables.items())
-    return assignments + (Path(__file__).parent / "launcher.sh").read_text()
+    return assignments + Path(__file__).with_name("launcher.sh").read_text()
 
 
 @contextmanager
-def in_use(plan: BuildPlan, counts: Counter[str]) -> Iterator[dict[str, str]]:
+def in_use(plan: BuildPlan, counts: Counter[str], environ: Environ) -> Iterator[dict[str, str]]:
     """Yields what the launcher needs in its environment, and adds hits and misses to `counts`."""
-    program = plan.machine.cache_program
+    program = plan.toolchain.cache_program
     if program is None:
         yield {"OPFORGE_PREFIX": f"runtime/{name}"} if (name := _write_precompiler(plan)) else {}
     elif os.path.basename(program) == "sccache":
-        before = _sccache_totals(program)
+        before = _sccache_totals(program, environ)
         yield {}
-        counts += _sccache_totals(program) - before
+        counts += _sccache_totals(program, environ) - before
     else:
         guard, log = plan.build_dir / "runtime" / _GUARD, plan.build_dir / _STATS_LOG
-        files.write_if_changed(guard, (Path(__file__).parent / f"{_GUARD}.sh").read_bytes())
+        files.write_if_changed(guard, Path(__file__).with_name(f"{_GUARD}.sh").read_bytes())
         guard.chmod(0o755)
         log.write_bytes(b"")
-        own_prefix = process.attempt([program, "--get-config", "prefix_command"]).stdout.strip()
+        question = [program, "--get-config", "prefix_command"]
+        own_prefix = process.attempt(question, env=environ).stdout.strip()
         prefix = own_prefix or _write_precompiler(plan)  # another machine could not read its files
         yield {"CCACHE_PREFIX": f"{_GUARD} {prefix}", "CCACHE_STATSLOG": str(log)}
         events = Counter(log.read_text(errors="replace").splitlines())
@@ -56,15 +62,11 @@ def in_use(plan: BuildPlan, counts: Counter[str]) -> Iterator[dict[str, str]]:
         counts += Counter(hit=hits, miss=events["cache_miss"])
 
 
-def _precompiles(plan: BuildPlan) -> bool:
-    return plan.project.settings.abi == "aten" and plan.flags["USE_PCH"].on
-
-
 def _write_precompiler(plan: BuildPlan) -> str:
     """The name of a program in runtime/ that goes before the real compiler, or "" for none."""
-    if not _precompiles(plan):
+    if not plan.precompiles_headers:
         return ""
-    script, cxx = plan.build_dir / "runtime" / "precompile", plan.machine.cxx
+    script, cxx = plan.build_dir / "runtime" / "precompile", plan.toolchain.cxx
     wrapper = [
         *process.tool_module("opforge.compile.precompiled.wrapper"),
         cxx.family,
@@ -75,9 +77,9 @@ def _write_precompiler(plan: BuildPlan) -> str:
     return script.name
 
 
-def _sccache_totals(program: str) -> Counter[str]:
+def _sccache_totals(program: str, environ: Environ) -> Counter[str]:
     """The server's, so builds that run at the same time count too."""
-    shown = process.attempt([program, "--show-stats", "--stats-format=json"]).stdout
+    shown = process.attempt([program, "--show-stats", "--stats-format=json"], env=environ).stdout
     try:
         stats = json.loads(shown)["stats"]
         hits, misses = (stats[key]["counts"].values() for key in ("cache_hits", "cache_misses"))

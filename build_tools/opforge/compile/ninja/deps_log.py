@@ -8,6 +8,7 @@ import os
 import struct
 from array import array
 from pathlib import Path
+from typing import NamedTuple
 
 from opforge.base.errors import BuildError
 
@@ -16,11 +17,17 @@ _HEADER = _MAGIC + struct.pack("=i", 4)
 _IS_DEPS_RECORD = 1 << 31
 
 
+class _Record(NamedTuple):
+    path_number: int
+    mtime: int
+    input_numbers: "array[int]"
+
+
 class DepsLog:
     def __init__(self, build_dir: Path) -> None:
         self._file = build_dir / ".ninja_deps"
         self._paths: list[str] = []
-        self._records: dict[str, tuple[int, int, array[int]]] = {}
+        self._records: dict[str, _Record] = {}
         data = self._file.read_bytes() if self._file.exists() else b""
         self._intact_size = self._parse(data, str(build_dir)) if data.startswith(_HEADER) else 0
 
@@ -42,20 +49,19 @@ class DepsLog:
 
     def inputs(self, output: str) -> list[str]:
         record = self._records.get(output)
-        return [self._paths[index] for index in record[2]] if record else []
+        return [self._paths[index] for index in record.input_numbers] if record else []
 
     def mtime(self, output: str) -> int | None:
         """The mtime that the output had when its compile succeeded."""
-        return self._records[output][1] if output in self._records else None
+        return self._records[output].mtime if output in self._records else None
 
     def record_mtimes(self, mtimes: dict[str, int]) -> None:
         with open(self._file, "r+b") as file:
             file.seek(self._intact_size)
             for output, mtime in mtimes.items():
-                index, _, inputs = self._records[output]
-                body = (
-                    struct.pack("=iII", index, mtime & 0xFFFFFFFF, mtime >> 32) + inputs.tobytes()
-                )
+                record = self._records[output]
+                body = struct.pack("=iII", record.path_number, mtime & 0xFFFFFFFF, mtime >> 32)
+                body += record.input_numbers.tobytes()
                 file.write(struct.pack("=I", len(body) | _IS_DEPS_RECORD) + body)
             self._intact_size = file.truncate()
 
@@ -72,7 +78,7 @@ class DepsLog:
                     inputs = array("I", body[12:])
                     if max(inputs, default=0) >= len(self._paths):
                         break
-                    self._records[self._paths[index]] = (index, high << 32 | low, inputs)
+                    self._records[self._paths[index]] = _Record(index, high << 32 | low, inputs)
                 elif struct.unpack("=i", body[-4:]) == (~len(self._paths),):
                     path = os.fsdecode(body[:-4].rstrip(b"\0"))
                     self._paths.append(os.path.normpath(os.path.join(build_dir, path)))

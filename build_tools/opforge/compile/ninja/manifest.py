@@ -1,7 +1,6 @@
-"""Which files each build step reads and writes, as CMake, the compiler and the linker told it."""
+"""Reads a build's steps from build.ninja, with the inputs that compilers and linker reported."""
 
 import functools
-import json
 import os
 import re
 from collections.abc import Iterator
@@ -9,62 +8,50 @@ from pathlib import Path
 from typing import NamedTuple
 
 from opforge.compile.ninja.deps_log import DepsLog
+from opforge.compile.steps import Step, StepKind
 
-CMAKE_QUERY = ".cmake/api/v1/query/cmakeFiles-v1"
-CMAKE_REPLIES = ".cmake/api/v1/reply"
-_CMAKE_OUTPUTS = (
-    "build.ninja",
-    "CMakeFiles/rules.ninja",
-    "CMakeCache.txt",
-    "compile_commands.json",
-)
+FILES = ("build.ninja", "CMakeFiles/rules.ninja")
+"""What CMake writes for ninja."""
+
 _NINJA_WORD = re.compile(r"(?:\$.|[^\s:$])+|:")
 
 
-class Step(NamedTuple):
-    kind: str
-    """configure, compile, link or generate."""
+class _Statement(NamedTuple):
+    rule: str
     outputs: list[str]
-    """Deleting the first one makes the step run again."""
     inputs: list[str]
 
-
-def configure_step(build_dir: Path) -> Step:
-    inputs = []
-    for reply in (build_dir / CMAKE_REPLIES).glob("cmakeFiles-v1-*.json"):
-        try:
-            listed = json.loads(reply.read_bytes())["inputs"]
-        except (ValueError, KeyError):
-            continue
-        inputs += [str(build_dir / item["path"]) for item in listed]
-    return Step("configure", [str(build_dir / name) for name in _CMAKE_OUTPUTS], inputs)
+    @property
+    def kind(self) -> StepKind:
+        if "_COMPILER_" in self.rule:
+            return "compile"
+        return "link" if "_LINKER_" in self.rule else "generate"
 
 
-def ninja_steps(build_dir: Path, deps: DepsLog) -> list[Step]:
+def read_steps(build_dir: Path, deps: DepsLog) -> list[Step]:
     @functools.cache
     def absolute(word: str) -> str:
         path = re.sub(r"\$(.)", r"\1", word.removeprefix("${cmake_ninja_workdir}"))
         return os.path.normpath(os.path.join(build_dir, path))
 
     steps = []
-    for rule, written, read in _build_statements(build_dir / "build.ninja"):
-        outputs = list(dict.fromkeys(map(absolute, written)))
-        inputs = [*map(absolute, read), *deps.inputs(outputs[0])]
-        kind = "compile" if "_COMPILER_" in rule else "link" if "_LINKER_" in rule else "generate"
-        if kind == "link":
+    for statement in _build_statements(build_dir / "build.ninja"):
+        outputs = list(dict.fromkeys(map(absolute, statement.outputs)))
+        inputs = [*map(absolute, statement.inputs), *deps.inputs(outputs[0])]
+        if statement.kind == "link":
             inputs += _linker_inputs(build_dir, outputs[0])
-        steps.append(Step(kind, outputs, inputs))
+        steps.append(Step(statement.kind, outputs, inputs))
     return steps
 
 
-def _build_statements(manifest: Path) -> Iterator[tuple[str, list[str], list[str]]]:
+def _build_statements(manifest: Path) -> Iterator[_Statement]:
     """CMake writes each `build OUTPUTS: RULE INPUTS || ORDER-ONLY` on one line."""
     for line in os.fsdecode(manifest.read_bytes()).split("\n"):
         if line.startswith("build "):
             words = [word for word in _NINJA_WORD.findall(line.partition(" ||")[0]) if word != "|"]
             colon = words.index(":")
             if words[colon + 1] != "phony":
-                yield words[colon + 1], words[1:colon], words[colon + 2 :]
+                yield _Statement(words[colon + 1], words[1:colon], words[colon + 2 :])
 
 
 def _linker_inputs(build_dir: Path, output: str) -> list[str]:

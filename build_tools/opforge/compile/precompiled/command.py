@@ -10,7 +10,7 @@ _OPAQUE = ("@", "-i", "--include", "-Wp,", "-Xpreprocessor", "-Xclang", "-x", "-
 
 
 @dataclass
-class Command:
+class CompileCommand:
     options: list[str] = field(default_factory=list)
     """The compiler, and all that is none of the following."""
     macros: list[str] = field(default_factory=list)
@@ -24,9 +24,9 @@ class Command:
         return [word.removeprefix("-I") for word in self.search if word.startswith("-I")]
 
 
-def parse(words: Sequence[str]) -> Command | None:
+def parse(words: Sequence[str]) -> CompileCommand | None:
     """None unless it is a plain compile of one C++ file, as CMake writes it."""
-    command = Command()
+    command = CompileCommand()
     remaining = iter(words)
     for word in remaining:
         if word in _WITH_VALUE:

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from opforge.compile.precompiled.command import Command, split_macro
+from opforge.compile.precompiled.command import CompileCommand, split_macro
 
 _LARGEST_FIRST = ("torch/extension.h", "torch/all.h", "torch/script.h", "ATen/ATen.h")
 _MODULE_MACRO = "TORCH_API_INCLUDE_EXTENSION_H"
@@ -40,7 +40,7 @@ class _OwnCode(Exception):
     """The preamble ends here."""
 
 
-def scan(command: Command) -> Preamble | None:
+def scan(command: CompileCommand) -> Preamble | None:
     found: dict[str, Preamble] = {}
     try:
         for preamble in _Scanner(command).read(command.source, is_sure=True):
@@ -51,7 +51,7 @@ def scan(command: Command) -> Preamble | None:
 
 
 class _Scanner:
-    def __init__(self, command: Command) -> None:
+    def __init__(self, command: CompileCommand) -> None:
         self._include_dirs = command.include_dirs
         self._bodies = defaultdict(str, map(split_macro, command.macros))
         settings = [word for word in command.macros if split_macro(word)[0] == _MODULE_MACRO]

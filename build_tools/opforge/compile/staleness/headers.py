@@ -8,9 +8,9 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from opforge.compile.ninja.manifest import Step
-from opforge.project import Project
+from opforge.compile.steps import Step
 from opforge.project.globs import SOURCE_SUFFIXES, walk
+from opforge.project.model import Project
 
 SUFFIXES = (".h", ".hh", ".hpp", ".hxx", ".cuh", ".inc", ".inl", ".ipp", ".tpp", ".def")
 

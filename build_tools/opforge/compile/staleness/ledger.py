@@ -10,19 +10,27 @@ import os
 import time
 from collections.abc import Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 from opforge.base import files
 
-_FORMAT = 1
+_FORMAT = 2
 _LARGEST_HASHED = 32 << 20  # reading torch's own libraries would cost more than relinking
+
+
+class Entry(NamedTuple):
+    signature: str
+    """Empty if the file must be read again next time."""
+    content: str
+    """Its SHA-256 if `was_hashed`, else its signature."""
+    was_hashed: bool
 
 
 class Ledger:
     def __init__(self, build_dir: Path) -> None:
         self._file = build_dir / "ledger.json"
         state = files.load_state(self._file, _FORMAT)
-        self.entries: dict[str, list[str]] = state.get("entries", {})
-        """Path to [signature, digest]."""
+        self.entries = {path: Entry._make(row) for path, row in state.get("entries", {}).items()}
         self.headers: list[str] = state.get("headers", [])
         self.finished: list[str] = state.get("finished", [])
         """The ninja targets that were complete when the ledger was saved."""
@@ -37,35 +45,49 @@ class Ledger:
         """The files that are gone or have other content. Only a new signature costs a read."""
         found = set()
         for path, entry in self.entries.items():
-            if files.signature(path) != entry[0]:
+            if files.signature(path) != entry.signature:
                 current = _describe(path)
-                if current and current[1] == entry[1]:
-                    entry[0] = current[0]
+                if current and current.content == entry.content:
+                    self.entries[path] = current
                     self.rewritten.add(path)
                 else:
                     found.add(path)
         return found
+
+    def digests_below(self, folder: Path, skipped: Path) -> dict[str, str]:
+        """The SHA-256 of the files in `folder` but not in `skipped`, by their relative paths."""
+        inside, outside = f"{folder}/", f"{skipped}/"
+        return {
+            path.removeprefix(inside): entry.content
+            for path, entry in self.entries.items()
+            if path.startswith(inside) and not path.startswith(outside) and entry.was_hashed
+        }
 
     def record(self, paths: Iterable[str]) -> set[str]:
         """List exactly these files, as they are now. Returns those that are new or changed."""
         known, self.entries, renewed = self.entries, {}, set()
         for path in paths:
             entry = known.get(path)
-            current = entry if entry and entry[0] == files.signature(path) else _describe(path)
+            current = (
+                entry if entry and entry.signature == files.signature(path) else _describe(path)
+            )
             if current:
                 self.entries[path] = current
-                if not entry or entry[1] != current[1]:
+                if not entry or entry.content != current.content:
                     renewed.add(path)
         return renewed
 
 
-def _describe(path: str) -> list[str] | None:
+def _describe(path: str) -> Entry | None:
     signature = files.signature(path)  # first, so that a write during the read shows next time
     try:
         stat = os.stat(path)
-        digest = files.sha256(path) if stat.st_size <= _LARGEST_HASHED else signature
+        is_hashed = stat.st_size <= _LARGEST_HASHED
+        content = files.sha256(path) if is_hashed else signature
     except OSError:
         return None
     # Where timestamps are whole seconds, another write may yet come under the same signature.
     unsettled = stat.st_ctime_ns % 10**9 == 0 and time.time() - stat.st_ctime < 2
-    return ["" if unsettled else signature, digest] if signature and digest else None
+    if not signature or not content:
+        return None
+    return Entry("" if unsettled else signature, content, is_hashed)

@@ -11,10 +11,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from opforge.base import files
-from opforge.compile import tools
+from opforge.base.context import Environ
+from opforge.compile.ninja import run
 from opforge.compile.ninja.deps_log import DepsLog
-from opforge.compile.ninja.manifest import Step
 from opforge.compile.staleness.ledger import Ledger
+from opforge.compile.steps import Step
 
 
 class Reason(NamedTuple):
@@ -23,7 +24,7 @@ class Reason(NamedTuple):
     """The file that `text` speaks of."""
 
 
-def why(step: Step, changed: set[str], ledger: Ledger) -> Reason | None:
+def reason_to_run(step: Step, changed: set[str], ledger: Ledger) -> Reason | None:
     if not changed.isdisjoint(step.inputs):
         return Reason("changed", next(path for path in step.inputs if path in changed))
     for output in step.outputs:
@@ -34,7 +35,7 @@ def why(step: Step, changed: set[str], ledger: Ledger) -> Reason | None:
     return None
 
 
-def why_configure(
+def reason_to_configure(
     folder: Path, configure: Step, steps: list[Step], changed: set[str], ledger: Ledger
 ) -> Reason | None:
     if not configure.inputs:
@@ -44,7 +45,7 @@ def why_configure(
     # What lies in the folder and comes from no step was written by CMake, as by configure_file().
     written_by_cmake = {path for path in changed if is_built(path, folder)}
     written_by_cmake -= {path for step in steps for path in step.outputs}
-    if reason := why(configure, changed, ledger):
+    if reason := reason_to_run(configure, changed, ledger):
         return reason
     return Reason("is missing or was altered", min(written_by_cmake)) if written_by_cmake else None
 
@@ -56,20 +57,21 @@ def is_built(path: str, folder: Path) -> bool:
 def discard(step: Step) -> None:
     """The other outputs stay: if they come out the same, their readers need not run."""
     with suppress(FileNotFoundError, IsADirectoryError):
-        os.unlink(step.outputs[0])
+        os.unlink(step.main_output)
 
 
-def vouch_for_touched(folder: Path, steps: list[Step], deps: DepsLog) -> None:
+def refresh_unchanged_outputs(
+    folder: Path, steps: list[Step], deps: DepsLog, environ: Environ
+) -> None:
     """Call it after `discard`: every object that is left has inputs of unchanged content."""
     mtime = functools.cache(files.mtime)
-    vouched = {}
+    refreshed = {}
     for step in steps:
-        output = step.outputs[0]
+        output = step.main_output
         if mtime(output) == deps.mtime(output):
             newest = max(map(mtime, step.inputs), default=0)
             if newest > mtime(output):
                 os.utime(output, ns=(newest, newest))
-                vouched[output] = newest
-    if vouched:
-        deps.record_mtimes(vouched)
-        tools.restat(folder, [os.path.relpath(path, folder) for path in vouched])
+                refreshed[output] = newest
+    if refreshed:
+        run.accept_new_mtimes(folder, refreshed, deps, environ)

@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from opforge.base import files
-from opforge.compile.ninja import manifest as graph
+from opforge.compile.cmake import configure
+from opforge.compile.ninja import manifest
 from opforge.compile.ninja.deps_log import DepsLog
-from opforge.compile.ninja.manifest import Step
-from opforge.compile.staleness import reasons as staleness
+from opforge.compile.staleness import reasons
 from opforge.compile.staleness.ledger import Ledger
+from opforge.compile.steps import Step, StepKind
 
 
 @dataclass
@@ -23,7 +24,7 @@ class Verdict:
     discarded: bool = False
     unwatched: list[str] = field(default_factory=list)
     """The sources that read a file which we cannot find, and so must compile every time."""
-    steps: Counter[str] = field(default_factory=Counter)
+    steps: Counter[StepKind] = field(default_factory=Counter)
     """How many of each kind ran."""
 
 
@@ -36,21 +37,21 @@ class Recorder:
 
     def note_outputs(self, steps: list[Step]) -> None:
         """Just before ninja starts, so as to tell afterwards which steps it ran."""
-        self._outputs = {step.outputs[0]: files.signature(step.outputs[0]) for step in steps}
+        self._outputs = {step.main_output: files.signature(step.main_output) for step in steps}
 
-    def settle(self, *, succeeded: bool) -> Verdict:
+    def update_ledger(self, *, succeeded: bool) -> Verdict:
         folder, ledger, deps = self._folder, self._ledger, DepsLog(self._folder)
         if succeeded:
             deps.require_readable()
-        steps = [graph.configure_step(folder), *graph.ninja_steps(folder, deps)]
+        steps = [configure.as_step(folder), *manifest.read_steps(folder, deps)]
         outputs = {path for step in steps for path in step.outputs}
         inputs = {path for step in steps for path in step.inputs}
         renewed = ledger.record(sorted(inputs | outputs))
-        sources = (path for path in inputs - outputs if not staleness.is_built(path, folder))
+        sources = (path for path in inputs - outputs if not reasons.is_built(path, folder))
         verdict = Verdict(set(filter(self._was_edited, sources)), complete=succeeded)
         absent = inputs - ledger.entries.keys()
         for step in steps:
-            output = step.outputs[0]
+            output = step.main_output
             if output not in ledger.entries:
                 continue
             if step.kind == "configure":
@@ -61,10 +62,10 @@ class Recorder:
                 trusted = succeeded or deps.mtime(output) == files.mtime(output)
                 verdict.steps[step.kind] += 1
             if not trusted or not verdict.edited.isdisjoint(step.inputs):
-                staleness.discard(step)
+                reasons.discard(step)
                 verdict.discarded = True
             elif step.kind == "compile" and not absent.isdisjoint(step.inputs):
-                verdict.unwatched.append(step.inputs[0])
+                verdict.unwatched.append(step.source)
             else:
                 continue
             del ledger.entries[output]

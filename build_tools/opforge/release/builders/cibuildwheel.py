@@ -1,6 +1,5 @@
 """Settings for cibuildwheel: our defaults, the project's own over them, then one job's."""
 
-import platform
 import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,28 +8,29 @@ import tomlkit
 
 from opforge.base import documents
 from opforge.base.errors import ConfigError
-from opforge.project import Project
-from opforge.release.settings import Settings
-from opforge.verify.audit import libraries
-
-PLATFORM = "manylinux_2_28"
+from opforge.base.versions import python_tag
+from opforge.project.model import Project
+from opforge.release.settings import ReleaseSettings
+from opforge.toolchain import platforms, provided_libraries
+from opforge.toolchain.platforms.interface import Platform
 
 
 def repair_options() -> list[str]:
-    return [f"--exclude={pattern}" for pattern in libraries.PROVIDED]
+    return [f"--exclude={pattern}" for pattern in provided_libraries.patterns()]
 
 
 def defaults() -> dict[str, Any]:
-    repair = ["auditwheel", "repair", f"--plat={PLATFORM}_$(uname -m)", "--only-plat"]
+    policy = platforms.host().release_policy
+    repair = ["auditwheel", "repair", f"--plat={policy}_$(uname -m)", "--only-plat"]
     repair += [*map(shlex.quote, repair_options()), "--wheel-dir={dest_dir}", "{wheel}"]
     return {
-        "manylinux-x86_64-image": PLATFORM,
-        "manylinux-aarch64-image": PLATFORM,
+        "manylinux-x86_64-image": policy,
+        "manylinux-aarch64-image": policy,
         "repair-wheel-command": " ".join(repair),
     }
 
 
-def for_project(project: Project, settings: Settings) -> dict[str, Any]:
+def for_project(project: Project, settings: ReleaseSettings) -> dict[str, Any]:
     file = project.root / settings.cibuildwheel if settings.cibuildwheel else project.file
     tools = documents.read_toml(file).get("tool")
     own = tools.get("cibuildwheel") if isinstance(tools, dict) else None
@@ -39,13 +39,14 @@ def for_project(project: Project, settings: Settings) -> dict[str, Any]:
     return defaults() | (own or {})
 
 
-def identifier(python: str) -> str:
-    return f"cp{python.replace('.', '')}-manylinux_{platform.machine()}"
+def identifier(python: str, platform: Platform) -> str:
+    return f"{python_tag(python)}-{platform.cibuildwheel_name}"
 
 
 def for_job(
     base: Mapping[str, Any],
     *,
+    platform: Platform,
     engine: str,
     create_args: Sequence[str],
     image: str | None,
@@ -73,6 +74,6 @@ def for_job(
         },
     }
     if image:
-        job[f"manylinux-{platform.machine()}-image"] = image
+        job[f"manylinux-{platform.machine}-image"] = image
     table = {**base, "overrides": [*base.get("overrides", []), job]}
     return tomlkit.dumps({"tool": {"cibuildwheel": table}})

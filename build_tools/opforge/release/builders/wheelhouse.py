@@ -1,51 +1,52 @@
 """A folder with a wheel of everything that a build imports, so that it needs no network."""
 
-import platform
 import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from packaging.requirements import InvalidRequirement, Requirement
 
 from opforge.base import files, process
+from opforge.base.context import Context, Environ
 from opforge.base.errors import ConfigError
 from opforge.package import packing
-from opforge.project import Project
+from opforge.plan.abi import abi_of
+from opforge.project import requirements
+from opforge.project.model import Project
 from opforge.release import cache
-from opforge.release.settings import Job
-from opforge.toolchain import environments
-
-GLIBC_MINOR = 28
+from opforge.release.jobs import Job
 
 
-def requirements(project: Project) -> list[str]:
-    """What the backend and its wheel hook ask for, apart from torch."""
+class _Need(NamedTuple):
+    requirement: str
+    identity: str
+    """Changes when what the requirement leads to does."""
+
+
+def ensure(project: Project, job: Job, context: Context) -> Path:
     declared = project.document.get("build-system", {}).get("requires", [])
-    return [*declared, *environments.build_requirements(project)]
-
-
-def ensure(project: Project, job: Job) -> Path:
+    abi, environ = abi_of(project), context.environ
     with tempfile.TemporaryDirectory() as scratch:
-        wanted, recipe = [], []
-        for number, text in enumerate(requirements(project)):
-            requirement, identity = _as_wheel(project, text, Path(scratch, str(number)))
-            wanted.append(requirement)
-            recipe.append(identity)
+        needs = [
+            _as_wheel(project, text, Path(scratch, str(number)), environ)
+            for number, text in enumerate([*declared, *requirements.tools(project)])
+        ]
+        wanted = [need.requirement for need in needs]
 
         def make(folder: Path) -> None:
-            if project.settings.abi == "stable":
-                # Headers and libraries are all that is read, which spares gigabytes of CUDA.
-                _download(folder, job.python, ["--no-deps", job.torch])
-                _download(folder, job.python, wanted)
-            else:
-                _download(folder, job.python, [job.torch, *wanted])
+            if abi.uses_aten:
+                _download(folder, job, [job.torch, *wanted], environ)
+            else:  # only torch's own files are read, which spares gigabytes of GPU libraries
+                _download(folder, job, ["--no-deps", job.torch], environ)
+                _download(folder, job, wanted, environ)
 
-        key = (recipe, job.python, job.torch, project.settings.abi, platform.machine())
-        return cache.folder("wheels", key, make)
+        key = ([need.identity for need in needs], job.python, job.torch, abi, job.platform)
+        return cache.folder("wheels", key, make, context)
 
 
-def _as_wheel(project: Project, text: str, folder: Path) -> tuple[str, str]:
+def _as_wheel(project: Project, text: str, folder: Path, environ: Environ) -> _Need:
     """A requirement with a URL is built now: a container cannot follow it, and it may move."""
     try:
         requirement = Requirement(text)
@@ -60,26 +61,29 @@ def _as_wheel(project: Project, text: str, folder: Path) -> tuple[str, str]:
             fix='name its source in build-system.requires, as in "opforge @ git+URL"',
         )
     if requirement.url is None:
-        return text, text
-    _pip(["wheel", "--no-deps", "--wheel-dir", folder, text], f"pip could not build {text}")
+        return _Need(text, text)
+    _pip(
+        ["wheel", "--no-deps", "--wheel-dir", folder, text], f"pip could not build {text}", environ
+    )
     (wheel,) = folder.glob("*.whl")
     requirement.url = wheel.as_uri()
-    return str(requirement), f"{text} {files.sha256(wheel)}"
+    return _Need(str(requirement), f"{text} {files.sha256(wheel)}")
 
 
-def _download(folder: Path, python: str, arguments: Sequence[str]) -> None:
-    tags = ["manylinux2014", *(f"manylinux_2_{minor}" for minor in range(5, GLIBC_MINOR + 1))]
-    target = [f"--python-version={python}", *(f"--platform={t}_{platform.machine()}" for t in tags)]
+def _download(folder: Path, job: Job, arguments: Sequence[str], environ: Environ) -> None:
+    target = [f"--python-version={job.python}"]
+    target += [f"--platform={tag}" for tag in job.platform.installable_tags]
     _pip(
         ["download", "--dest", folder, "--only-binary=:all:", *target, *arguments],
-        f"pip could not download the build's requirements for Python {python}",
+        f"pip could not download the build's requirements for Python {job.python}",
+        environ,
     )
 
 
-def _pip(arguments: Sequence[str | Path], failure: str) -> None:
+def _pip(arguments: Sequence[str | Path], failure: str, environ: Environ) -> None:
     process.capture(
         [sys.executable, "-P", "-m", "pip", "--disable-pip-version-check", *arguments],
         failure=failure,
         fix="check the network and pip's settings",
-        env=process.foreign_environment(SOURCE_DATE_EPOCH=str(packing.timestamp())),
+        env=process.for_other_python(environ) | packing.reproducible_time(environ),
     )

@@ -20,10 +20,10 @@ from packaging.utils import canonicalize_name
 
 from opforge.base import files
 from opforge.base.errors import BuildError
-from opforge.package import wheel_reader as archive
+from opforge.package import wheel_reader
 from opforge.release.publish.transaction import Transaction
 
-Entry = dict[str, Any]
+IndexEntry = dict[str, Any]
 
 
 def add(change: Transaction, index: str, name: str, distributions: Sequence[Path]) -> None:
@@ -71,7 +71,7 @@ def _already_published(path: Path) -> BuildError:
     )
 
 
-def _listed(folder: Path) -> dict[str, Entry]:
+def _listed(folder: Path) -> dict[str, IndexEntry]:
     record = folder / "index.json"
     if not record.exists() and not (folder / "index.html").exists():
         return {}
@@ -88,16 +88,16 @@ def _listed(folder: Path) -> dict[str, Entry]:
     return entries
 
 
-def _add_metadata(change: Transaction, wheel: Path, folder: Path) -> Entry:
-    with archive.opened(wheel) as opened:
+def _add_metadata(change: Transaction, wheel: Path, folder: Path) -> IndexEntry:
+    with wheel_reader.opened(wheel) as opened:
         metadata = opened.read(f"{opened.dist_info}/METADATA")
         requires_python = opened.headers("METADATA")["Requires-Python"]
     change.write(folder / f"{wheel.name}.metadata", metadata)
-    entry: Entry = {"core-metadata": {"sha256": hashlib.sha256(metadata).hexdigest()}}
+    entry: IndexEntry = {"core-metadata": {"sha256": hashlib.sha256(metadata).hexdigest()}}
     return entry | ({"requires-python": requires_python} if requires_python else {})
 
 
-def _anchor(entry: Entry) -> str:
+def _anchor(entry: IndexEntry) -> str:
     attributes = {"href": f"{entry['url']}#sha256={entry['hashes']['sha256']}"}
     if "requires-python" in entry:
         attributes["data-requires-python"] = entry["requires-python"]

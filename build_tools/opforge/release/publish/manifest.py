@@ -2,72 +2,91 @@
 
 import json
 from pathlib import Path
-from typing import Any, Literal, TypedDict
+from typing import Any, Literal, NamedTuple, TypedDict
 
-from opforge.base import files, git, process
+from opforge.base import files
+from opforge.base.context import Environ
 from opforge.base.errors import BuildError
+from opforge.base.git import Git
+from opforge.toolchain import accelerators
+from opforge.toolchain.accelerators.interface import Accelerator
 
 FORMAT = 1
 
-Outcome = Literal["ran", "loaded only", "not loaded", "not built"]
+Coverage = Literal["ran", "loaded only", "not loaded", "not built"]
+"""How far a smoke test got with the CPU code, or with an accelerator's."""
 
 
-class Trial(TypedDict):
-    """One smoke test that passed."""
+class SmokeTest(NamedTuple):
+    """One that passed."""
 
     python: str
     torch: str
     processor: str
     isa: str | None
-    cpu: Outcome
-    cuda: Outcome
+    cpu: Coverage
+    gpus: dict[Accelerator, Coverage]
+    """Each is stored under the accelerator's name, beside `cpu`."""
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "SmokeTest":
+        return cls(
+            python=stored["python"],
+            torch=stored["torch"],
+            processor=stored["processor"],
+            isa=stored["isa"],
+            cpu=stored["cpu"],
+            gpus={item: stored.get(item.name, "not built") for item in accelerators.ALL},
+        )
+
+    def as_json(self) -> dict[str, Any]:
+        stored = self._asdict()
+        del stored["gpus"]
+        return stored | {accelerator.name: state for accelerator, state in self.gpus.items()}
 
 
-class File(TypedDict):
+class FileEntry(TypedDict):
     file: str
     sha256: str
     size: int
 
 
-class Source(TypedDict):
+class Revision(TypedDict):
     commit: str | None
     modified: bool
 
 
-class Wheel(File, Source):
+class WheelEntry(FileEntry, Revision):
     variant: str
     index: str
     builder: str
     build: dict[str, Any]
-    """The wheel's own `_opforge.json`, with its flags, toolchain and CUDA architectures."""
+    """The wheel's `BuildRecord`, less its list of files."""
     audit: list[str]
-    smoke: list[Trial]
+    smoke: list[dict[str, Any]]
+    """Each is a `SmokeTest`."""
 
 
 class Manifest(TypedDict):
     format: int
     name: str
     version: str
-    sdist: File
-    wheels: list[Wheel]
+    sdist: FileEntry
+    wheels: list[WheelEntry]
 
 
-def describe_file(path: Path) -> File:
+def describe_file(path: Path) -> FileEntry:
     return {"file": path.name, "sha256": files.sha256(path), "size": path.stat().st_size}
 
 
-def describe_source(root: Path, out: Path) -> Source:
+def describe_revision(root: Path, out: Path, environ: Environ) -> Revision:
     """Earlier releases in `out` do not count as a change, even if git does not ignore them."""
-    top = git.top_level(root)
-    head = process.attempt(["git", "rev-parse", "HEAD"], cwd=root) if top else None
-    if top is None or head is None or head.returncode != 0:
+    git = Git(root, environ)
+    top, commit = git.top_level(), git.head()
+    if top is None or commit is None:
         return {"commit": None, "modified": False}
-    paths = [f":(exclude,literal){out.relative_to(top)}"] if out.is_relative_to(top) else []
-    status = ["git", "--no-optional-locks", "status", "--porcelain", "--", ".", *paths]
-    return {
-        "commit": head.stdout.strip(),
-        "modified": bool(process.attempt(status, cwd=top).stdout),
-    }
+    ignored = [f":(exclude,literal){out.relative_to(top)}"] if out.is_relative_to(top) else []
+    return {"commit": commit, "modified": Git(top, environ).has_changes(".", *ignored)}
 
 
 def merged(published: Path, new: Manifest) -> Manifest:

@@ -4,31 +4,39 @@ from collections.abc import Iterable, Sequence
 from html import escape
 from pathlib import Path
 from string import Template
+from typing import NamedTuple
 from urllib.parse import quote
 
 from packaging.utils import canonicalize_name
 
-from opforge.base import log
-from opforge.release.publish.manifest import File, Manifest, Trial, Wheel
+from opforge.base.log import Logger
+from opforge.package.record import BuildRecord
+from opforge.release.publish.manifest import FileEntry, Manifest, SmokeTest, WheelEntry
+from opforge.toolchain import accelerators
 
-_Column = tuple[str, str, str]
+
+class _Column(NamedTuple):
+    python: str
+    torch: str
+    processor: str
 
 
-def show(manifest: Manifest) -> None:
+def show(manifest: Manifest, log: Logger) -> None:
     """One line for each test, as a grid of them would be wider than a terminal."""
-    rows = [("variant", "Python", "torch", "processor", "CPU code", "CUDA code")]
+    for_gpus = [f"{accelerator.title} code" for accelerator in accelerators.ALL]
+    rows = [["variant", "Python", "torch", "processor", "CPU code", *for_gpus]]
     for wheel in manifest["wheels"]:
-        for trial in wheel["smoke"]:
-            cpu = f"{trial['cpu']} ({trial['isa']})" if trial["isa"] else trial["cpu"]
-            cuda = "-" if trial["cuda"] == "not built" else trial["cuda"]
-            rows.append((_title(wheel), *_column(trial), cpu, cuda))
-    _show_table(rows)
+        for test in _tests(wheel):
+            cpu = f"{test.cpu} ({test.isa})" if test.isa else test.cpu
+            gpus = ["-" if state == "not built" else state for state in test.gpus.values()]
+            rows.append([_title(wheel), *_column(test), cpu, *gpus])
+    _show_table(rows, log)
     log.say("")
     sizes = [(wheel["file"], _size(wheel["size"])) for wheel in manifest["wheels"]]
-    _show_table([("wheel", "size"), *sizes])
+    _show_table([("wheel", "size"), *sizes], log)
 
 
-def _show_table(rows: Sequence[Sequence[str]]) -> None:
+def _show_table(rows: Sequence[Sequence[str]], log: Logger) -> None:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         line = "  ".join(text.ljust(width) for text, width in zip(row, widths, strict=True))
@@ -37,7 +45,7 @@ def _show_table(rows: Sequence[Sequence[str]]) -> None:
 
 def page(manifest: Manifest) -> str:
     wheels = manifest["wheels"]
-    columns = list(dict.fromkeys(_column(trial) for wheel in wheels for trial in wheel["smoke"]))
+    columns = list(dict.fromkeys(_column(test) for wheel in wheels for test in _tests(wheel)))
     headings = [
         f"Python {escape(python)}<br>torch {escape(torch)}<br><small>{escape(processor)}</small>"
         for python, torch, processor in columns
@@ -58,52 +66,57 @@ def page(manifest: Manifest) -> str:
             + [_file_row("", sdist)],
         ),
         builds=_table(
-            ["Variant", "Commit", "Built by", "Toolchain", "CUDA architectures", "Flags on"],
+            ["Variant", "Commit", "Built by", "Toolchain", "GPU architectures", "Flags on"],
             ([escape(text) for text in _build_row(wheel)] for wheel in wheels),
         ),
     )
 
 
-def _title(wheel: Wheel) -> str:
+def _title(wheel: WheelEntry) -> str:
     abi_tag = wheel["file"].split("-")[-2]
     notes = [abi_tag] if abi_tag.startswith("cp") else []
     notes += [wheel["index"]] if wheel["index"] != wheel["variant"] else []
     return f"{wheel['variant']} ({', '.join(notes)})" if notes else wheel["variant"]
 
 
-def _column(trial: Trial) -> _Column:
-    return trial["python"], trial["torch"], trial["processor"]
+def _tests(wheel: WheelEntry) -> list[SmokeTest]:
+    return [SmokeTest.from_json(stored) for stored in wheel["smoke"]]
 
 
-def _cell(wheel: Wheel, column: _Column) -> str:
-    trial = next((trial for trial in wheel["smoke"] if _column(trial) == column), None)
-    if trial is None:
+def _column(test: SmokeTest) -> _Column:
+    return _Column(test.python, test.torch, test.processor)
+
+
+def _cell(wheel: WheelEntry, column: _Column) -> str:
+    test = next((test for test in _tests(wheel) if _column(test) == column), None)
+    if test is None:
         return '<span class="not-loaded">not tested</span>'
-    isa = f" ({trial['isa']})" if trial["isa"] else ""
-    parts = [("CPU", trial["cpu"], isa), ("CUDA", trial["cuda"], "")]
-    return "<br>".join(
-        f'<span class="{escape(outcome).replace(" ", "-")}">{code} {escape(outcome + note)}</span>'
-        for code, outcome, note in parts
-        if outcome != "not built"
-    )
+    badges = [_badge("CPU", test.cpu, f" ({test.isa})" if test.isa else "")]
+    badges += [_badge(gpu.title, state) for gpu, state in test.gpus.items() if state != "not built"]
+    return "<br>".join(badges)
 
 
-def _file_row(folder: str, file: File) -> list[str]:
+def _badge(code: str, state: str, note: str = "") -> str:
+    return f'<span class="{escape(state).replace(" ", "-")}">{code} {escape(state + note)}</span>'
+
+
+def _file_row(folder: str, file: FileEntry) -> list[str]:
     link = f'<a href="{quote(folder + file["file"])}">{escape(file["file"])}</a>'
     return [link, _size(file["size"]), f"<code>{escape(file['sha256'])}</code>"]
 
 
-def _build_row(wheel: Wheel) -> list[str]:
-    build = wheel["build"]
+def _build_row(wheel: WheelEntry) -> list[str]:
+    build = BuildRecord.from_json(wheel["build"])
+    gpu = build.gpu_code
     commit = (wheel["commit"] or "none")[:12] + (", modified" if wheel["modified"] else "")
-    nvcc = f", nvcc {build['cuda']}" if build["cuda"] else ""
+    toolkit = f", {gpu.accelerator.compiler_name} {gpu.version}" if gpu else ""
     return [
         _title(wheel),
         commit,
         wheel["builder"],
-        f"{build['compiler']}{nvcc}, torch {build['torch']}",
-        " ".join(build["cuda_archs"]) or "none",
-        ", ".join(name for name, on in build["flags"].items() if on) or "none",
+        f"{build.compiler}{toolkit}, torch {build.torch}",
+        " ".join(gpu.architectures) if gpu else "none",
+        ", ".join(name for name, on in build.flags.items() if on) or "none",
     ]
 
 

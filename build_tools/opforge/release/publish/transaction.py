@@ -13,6 +13,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from opforge.base import files
+from opforge.base.locks import locked
+from opforge.base.log import Logger
 
 _WORK = ".publishing"
 
@@ -31,15 +33,15 @@ class Transaction:
 
 
 @contextmanager
-def changing(root: Path) -> Iterator[Transaction]:
+def changing(root: Path, log: Logger) -> Iterator[Transaction]:
     """What the block writes takes effect when it ends without an error. Writers take turns."""
-    with files.locked(root / ".lock", f"another release into {root}"):
-        _settle(root)  # what a killed process left
+    with locked(root / ".lock", f"another release into {root}", log):
+        _replace_links_by_files(root)  # what a killed process left
         try:
             yield Transaction(root)
             _commit(root)
         finally:
-            _settle(root)
+            _replace_links_by_files(root)
 
 
 def _commit(root: Path) -> None:
@@ -55,7 +57,7 @@ def _commit(root: Path) -> None:
     _link(work / "current", Path("new"), work)
 
 
-def _settle(root: Path) -> None:
+def _replace_links_by_files(root: Path) -> None:
     """Make each link the file that it leads to. Readers see no change, so this may be repeated."""
     work = root / _WORK
     for path in _staged(work):

@@ -9,48 +9,49 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
 from opforge.package.wheel_reader import malformed
-from opforge.verify.audit import libraries
-from opforge.verify.audit.wheel import Wheel
+from opforge.toolchain import provided_libraries
+from opforge.verify.audit.wheel import UnpackedWheel
 
 _STRONG_HASHES = ("sha256", "sha384", "sha512")
 
 
-def bundled(wheel: Wheel) -> Iterator[str]:
+def bundled(wheel: UnpackedWheel) -> Iterator[str]:
     for binary in wheel.binaries:
         # auditwheel renames what it bundles: libgomp.so.1 becomes libgomp-a34b3233.so.1.
         names = {re.sub(r"-[0-9a-f]{8}\b", "", n) for n in (binary.soname, binary.path.name)}
-        for owner, patterns in libraries.NEVER_BUNDLED.items():
+        for owner, patterns in provided_libraries.never_bundled().items():
             if any(fnmatchcase(name, pattern) for name in names for pattern in patterns):
                 yield f"{binary.member} is a copy of {owner}"
 
 
-def rpath(wheel: Wheel) -> Iterator[str]:
+def rpath(wheel: UnpackedWheel) -> Iterator[str]:
     for binary in wheel.binaries:
         for entry in binary.search_path:
             if not re.match(r"\$(ORIGIN|\{ORIGIN\})(/|$)", entry):
                 yield f"{binary.member} looks for libraries in {entry!r}"
 
 
-def declared(wheel: Wheel) -> Iterator[str]:
-    if wheel.declared is None:
+def declared(wheel: UnpackedWheel) -> Iterator[str]:
+    if wheel.record is None:
         return
-    for member in sorted(set(wheel.declared.files) - set(wheel.archive.members)):
+    for member in sorted(set(wheel.record.files) - set(wheel.file.members)):
         yield f"{member} is declared but missing"
-    wanted = {code for arch in wheel.declared.cuda_archs for code in (arch, arch.partition("+")[0])}
-    present = {code for binary in wheel.binaries for code in binary.gpu_code}
-    for code in sorted(wanted - present):
-        yield f"CUDA architecture {code} is declared but in no library"
+    if gpu := wheel.record.gpu_code:
+        wanted = {code for name in gpu.architectures for code in gpu.accelerator.code_for(name)}
+        present = {code for binary in wheel.binaries for code in binary.gpu_code}
+        for code in sorted(wanted - present):
+            yield f"{gpu.accelerator.title} architecture {code} is declared but in no library"
 
 
-def record(wheel: Wheel) -> Iterator[str]:
-    own_name = f"{wheel.archive.dist_info}/RECORD"
-    text = wheel.archive.read(own_name).decode(errors="replace")
+def record(wheel: UnpackedWheel) -> Iterator[str]:
+    own_name = f"{wheel.file.dist_info}/RECORD"
+    text = wheel.file.read(own_name).decode(errors="replace")
     try:
         rows = [row for row in csv.reader(io.StringIO(text, newline="")) if row]
         listed = {name: (digest, size) for name, digest, size in rows if not name.endswith("/")}
     except (csv.Error, ValueError):
-        raise malformed(wheel.archive.path, "a line of RECORD is not path,hash,size") from None
-    members = set(wheel.archive.members)
+        raise malformed(wheel.file.path, "a line of RECORD is not path,hash,size") from None
+    members = set(wheel.file.members)
     for member in sorted(listed.keys() - members):
         yield f"{member} is in RECORD but not in the wheel"
     for member in sorted(members - {own_name, f"{own_name}.jws", f"{own_name}.p7s"}):
@@ -68,7 +69,7 @@ def record(wheel: Wheel) -> Iterator[str]:
                 yield f"{member} does not match its hash or size in RECORD"
 
 
-def size(wheel: Wheel, limit_mb: float) -> Iterator[str]:
-    megabytes = wheel.archive.path.stat().st_size / 1e6
+def size(wheel: UnpackedWheel, limit_mb: float) -> Iterator[str]:
+    megabytes = wheel.file.path.stat().st_size / 1e6
     if megabytes > limit_mb:
         yield f"the wheel is {megabytes:.2f} MB, over the limit of {limit_mb:g} MB"

@@ -10,26 +10,27 @@ from typing import Any
 from packaging.tags import Tag, parse_tag
 
 from opforge.base import process
+from opforge.base.context import Environ
 from opforge.base.errors import BuildError
-from opforge.verify.audit import libraries
-from opforge.verify.audit.binaries import Binary
-from opforge.verify.audit.wheel import Wheel
+from opforge.toolchain import provided_libraries
+from opforge.verify.audit.elf import ElfBinary
+from opforge.verify.audit.wheel import UnpackedWheel
 
 _LEGACY = {"manylinux1": (2, 5), "manylinux2010": (2, 12), "manylinux2014": (2, 17)}
 
 
-def platform(wheel: Wheel) -> Iterator[str]:
-    stated = wheel.archive.headers("WHEEL").get_all("Tag", [])
-    if _parsed(stated) != wheel.archive.tags:
+def platform(wheel: UnpackedWheel, environ: Environ) -> Iterator[str]:
+    stated = wheel.file.headers("WHEEL").get_all("Tag", [])
+    if _parsed(stated) != wheel.file.tags:
         yield f"the file name's tags differ from those in WHEEL ({', '.join(stated)})"
 
-    claimed = sorted({tag.platform for tag in wheel.archive.tags})
+    claimed = sorted({tag.platform for tag in wheel.file.tags})
     foreign = [(t, b) for t in claimed for b in wheel.binaries if not t.endswith(f"_{b.machine}")]
     for tag, binary in foreign:
         yield f"the wheel is tagged {tag}, but {binary.member} is for Linux on {binary.machine}"
     portable = [tag for tag in claimed if _libc(tag)]
     if portable and wheel.binaries and not foreign:
-        verdict = _ask("auditwheel", "show", "--json", "--ldpaths=", str(wheel.archive.path))
+        verdict = _ask(environ, "auditwheel", "show", "--json", "--ldpaths=", str(wheel.file.path))
         for tag in portable:
             for reason in _objections(wheel, tag, verdict):
                 yield f"the wheel is tagged {tag}, but {reason}"
@@ -47,7 +48,7 @@ def _libc(tag: str) -> tuple[int, int] | None:
     return (int(match[1]), int(match[2])) if match else _LEGACY.get(tag.partition("_")[0])
 
 
-def _objections(wheel: Wheel, tag: str, verdict: dict[str, Any]) -> Iterator[str]:
+def _objections(wheel: UnpackedWheel, tag: str, verdict: dict[str, Any]) -> Iterator[str]:
     if "error" in verdict:
         yield f"auditwheel says: {verdict['error']}"
         return
@@ -61,13 +62,14 @@ def _objections(wheel: Wheel, tag: str, verdict: dict[str, Any]) -> Iterator[str
     for library, symbols in at_claimed.get("blacklisted_symbols", {}).items():
         yield f"it uses {', '.join(symbols)} of {library}, which not every system has"
     own = {name for binary in wheel.binaries for name in (binary.soname, binary.path.name)}
+    provided = provided_libraries.patterns()
     for library in at_claimed.get("libs_to_eliminate", []):
-        if library not in own and not any(fnmatchcase(library, p) for p in libraries.PROVIDED):
+        if library not in own and not any(fnmatchcase(library, p) for p in provided):
             yield f"it needs {library}, which neither the wheel, torch nor every system has"
 
 
-def python(wheel: Wheel) -> Iterator[str]:
-    abis = {tag.abi for tag in wheel.archive.tags}
+def python(wheel: UnpackedWheel, environ: Environ) -> Iterator[str]:
+    abis = {tag.abi for tag in wheel.file.tags}
     for binary in wheel.binaries:
         built_for = re.search(r"\.cpython-(\d+[a-z]*)-", binary.path.name)
         if built_for and abis != {f"cp{built_for[1]}"}:
@@ -77,18 +79,20 @@ def python(wheel: Wheel) -> Iterator[str]:
         elif "abi3" in abis and "libtorch_python.so" in binary.needed:
             yield f"{binary.member} needs libtorch_python.so, which is outside abi3"
         elif "abi3" in abis and _uses_python(binary):
-            yield from _abi3_faults(wheel, binary)
+            yield from _abi3_faults(wheel, binary, environ)
 
 
-def _uses_python(binary: Binary) -> bool:
+def _uses_python(binary: ElfBinary) -> bool:
     api = any(re.match(r"_?Py[A-Z_]", symbol) for symbol in binary.imports)
     return api or "libtorch_python.so" in binary.needed
 
 
-def _abi3_faults(wheel: Wheel, binary: Binary) -> Iterator[str]:
-    minors = [re.fullmatch(r"cp3(\d+)", tag.interpreter) for tag in wheel.archive.tags]
+def _abi3_faults(wheel: UnpackedWheel, binary: ElfBinary, environ: Environ) -> Iterator[str]:
+    minors = [re.fullmatch(r"cp3(\d+)", tag.interpreter) for tag in wheel.file.tags]
     oldest = f"3.{min((int(match[1]) for match in minors if match), default=2)}"
-    report = _ask("abi3audit", "--report", f"--assume-minimum-abi3={oldest}", str(binary.path))
+    report = _ask(
+        environ, "abi3audit", "--report", f"--assume-minimum-abi3={oldest}", str(binary.path)
+    )
     for audited in report["specs"].values():
         result = audited["object"]["result"]
         for symbol in sorted(result["non_abi3_symbols"]):
@@ -97,9 +101,9 @@ def _abi3_faults(wheel: Wheel, binary: Binary) -> Iterator[str]:
             yield f"{binary.member} uses {symbol} of Python {added}, but the tag says {oldest}"
 
 
-def _ask(tool: str, *arguments: str) -> dict[str, Any]:
+def _ask(environ: Environ, tool: str, *arguments: str) -> dict[str, Any]:
     """Both tools exit with a failure when they have found something, and still print JSON."""
-    result = process.attempt([sys.executable, "-P", "-m", tool, *arguments])
+    result = process.attempt([sys.executable, "-P", "-m", tool, *arguments], env=environ)
     try:
         return dict(json.loads(result.stdout))
     except ValueError:

@@ -9,13 +9,12 @@ from torch_abi_audit.demangle import demangle_symbol
 from torch_abi_audit.torch_abi import classify_symbol
 from torch_abi_audit.torch_versions import stable_shim_versions
 
-from opforge.verify.audit.binaries import Binary
-from opforge.verify.audit.wheel import Wheel
+from opforge.verify.audit.elf import ElfBinary
+from opforge.verify.audit.wheel import UnpackedWheel
 
 
-def stable_abi(wheel: Wheel) -> Iterator[str]:
-    claims_stable = wheel.declared is not None and wheel.declared.stable
-    if not claims_stable and any(_used(wheel, b, "unstable") for b in wheel.binaries):
+def stable_abi(wheel: UnpackedWheel) -> Iterator[str]:
+    if not wheel.claims_stable_abi and any(_used(wheel, b, "unstable") for b in wheel.binaries):
         return  # an ATen wheel, which the pin check judges
     oldest = _oldest_torch(wheel)
     introduced = stable_shim_versions()
@@ -35,8 +34,8 @@ def stable_abi(wheel: Wheel) -> Iterator[str]:
             )
 
 
-def pin(wheel: Wheel) -> Iterator[str]:
-    if wheel.declared and wheel.declared.stable:
+def pin(wheel: UnpackedWheel) -> Iterator[str]:
+    if wheel.claims_stable_abi:
         return
     if wheel.torch is None or len(_admitted(wheel.torch)) != 1:
         requires = "no torch" if wheel.torch is None else f"torch{wheel.torch}"
@@ -45,16 +44,16 @@ def pin(wheel: Wheel) -> Iterator[str]:
                 yield f"{binary.member} uses {_some(unstable)}, but the wheel requires {requires}"
 
 
-def _used(wheel: Wheel, binary: Binary, kind: str) -> list[str]:
+def _used(wheel: UnpackedWheel, binary: ElfBinary, kind: str) -> list[str]:
     """The symbols of this kind that `binary` takes from outside the wheel."""
     outside = binary.imports.difference(*(other.exports for other in wheel.binaries))
     return sorted(name for name in map(demangle_symbol, outside) if classify_symbol(name) == kind)
 
 
-def _oldest_torch(wheel: Wheel) -> tuple[int, ...]:
+def _oldest_torch(wheel: UnpackedWheel) -> tuple[int, ...]:
     claims = [] if wheel.torch is None else _admitted(wheel.torch)[:1]
-    if wheel.declared and wheel.declared.min_torch:
-        claims.append(wheel.declared.min_torch.release[:2])
+    if wheel.record and wheel.record.min_torch:
+        claims.append(Version(wheel.record.min_torch).release[:2])
     return min(claims, default=BASELINE_VERSION[:2])
 
 

@@ -1,6 +1,7 @@
-"""Runs in the target: `python observe_dispatcher.py PACKAGE OUTPUT`. It may not import opforge.
+"""Runs in the target: `python observe_dispatcher.py PACKAGE OUTPUT DISPATCH_KEY...`.
 
-It writes what the package declares and what the dispatcher holds. `rules.py` judges that.
+It may not import opforge. It writes what the package declares and what the dispatcher holds.
+`rules.py` judges that.
 """
 
 import importlib
@@ -10,17 +11,8 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
-DISPATCH_KEYS = (
-    "CPU",
-    "CUDA",
-    "CompositeImplicitAutograd",
-    "Meta",
-    "FuncTorchBatched",
-    "FuncTorchBatchedDecomposition",
-)
 
-
-def observe(package: str) -> dict[str, Any]:
+def observe(package: str, keys: list[str]) -> dict[str, Any]:
     loader = importlib.import_module(f"{package}._opforge")
     loader.load()
     torch = importlib.import_module("torch")
@@ -30,25 +22,26 @@ def observe(package: str) -> dict[str, Any]:
     return {
         "declarations": declarations,
         "torch": str(torch.__version__),
-        "cuda": bool(loader.build_info()["flags"].get("USE_CUDA") and torch.version.cuda),
+        "flags": loader.build_info()["flags"],
+        "torch_built_with": [name for name, value in vars(torch.version).items() if value],
         # As this torch prints them, so that equal schemas are equal strings.
         "printed": [
             str(torch._C.parse_schema(prefix + operator["schema"]))
             for operator in declarations["operators"]
         ],
-        "live": {name.removeprefix(prefix): _registrations(torch._C, name) for name in names},
+        "live": {name.removeprefix(prefix): _registrations(torch._C, name, keys) for name in names},
     }
 
 
-def _registrations(core: Any, name: str) -> dict[str, Any]:
+def _registrations(core: Any, name: str, keys: list[str]) -> dict[str, Any]:
     base, _, overload = name.partition(".")
     try:
         schema = str(core._dispatch_find_schema_or_throw(base, overload).schema())
     except RuntimeError:  # a kernel was registered under a name that nothing defines
         schema = None
-    keys = [key for key in DISPATCH_KEYS if core._dispatch_has_kernel_for_dispatch_key(name, key)]
-    return {"schema": schema, "keys": keys}
+    present = [key for key in keys if core._dispatch_has_kernel_for_dispatch_key(name, key)]
+    return {"schema": schema, "keys": present}
 
 
 if __name__ == "__main__":
-    Path(sys.argv[2]).write_text(json.dumps(observe(sys.argv[1])))
+    Path(sys.argv[2]).write_text(json.dumps(observe(sys.argv[1], sys.argv[3:])))

@@ -8,13 +8,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from opforge.base import log, process
+from opforge.base import process
+from opforge.base.context import Context, Environ
 from opforge.base.errors import BuildError
+from opforge.base.log import counted
+from opforge.codegen.operators import backends
 from opforge.codegen.operators.python import DECLARATIONS_VERSION
 from opforge.codegen.operators.schema import Schema, parse
-from opforge.verify.contract import examples as contract_examples
+from opforge.toolchain import accelerators
+from opforge.verify.contract import examples
 
-_BACKEND_KEYS = {"CPU": "CPU", "CUDA": "CUDA", "composite": "CompositeImplicitAutograd"}
 _REBUILD = "rebuild; if that does not help, look for code that loads another copy of the library"
 
 
@@ -58,31 +61,34 @@ class _Declared:
         return f"{self.namespace}::{self.schema.full_name}"
 
 
-def check(python: Path, package: str, cwd: Path | None = None) -> None:
-    observed = observe(python, package, cwd)
+def check(python: Path, package: str, context: Context, cwd: Path | None = None) -> None:
+    observed = observe(python, package, context.environ, cwd)
     found = violations(observed)
     if found:
-        title = f"{package} breaks its operator contract: {log.count(len(found), 'violation')}"
+        title = f"{package} breaks its operator contract: {counted(len(found), 'violation')}"
         raise BuildError(title, *map(str, found))
     operators = observed["declarations"]["operators"]
     exceptions = sum(len(operator["exceptions"]) for operator in operators)
-    log.field(
+    context.log.field(
         "contract",
-        f"holds for {log.count(len(operators), 'operator')} under torch {observed['torch']}, "
-        f"with {log.count(exceptions, 'known exception')}",
+        f"holds for {counted(len(operators), 'operator')} under torch {observed['torch']}, "
+        f"with {counted(exceptions, 'known exception')}",
     )
 
 
-def observe(python: Path, package: str, cwd: Path | None = None) -> dict[str, Any]:
+def observe(
+    python: Path, package: str, environ: Environ, cwd: Path | None = None
+) -> dict[str, Any]:
     script = Path(__file__).with_name("observe_dispatcher.py")
+    keys = [*_backend_keys().values(), *(rule.key for rule in _RULES.values())]
     with tempfile.TemporaryDirectory(prefix="opforge-contract-") as folder:
         output = Path(folder, "observed.json")  # not stdout: importing the package may print
         process.capture(
-            [python, "-P", script, package, output],
+            [python, "-P", script, package, output, *keys],
             failure=f"cannot load the operators of {package} to check their contract",
             fix=f"make sure that {python} can import {package}, built with an ops.yaml",
             cwd=cwd,
-            env=process.foreign_environment(),
+            env=process.for_other_python(environ),
         )
         observed: dict[str, Any] = json.loads(output.read_bytes())
     version = observed["declarations"]["version"]
@@ -112,7 +118,7 @@ def violations(observed: dict[str, Any]) -> list[Violation]:
         if actual["schema"] != printed:
             difference = f"\n  declared: {printed}\n  found:    {actual['schema']}"
             found.append(Violation(f"{operator.name} has another schema{difference}", _REBUILD))
-        found += _check_backends(operator, actual["keys"], observed["cuda"])
+        found += _check_backends(operator, actual["keys"], _unloaded_backends(observed))
         found += _check_rules(operator, actual["keys"])
     for name in sorted(live):
         fix = "declare it in ops.yaml, or register it in another namespace"
@@ -120,10 +126,28 @@ def violations(observed: dict[str, Any]) -> list[Violation]:
     return found
 
 
-def _check_backends(operator: _Declared, keys: list[str], cuda: bool) -> Iterator[Violation]:
-    for backend, key in _BACKEND_KEYS.items():
+def _backend_keys() -> dict[str, str]:
+    """The dispatcher's name for each backend of ops.yaml."""
+    same = {name: name for name in backends.names()}
+    return same | {backends.COMPOSITE: "CompositeImplicitAutograd"}
+
+
+def _unloaded_backends(observed: dict[str, Any]) -> set[str]:
+    """Those of the accelerators that the package or its torch was built without."""
+    return {
+        accelerator.dispatch_key
+        for accelerator in accelerators.ALL
+        if not observed["flags"].get(accelerator.flag)
+        or accelerator.torch_version_name not in observed["torch_built_with"]
+    }
+
+
+def _check_backends(
+    operator: _Declared, keys: list[str], unloaded: set[str]
+) -> Iterator[Violation]:
+    for backend, key in _backend_keys().items():
         declared = backend in operator.backends
-        if declared and key not in keys and (cuda or backend != "CUDA"):
+        if declared and key not in keys and backend not in unloaded:
             yield Violation(
                 f"{operator.name} lacks its declared {backend} kernel",
                 f"make sure that a library of the project holds the {backend} kernels, and rebuild",
@@ -157,6 +181,6 @@ def _check_rules(operator: _Declared, keys: list[str]) -> Iterator[Violation]:
 def _remedy(rule: str, operator: _Declared) -> str:
     if rule == "batched-decomposition":
         return "rebuild, since opforge registers it"
-    example = contract_examples.fake_kernel if rule == "fake" else contract_examples.vmap_rule
+    example = examples.fake_kernel if rule == "fake" else examples.vmap_rule
     code = textwrap.indent(example(operator.namespace, operator.schema), "  ")
     return f"add to the package's __init__.py, after `import torch` and `load()`:\n{code}"

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from pathlib import Path
 
-from opforge.base import documents, files, log
+from opforge.base import documents, files
 from opforge.base.errors import BuildError, ConfigError
+from opforge.base.log import Logger, counted
 from opforge.base.tables import read_table
 from opforge.codegen.operators.schema import Schema, parse
 from opforge.codegen.operators.spec import Spec, load
@@ -32,7 +33,7 @@ def path_for(ops_yaml: Path) -> Path:
     return ops_yaml.with_suffix(".snapshot.json")
 
 
-def check(ops_yaml: Path, today: date | None = None) -> None:
+def check(ops_yaml: Path, log: Logger, today: date | None = None) -> None:
     """Fail on an incompatible change that no unexpired entry of `allowed-breaks` covers."""
     spec, path = load(ops_yaml), path_for(ops_yaml)
     if not path.exists():
@@ -40,14 +41,14 @@ def check(ops_yaml: Path, today: date | None = None) -> None:
         return
     recorded = _read(path)
     broken = _require_covered(recorded, spec, ops_yaml, today)
-    _warn_of_idle_entries(spec, broken, ops_yaml)
+    _warn_of_idle_entries(spec, broken, ops_yaml, log)
     if recorded == _of(spec):
         log.field("schemas", f"match {path.name}")
     else:
         log.warn(f"{path.name} is behind {ops_yaml.name}; `opforge snapshot` updates it")
 
 
-def update(ops_yaml: Path, today: date | None = None) -> None:
+def update(ops_yaml: Path, log: Logger, today: date | None = None) -> None:
     """Record the current schemas, unless `check` would fail."""
     spec, path = load(ops_yaml), path_for(ops_yaml)
     if path.exists():
@@ -55,9 +56,9 @@ def update(ops_yaml: Path, today: date | None = None) -> None:
     schemas = sorted(str(operator.schema) for operator in spec.operators)
     content = {"version": VERSION, "namespace": spec.namespace, "schemas": schemas}
     changed = files.write_if_changed(path, json.dumps(content, indent=2) + "\n")
-    counted = log.count(len(schemas), "schema")
-    log.say(f"wrote {counted} to {path}; commit it" if changed else f"{path} is up to date")
-    _warn_of_idle_entries(spec, set(), ops_yaml)
+    how_many = counted(len(schemas), "schema")
+    log.say(f"wrote {how_many} to {path}; commit it" if changed else f"{path} is up to date")
+    _warn_of_idle_entries(spec, set(), ops_yaml, log)
 
 
 def incompatibilities(old: Schema, new: Schema) -> Iterator[str]:
@@ -120,7 +121,7 @@ def _breaks(old: _Snapshot, new: _Snapshot) -> dict[str, list[str]]:
     return breaks
 
 
-def _warn_of_idle_entries(spec: Spec, broken: set[str], ops_yaml: Path) -> None:
+def _warn_of_idle_entries(spec: Spec, broken: set[str], ops_yaml: Path, log: Logger) -> None:
     for entry in spec.allowed_breaks:
         if entry.operator not in broken:
             log.warn(

@@ -9,13 +9,6 @@ if(NOT DEFINED OPFORGE_TORCH_DIR)
   message(FATAL_ERROR "This CMakeLists.txt is run by opforge: use `opforge rebuild`.")
 endif()
 
-set(OPFORGE_ISA_LEVELS baseline)
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64)$")
-  list(APPEND OPFORGE_ISA_LEVELS avx2 avx512)
-endif()
-set(OPFORGE_ISA_FLAGS_avx2 -mavx2 -mfma -mf16c)
-set(OPFORGE_ISA_FLAGS_avx512 ${OPFORGE_ISA_FLAGS_avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
-
 add_custom_target(opforge-package)    # what a wheel needs; `all` adds the tests
 add_custom_target(opforge-generated)  # headers that must exist before anything compiles
 
@@ -61,7 +54,7 @@ function(_opforge_add_isa_level target level)
   # rising order, keeps wide instructions out of the code that a lower level runs.
   target_link_libraries(${target} PRIVATE $<TARGET_OBJECTS:${objects}>)
   add_dependencies(${target} ${objects})
-  if(level STREQUAL "avx2")
+  if(NOT level STREQUAL "baseline")
     target_link_options(${target} PRIVATE "-Wl,--version-script=runtime/hide_std.map")
   endif()
 endfunction()
@@ -88,15 +81,15 @@ function(_opforge_add_library target file rpath)
   add_dependencies(opforge-package ${target})
 endfunction()
 
-function(_opforge_add_test target name)
+function(_opforge_add_test target file)
   add_executable(${target})
-  _opforge_link_into(${target} "tests/${name}")
+  _opforge_link_into(${target} "${file}")
   target_link_libraries(${target} PRIVATE -pthread)
 endfunction()
 
-function(_opforge_test_uses_torch target)
+function(_opforge_test_uses_torch target rpath)
   target_link_libraries(${target} PRIVATE opforge::torch)
-  set_target_properties(${target} PROPERTIES BUILD_RPATH "$ORIGIN/../torch/lib")
+  set_target_properties(${target} PROPERTIES BUILD_RPATH "${rpath}")
   # Unlike a RUNPATH, an RPATH also serves the project's libraries when they look for torch.
   target_link_options(${target} PRIVATE -Wl,--disable-new-dtags)
 endfunction()
@@ -112,10 +105,10 @@ function(_opforge_register_test target name)
   if(TARGET ${target}.baseline)
     foreach(level IN LISTS OPFORGE_ISA_LEVELS)
       # Without its level, a test would fall back to a lower one and pass in this one's name.
-      string(REPLACE avx512 avx512vl feature ${level})
       add_test(NAME ${name}.${level} COMMAND sh -c [[
-        [ "$1" = baseline ] || grep -qw "$1" /proc/cpuinfo && exec "$0"
-        echo "this processor has no $1" && exit 77]] $<TARGET_FILE:${target}> ${feature})
+        [ -z "$1" ] || grep -qw "$1" /proc/cpuinfo && exec "$0"
+        echo "this processor has no $1" && exit 77]]
+        $<TARGET_FILE:${target}> ${OPFORGE_ISA_FEATURE_${level}})
       set_tests_properties(${name}.${level} PROPERTIES
         SKIP_RETURN_CODE 77 ENVIRONMENT OPFORGE_ISA=${level})
     endforeach()
@@ -141,42 +134,4 @@ function(_opforge_generate name)
   add_custom_target(opforge-${name} DEPENDS "${stamp}")
   add_dependencies(opforge-package opforge-${name})
   add_dependencies(opforge-generated opforge-${name})
-endfunction()
-
-function(_opforge_use_cuda target)
-  target_include_directories(${target} SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
-  target_link_options(${target} PRIVATE -Wl,--exclude-libs,libcudart_static.a)
-  set_target_properties(${target} PROPERTIES CUDA_ARCHITECTURES OFF LINKER_LANGUAGE CXX)
-  find_library(OPFORGE_CUDART cudart_static REQUIRED NO_DEFAULT_PATH
-    PATHS ${CMAKE_CUDA_IMPLICIT_LINK_DIRECTORIES} ENV LIBRARY_PATH)
-  set_target_properties(${target} PROPERTIES CUDA_RUNTIME_LIBRARY None)
-  target_link_libraries(${target} PRIVATE "${OPFORGE_CUDART}" -ldl -lrt -pthread)
-endfunction()
-
-# Stands in for libtorch_cuda.so at link time, so that a CPU-only torch can build a CUDA library.
-# It has that soname and the C functions of torch's headers, and never leaves the build folder.
-function(_opforge_link_torch_cuda_stub target)
-  if(NOT TARGET opforge-torch-cuda)
-    set(names)
-    foreach(header inductor/aoti_torch/c/shim.h inductor/aoti_torch/generated/c_shim_cuda.h
-                   stable/c/shim.h)
-      set(path "${OPFORGE_TORCH_DIR}/include/torch/csrc/${header}")
-      if(EXISTS "${path}")
-        file(READ "${path}" text)
-        string(REGEX MATCHALL "(aoti_)?torch_[a-z0-9_]*cuda[A-Za-z0-9_]*\\(" found "${text}")
-        list(APPEND names ${found})
-      endif()
-    endforeach()
-    list(REMOVE_DUPLICATES names)
-    list(TRANSFORM names REPLACE "(.+)" "extern \"C\" void \\1) {}\n")
-    list(JOIN names "" source)
-    file(CONFIGURE OUTPUT "${CMAKE_BINARY_DIR}/runtime/torch_cuda_stub.cpp" CONTENT "${source}")
-    add_library(opforge-torch-cuda SHARED "${CMAKE_BINARY_DIR}/runtime/torch_cuda_stub.cpp")
-    set_target_properties(opforge-torch-cuda PROPERTIES
-      OUTPUT_NAME torch_cuda LIBRARY_OUTPUT_DIRECTORY "${CMAKE_BINARY_DIR}/stub")
-  endif()
-  add_dependencies(${target} opforge-torch-cuda)
-  # By flag and not by target, so that CMake adds no RPATH to the stand-in's folder.
-  target_link_libraries(${target} PRIVATE
-    -ltorch_cpu "-Wl,--push-state,--as-needed,stub/libtorch_cuda.so,--pop-state")
 endfunction()

@@ -1,1 +1,141 @@
 """NVIDIA's GPUs."""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import ClassVar
+
+from opforge.base import defaults
+from opforge.base.context import Environ
+from opforge.base.errors import ConfigError
+from opforge.base.probe_cache import ProbeCache
+from opforge.base.versions import release_of
+from opforge.project.settings import Inputs
+from opforge.toolchain.accelerators.cuda import architectures as archs
+from opforge.toolchain.accelerators.cuda import fatbin, nvcc
+from opforge.toolchain.accelerators.interface import Accelerator, Toolkit
+from opforge.toolchain.compiler import Compiler
+from opforge.toolchain.target import Target, Torch
+
+# ATen's own half types clash with CUDA's implicit conversions.
+_ATEN_OPTIONS = (
+    "--expt-relaxed-constexpr",
+    *(f"-D__CUDA_NO_{name}__" for name in ("HALF_OPERATORS", "HALF_CONVERSIONS")),
+    *(f"-D__CUDA_NO_{name}__" for name in ("HALF2_OPERATORS", "BFLOAT16_CONVERSIONS")),
+)
+
+
+class Cuda(Accelerator):
+    name = "cuda"
+    title = "CUDA"
+    flag = "USE_CUDA"
+    architectures_option = "TORCH_CUDA_ARCH_LIST"
+    compiler_name = "nvcc"
+    source_suffixes = (".cu",)
+    dispatch_key = "CUDA"
+    torch_version_name = "cuda"
+
+    language = "CUDA"
+    cmake_file = Path(__file__).with_name("cuda.cmake")
+    build_variables = ("CUDAFLAGS", *nvcc.EXTRA_OPTION_VARIABLES)
+    variables_hidden_from_cmake = ("CUDAFLAGS", "CUDAARCHS", "CUDAHOSTCXX")
+
+    torch_libraries = ("libtorch_cuda.so*", "libtorch_cuda_linalg.so*")
+    driver_libraries: ClassVar[Mapping[str, tuple[str, ...]]] = {
+        "the NVIDIA driver": ("libcuda.so*", "libnvidia-*.so*")
+    }
+    runtime_libraries = (
+        "libcublas*.so*",
+        "libcudart.so*",
+        "libcudnn*.so*",
+        "libcufft.so*",
+        "libcurand.so*",
+        "libcusolver.so*",
+        "libcusparse*.so*",
+        "libnccl.so*",
+        "libnvJitLink.so*",
+        "libnvrtc.so*",
+    )
+    code_section = ".nv_fatbin"
+
+    def locate_compiler(self, target: Target, environ: Environ) -> str | None:
+        return nvcc.locate(target, environ)
+
+    def compiler_not_found(self, environ: Environ) -> ConfigError:
+        return nvcc.not_found(environ)
+
+    def inspect(self, compiler: str, cxx: Compiler, environ: Environ, cache: ProbeCache) -> Toolkit:
+        return Toolkit(self, compiler, **nvcc.inspect(compiler, cxx, environ, cache))
+
+    def find_local_gpus(self, environ: Environ, cache: ProbeCache) -> list[str]:
+        return nvcc.local_gpus(environ, cache)
+
+    def check_fits_aten(self, toolkit: Toolkit, torch: Torch) -> None:
+        its_own = self.version_in(torch)
+        if its_own is None or release_of(its_own)[0] != release_of(toolkit.version)[0]:
+            raise ConfigError(
+                'with abi = "aten", nvcc and torch must have the same major CUDA version',
+                f"nvcc:  CUDA {toolkit.version} ({toolkit.compiler})",
+                f"torch: {f'CUDA {its_own}' if its_own else 'a CPU build'} ({torch.version})",
+                fix="install a matching torch, set CUDA_HOME to a matching toolkit, "
+                "or set USE_CUDA=0",
+            )
+
+    def parse_architectures(self, text: str, toolkit: Toolkit) -> tuple[str, ...]:
+        return archs.parse(text, toolkit.architectures, toolkit.version)
+
+    def wheel_architectures(self, toolkit: Toolkit) -> tuple[str, ...]:
+        return archs.broad(toolkit.architectures)
+
+    def local_architectures(self, gpus: Iterable[str], toolkit: Toolkit) -> tuple[str, ...]:
+        return archs.local(gpus, toolkit.architectures)
+
+    def variant(self, version: str) -> str:
+        return f"cu{version.replace('.', '')}"
+
+    def project_options(self, settings: Inputs) -> tuple[str, ...]:
+        return settings.cuda_flags
+
+    def compile_options(
+        self, architectures: Iterable[str], host_options: Iterable[str], *, uses_aten: bool
+    ) -> list[str]:
+        return [
+            *(f"-Xcompiler={option}" for option in host_options),
+            *archs.nvcc_flags(architectures),
+            "-Xfatbin=-compress-all",
+            "--objdir-as-tempdir",  # or the object names a temporary file, with a process id in it
+            *(_ATEN_OPTIONS if uses_aten else ()),
+        ]
+
+    def defines(self, *, uses_aten: bool) -> list[str]:
+        # torch's C headers declare their CUDA functions under this macro.
+        return [] if uses_aten else ["USE_CUDA"]
+
+    def aten_libraries(self) -> list[str]:
+        return ["-lc10_cuda", "-ltorch_cuda"]
+
+    def cmake_variables(self, toolkit: Toolkit, variables: Environ) -> dict[str, str]:
+        # NVIDIA's pip packages keep the runtime in lib/, though their nvcc looks in lib64/.
+        searched = (f"{toolkit.folder}/lib", variables.get("LIBRARY_PATH"))
+        return {
+            "CMAKE_CUDA_COMPILER": toolkit.compiler,
+            "CMAKE_CUDA_HOST_COMPILER": toolkit.host_compiler,
+            "CMAKE_CUDA_ARCHITECTURES": "OFF",
+            "ENV{LIBRARY_PATH}": os.pathsep.join(filter(None, searched)),
+        }
+
+    def architectures_in(self, section: bytes) -> set[str]:
+        return set(fatbin.architectures(section))
+
+    def code_for(self, architecture: str) -> set[str]:
+        return {architecture, architecture.removesuffix(archs.PTX)}
+
+    def release_versions(self, *, uses_aten: bool) -> list[str]:
+        pinned = defaults.table("cuda")
+        return [pinned["toolkit-of-default-torch"]] if uses_aten else [*pinned["release-toolkits"]]
+
+    def conda_packages(self, version: str) -> list[str]:
+        return [f"cuda-version={version}", "cuda-nvcc-impl", "cuda-cuobjdump"]
+
+    def variables_to_choose(self, folder: str) -> dict[str, str]:
+        return {"CUDA_HOME": folder, "CUDACXX": f"{folder}/bin/nvcc"}

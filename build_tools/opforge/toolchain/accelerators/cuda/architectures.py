@@ -3,10 +3,9 @@
 import re
 from collections.abc import Collection, Iterable
 
+from opforge.base import defaults
 from opforge.base.errors import ConfigError, near_match
 
-# Code for X.0 runs on every X.y, so one entry covers a generation; PTX covers later ones.
-_BROAD = ("7.5", "8.0", "9.0", "10.0", "12.0")
 _GENERATIONS = {
     "maxwell": ("5.0", "5.2"),
     "pascal": ("6.0", "6.1"),
@@ -19,17 +18,19 @@ _GENERATIONS = {
     "blackwell": ("10.0", "12.0"),
 }
 _NUMBER = re.compile(r"(?:sm_?|compute_?)?([0-9]{1,2})\.?([0-9])([af]?)(?:-real|-virtual)?")
-_PTX = "+PTX"
+PTX = "+PTX"
 
 
 def broad(supported: Collection[str]) -> tuple[str, ...]:
-    *older, newest = [arch for arch in _BROAD if arch in supported] or _ordered(supported)[:1]
-    return (*older, newest + _PTX)
+    """What a wheel is built for. PTX of the newest serves the generations after it."""
+    wanted = defaults.table("cuda")["wheel-architectures"]
+    *older, newest = [arch for arch in wanted if arch in supported] or _ordered(supported)[:1]
+    return (*older, newest + PTX)
 
 
 def local(gpus: Iterable[str], supported: Collection[str]) -> tuple[str, ...]:
     """The local GPUs' architectures. PTX stands in for one that is unknown to nvcc, or absent."""
-    fallback = _ordered(supported)[0] + _PTX
+    fallback = _ordered(supported)[0] + PTX
     return tuple(_ordered({gpu if gpu in supported else fallback for gpu in gpus})) or (fallback,)
 
 
@@ -47,16 +48,16 @@ def parse(text: str, supported: Collection[str], nvcc_version: str) -> tuple[str
             with_ptx[arch] = with_ptx.get(arch, False) or ptx
     if not with_ptx:
         raise ConfigError("TORCH_CUDA_ARCH_LIST names no architecture", fix="unset it, or try 8.0")
-    return tuple(arch + _PTX * with_ptx[arch] for arch in _ordered(with_ptx))
+    return tuple(arch + PTX * with_ptx[arch] for arch in _ordered(with_ptx))
 
 
 def nvcc_flags(archs: Iterable[str]) -> list[str]:
     """ccache takes the short form, -gencode, for -g, and then misses from another checkout."""
     flags = []
     for arch in archs:
-        code = arch.removesuffix(_PTX).replace(".", "")
+        code = arch.removesuffix(PTX).replace(".", "")
         flags.append(f"--generate-code=arch=compute_{code},code=sm_{code}")
-        if arch.endswith(_PTX):
+        if arch.endswith(PTX):
             flags.append(f"--generate-code=arch=compute_{code},code=compute_{code}")
     return flags
 
@@ -64,7 +65,7 @@ def nvcc_flags(archs: Iterable[str]) -> list[str]:
 def _expand(word: str, supported: Collection[str]) -> list[tuple[str, bool]]:
     name = word.removesuffix("+ptx")
     if name in ("all", "common"):
-        return [(arch.removesuffix(_PTX), arch.endswith(_PTX)) for arch in broad(supported)]
+        return [(arch.removesuffix(PTX), arch.endswith(PTX)) for arch in broad(supported)]
     if name in _GENERATIONS:  # as in torch, a generation's newest member comes with PTX
         return [(arch, arch == _GENERATIONS[name][-1]) for arch in _GENERATIONS[name]]
     number = _NUMBER.fullmatch(name)

@@ -3,90 +3,79 @@
 import glob
 import os
 import re
-import shutil
 import sys
-from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any
 
 from opforge.base import files, process
+from opforge.base.context import Environ
 from opforge.base.errors import ConfigError
 from opforge.base.probe_cache import Findings, ProbeCache
 from opforge.toolchain.compiler import Compiler
 from opforge.toolchain.target import Target
 
+EXTRA_OPTION_VARIABLES = ("NVCC_APPEND_FLAGS", "NVCC_PREPEND_FLAGS")
 
-class Nvcc(NamedTuple):
-    path: str
-    host_compiler: str
-    toolkit: str
-    version: str
-    identity: str
-    archs: list[str]
-    """What it can compile for, spelled "8.0" or "9.0a"."""
+# The variables that choose a toolkit, in order of rank, with the way from each to nvcc.
+_CHOOSING_VARIABLES = {"CUDACXX": "", "CUDA_HOME": "/bin/nvcc", "CUDA_PATH": "/bin/nvcc"}
 
 
-def locate(target: Target, environ: Mapping[str, str]) -> str | None:
-    for variable, suffix in (
-        ("CUDACXX", ""),
-        ("CUDA_HOME", "/bin/nvcc"),
-        ("CUDA_PATH", "/bin/nvcc"),
-    ):
-        if environ.get(variable):  # an explicit choice is never passed over for another toolkit
-            found = shutil.which(environ[variable] + suffix)
-            return os.path.abspath(found) if found else None
+def locate(target: Target, environ: Environ) -> str | None:
+    if chosen := _choosing_variable(environ):  # never passed over for another toolkit
+        return process.first_on_path([environ[chosen] + _CHOOSING_VARIABLES[chosen]], environ)
     prefixes = [environ.get("CONDA_PREFIX"), os.path.dirname(target.python.executable) + "/.."]
     candidates = ["nvcc", *(f"{prefix}/bin/nvcc" for prefix in prefixes if prefix)]
     for folder in (*target.python.search_path, *sys.path):
         packaged = glob.glob(f"{glob.escape(folder)}/nvidia/*/bin/nvcc")
         candidates += sorted(packaged, reverse=True)
-    found = next(filter(None, map(shutil.which, candidates)), None)
-    return os.path.abspath(found) if found else None
+    return process.first_on_path(candidates, environ)
 
 
-def not_found(environ: Mapping[str, str]) -> ConfigError:
-    chosen = next((n for n in ("CUDACXX", "CUDA_HOME", "CUDA_PATH") if environ.get(n)), None)
+def not_found(environ: Environ) -> ConfigError:
+    places = "$CUDA_HOME (unset), PATH, conda, the target's site-packages"
+    fix = "pip install 'cuda-toolkit[nvcc,cccl,cudart]'"
+    if chosen := _choosing_variable(environ):
+        places, fix = f"${chosen} ({environ[chosen]})", f"correct or unset {chosen}"
     return ConfigError(
         "USE_CUDA=1, but no nvcc was found",
-        f"looked in: ${chosen} ({environ[chosen]})"
-        if chosen
-        else "looked in: $CUDA_HOME (unset), PATH, conda, the target's site-packages",
-        fix=(
-            f"correct or unset {chosen}"
-            if chosen
-            else "pip install 'cuda-toolkit[nvcc,cccl,cudart]'"
-        )
-        + ", or build with USE_CUDA=0",
+        f"looked in: {places}",
+        fix=f"{fix}, or build with USE_CUDA=0",
     )
 
 
-def inspect(path: str, cxx: Compiler, environ: Mapping[str, str], cache: ProbeCache) -> Nvcc:
+def inspect(path: str, cxx: Compiler, environ: Environ, cache: ProbeCache) -> dict[str, Any]:
+    """The fields of a `Toolkit` that only nvcc can tell."""
     chosen = environ.get("CUDAHOSTCXX") or environ.get("NVCC_CCBIN")
-    host = (shutil.which(chosen) or chosen) if chosen else cxx.command[0]
-    overrides = [environ.get(name) for name in ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS")]
-    question = ("nvcc", path, host, cxx.identity, overrides)
-    return Nvcc(path, host, **cache.get(question, lambda: _describe(path, host)))
+    host = (process.which(chosen, environ) or chosen) if chosen else cxx.command[0]
+    extra_options = [environ.get(name) for name in EXTRA_OPTION_VARIABLES]
+    question = ("nvcc", path, host, cxx.identity, extra_options)
+    return cache.get(question, lambda: _describe(path, host, environ))
 
 
-def local_gpu_archs(cache: ProbeCache) -> list[str]:
-    program = shutil.which("nvidia-smi")
+def local_gpus(environ: Environ, cache: ProbeCache) -> list[str]:
+    program = process.which("nvidia-smi", environ)
     if program is None:
         return []
 
     def ask() -> Findings:
-        listed = process.attempt([program, "--query-gpu=compute_cap", "--format=csv,noheader"])
-        return {"archs": re.findall(r"^\d+\.\d$", listed.stdout, re.MULTILINE)}, [program]
+        command = [program, "--query-gpu=compute_cap", "--format=csv,noheader"]
+        listed = process.attempt(command, env=environ).stdout
+        return Findings({"archs": re.findall(r"^\d+\.\d$", listed, re.MULTILINE)}, [program])
 
     return list(cache.get(("gpus", glob.glob("/proc/driver/nvidia/gpus/*")), ask)["archs"])
 
 
-def _describe(path: str, host: str) -> Findings:
-    banner = process.attempt([path, "--version"]).stdout
+def _choosing_variable(environ: Environ) -> str | None:
+    return next((name for name in _CHOOSING_VARIABLES if environ.get(name)), None)
+
+
+def _describe(path: str, host: str, environ: Environ) -> Findings:
+    banner = process.attempt([path, "--version"], env=environ).stdout
     release = re.search(r"release (\d+\.\d+)", banner)
     if release is None:
         raise ConfigError(
             f"{path} does not work as nvcc", fix="set CUDA_HOME to a toolkit, or set USE_CUDA=0"
         )
-    trial = process.attempt([path, "-v", "-ccbin", host, "-E", "-x", "cu", os.devnull])
+    trial = process.attempt([path, "-v", "-ccbin", host, "-E", "-x", "cu", os.devnull], env=environ)
     if trial.returncode != 0:
         complaints = [line for line in trial.stderr.splitlines() if not line.startswith("#")]
         raise ConfigError(
@@ -95,14 +84,16 @@ def _describe(path: str, host: str) -> Findings:
             fix="set CUDAHOSTCXX to a compiler that this nvcc supports, or set USE_CUDA=0",
         )
     # Only --help lists the architectures with an `a` or `f` suffix.
-    names = re.findall(r"'sm_(\d+)(\d[af]?)'", process.attempt([path, "--help"]).stdout)
+    manual = process.attempt([path, "--help"], env=environ).stdout
+    names = re.findall(r"'sm_(\d+)(\d[af]?)'", manual)
     real_folders = re.findall(r"^#\$ _HERE_=(.*)$", trial.stderr, re.MULTILINE)
     behind = [f"{folder}/{name}" for folder in real_folders for name in ("nvcc", "ptxas")]
     programs = [program for program in (path, host, *behind) if os.path.isfile(program)]
     answer = {
-        "toolkit": os.path.dirname((real_folders or [os.path.dirname(path)])[0]),
+        "host_compiler": host,
+        "folder": os.path.dirname((real_folders or [os.path.dirname(path)])[0]),
         "version": release[1],
         "identity": files.fingerprint(banner, [files.sha256(program) for program in programs]),
-        "archs": sorted({f"{major}.{minor}" for major, minor in names}),
+        "architectures": sorted({f"{major}.{minor}" for major, minor in names}),
     }
-    return answer, programs
+    return Findings(answer, programs)

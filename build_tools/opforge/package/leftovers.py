@@ -1,69 +1,41 @@
-"""Removes what the tool made and, on request, what git ignores."""
+"""Finds what `clean` may remove besides the placed files: caches, and what git ignores."""
 
 import functools
 import re
 from contextlib import suppress
 from pathlib import Path
 
-from opforge.base import files, git, log
 from opforge.base.errors import ConfigError
-from opforge.package import editable as link
-from opforge.package.placement import Placement
-from opforge.project import Project
+from opforge.base.git import Git
 from opforge.project.globs import is_environment
-from opforge.toolchain import environments
+from opforge.project.model import Project
+from opforge.toolchain.target_choice import own_environment
 
 KEEP_MARKER = "# BEGIN NOT-CLEAN-FILES"
 
 
-def clean(project: Project, *, ignored: bool, dry_run: bool) -> int:
-    """Returns how many things were, or would be, removed."""
-    placement = Placement(project)
-    tracked = {project.root / name for name in git.list_files(project.root, "--cached") or ()}
-    placed = [path for path in sorted(placement.paths - tracked) if placement.is_removable(path)]
-    caches = _caches(project)
-    ours = {*placed, project.build_root, project.state_root, *caches}
-    others = (
-        [p for p in _ignored(project.root) if ours.isdisjoint((p, *p.parents))] if ignored else []
-    )
-    pythons = link.linked_pythons(project)
-    verb = "would remove" if dry_run else "remove"
-    for python in pythons:
-        log.say(f"  {verb} {project.name} from {python}")
-    for path in (*placed, *caches, *others):
-        log.say(f"  {verb} {path.relative_to(project.root)}")
-    if not dry_run:
-        for python in pythons:
-            link.uninstall(project, python)
-        placement.remove(placed)
-        for path in (*caches, *others, project.state_root):
-            files.remove(path)
-            _remove_empty_parents(path, project.root)
-    return len(pythons) + len(placed) + len(caches) + len(others)
-
-
-def _caches(project: Project) -> list[Path]:
+def caches(project: Project) -> list[Path]:
     """The tool's own environment stays: it is large to fetch, and may be in use."""
     commands = project.compile_commands  # a CMake build of the user's writes the same file
     is_ours = commands.is_file() and b"runtime/library.cpp" in commands.read_bytes()
     found = [commands] if is_ours else []
     if not project.build_root.is_dir():
         return found
-    own = environments.own_environment(project)
+    own = own_environment(project).folder
     if not own.exists() or project.build_root.is_symlink():  # what a link leads to is not ours
         return [*found, project.build_root]
     kept = (own.name, ".gitignore")
     return found + sorted(path for path in project.build_root.iterdir() if path.name not in kept)
 
 
-def _ignored(root: Path) -> list[Path]:
+def ignored_files(root: Path, git: Git) -> list[Path]:
     from pathspec import GitIgnoreSpec
 
-    names = git.list_files(root, "--others", "--ignored", "--exclude-standard")
-    top = git.top_level(root)
+    names = git.list_files("--others", "--ignored", "--exclude-standard")
+    top = git.top_level()
     if names is None or top is None:
         raise ConfigError(f"{root} is in no git repository", fix="leave out --ignored")
-    if not git.list_files(root, "--cached"):
+    if not git.list_files("--cached"):
         raise ConfigError(
             f"git tracks no file in {root}, so its sources may count as ignored",
             fix="commit the project first, or leave out --ignored",
@@ -95,7 +67,7 @@ def _ignored(root: Path) -> list[Path]:
     return [root / name for name in names if not is_kept(root / name)]
 
 
-def _remove_empty_parents(path: Path, root: Path) -> None:
+def remove_empty_parents(path: Path, root: Path) -> None:
     with suppress(OSError):  # the first folder that is not empty ends it
         for folder in path.relative_to(root).parents[:-1]:
             (root / folder).rmdir()

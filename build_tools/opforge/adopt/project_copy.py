@@ -6,7 +6,8 @@ import shlex
 import shutil
 from pathlib import Path
 
-from opforge.base import files
+from opforge.base import files, process
+from opforge.base.context import Environ
 from opforge.base.errors import ConfigError
 from opforge.project.globs import is_environment
 
@@ -58,10 +59,10 @@ def _copy_repository(original: Path, copy: Path) -> None:
                 shutil.copytree(entry, copy / entry.name)
 
 
-def guard_git(folder: Path) -> None:
+def guard_git(folder: Path, environ: Environ) -> None:
     """Put a git there that leaves submodules alone: it would tie them to the copy for good."""
-    if git := shutil.which("git"):
-        files.write_if_changed(folder / "git", _GIT.format(git=shlex.quote(os.path.abspath(git))))
+    if git := process.first_on_path(["git"], environ):
+        files.write_if_changed(folder / "git", _GIT.format(git=shlex.quote(git)))
         (folder / "git").chmod(0o755)
 
 

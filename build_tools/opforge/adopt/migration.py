@@ -1,22 +1,20 @@
-"""`opforge migrate`: writes the pyproject.toml that builds what a setup.py does."""
+"""Works out the pyproject.toml that builds what an observed setup.py does."""
 
-import difflib
 import os
 import tempfile
-import time
 import tomllib
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from opforge import project as config
-from opforge.adopt import layout, libraries, metadata, origin, pyproject
+from opforge.adopt import layout, libraries, metadata, pyproject
 from opforge.adopt.layout import Layout
-from opforge.adopt.observe import Observation, observe
-from opforge.base import documents, files, log
+from opforge.adopt.observe import Observation
+from opforge.base import documents, files
+from opforge.base.context import Environ
 from opforge.base.errors import BuildError, ConfigError
-from opforge.base.probe_cache import ProbeCache
+from opforge.project.loading import load
 from opforge.project.metadata import check_types
-from opforge.toolchain import environments
 from opforge.toolchain.target import Target
 
 # Either opforge reads these too, or they describe the machine and not the build.
@@ -26,27 +24,27 @@ _HANDLED_VARIABLES = {
 }
 
 
-def migrate(root: Path, python: str | None, *, dry_run: bool) -> None:
-    started = time.monotonic()
-    root = root.resolve()
-    file = root / "pyproject.toml"
-    before = _read_existing(root, file)
-    target = environments.find_target(None, python, ProbeCache())
-    if target is None:
-        raise ConfigError(
-            "setup.py needs torch, but no active environment has it",
-            fix="name the one that you build in with --python",
-        )
-    log.say(
-        f"Running the project's own code: setup.py, on a copy, under {target.python.executable}"
-    )
-    seen = observe(root, target)
+@dataclass(frozen=True)
+class Migration:
+    """What is to change. Nothing has been written yet."""
+
+    pyproject: str
+    layout: Layout
+    library_count: int
+    notes: list[str]
+    """What could not be carried over."""
+
+
+def convert(
+    root: Path, before: str, seen: Observation, target: Target, environ: Environ
+) -> Migration:
+    """`before` is the text of the project's pyproject.toml, if it has one."""
     notes = [*seen.notes, *(note for run in seen.runs for note in run.notes)]
     built = libraries.convert(root, seen, target, notes)
     if not built["libraries"]:
         raise BuildError(
             "setup.py has no C++ or CUDA extension that opforge can build",
-            *dict.fromkeys(notes + _variable_notes(seen)),
+            *dict.fromkeys(notes + _variable_notes(seen, environ)),
             fix="if a variable turns the extensions on, set it and run this again",
         )
     found = layout.find(root, seen, built["libraries"], notes)
@@ -57,19 +55,9 @@ def migrate(root: Path, python: str | None, *, dry_run: bool) -> None:
     settings |= {key: value for key, value in optional.items() if value}
     after = pyproject.updated(before, project, attribute, settings)
     _refuse_taken_names(root, found)
-    _refuse_invalid(file, after)
-    if dry_run:
-        _show_changes(before, after, found)
-    else:
-        _write(file, after, found)
-    _show_notes(notes + _variable_notes(seen))
-    origin.warn_if_local()
-    count = len(built["libraries"])
-    what = f"{file} ({count} {'library' if count == 1 else 'libraries'})"
-    log.done(f"Would write {what}" if dry_run else f"Wrote {what}", started)
-    if not dry_run:
-        config.load(root)  # whatever is still wrong shows now, and not in the first build
-        log.say("setup.py no longer takes part. Next: opforge rebuild")
+    _refuse_invalid(root / "pyproject.toml", after)
+    notes = list(dict.fromkeys(notes + _variable_notes(seen, environ)))
+    return Migration(after, found, len(built["libraries"]), notes)
 
 
 def _describe(
@@ -99,7 +87,7 @@ def _refuse_invalid(file: Path, text: str) -> None:
         draft = Path(folder).resolve() / file.name
         files.write_if_changed(draft, text)
         try:
-            config.load(draft.parent, check_files=False)
+            load(draft.parent, check_files=False)
         except ConfigError as error:
             raise ConfigError(
                 "what setup.py describes is no valid project, so nothing was changed",
@@ -109,7 +97,9 @@ def _refuse_invalid(file: Path, text: str) -> None:
             ) from None
 
 
-def _read_existing(root: Path, file: Path) -> str:
+def read_pyproject(root: Path) -> str:
+    """Empty if there is none. It refuses a project that cannot be migrated."""
+    file = root / "pyproject.toml"
     if not (root / "setup.py").is_file():
         raise ConfigError(
             f"there is no setup.py in {root}",
@@ -127,9 +117,9 @@ def _read_existing(root: Path, file: Path) -> str:
     return documents.read_text(file)
 
 
-def _variable_notes(seen: Observation) -> list[str]:
+def _variable_notes(seen: Observation, environ: Environ) -> list[str]:
     names = sorted({name for run in seen.runs for name in run.variables} - _HANDLED_VARIABLES)
-    states = [f"{name} ({'set' if name in os.environ else 'unset'})" for name in names]
+    states = [f"{name} ({'set' if name in environ else 'unset'})" for name in names]
     return [f"the effect of changing {', '.join(states)}"] if names else []
 
 
@@ -140,33 +130,3 @@ def _refuse_taken_names(root: Path, found: Layout) -> None:
                 f"package_dir installs {folder} as {name}, but {root / name} is something else",
                 fix=f"give the folder its package's name: move it to src/{name}",
             )
-
-
-def _show_changes(before: str, after: str, found: Layout) -> None:
-    old, new = before.splitlines(), after.splitlines()
-    for line in difflib.unified_diff(old, new, "pyproject.toml", "pyproject.toml", lineterm=""):
-        is_change = line.startswith(("+", "-"))
-        log.say(log.paint(line, "green" if line[0] == "+" else "red") if is_change else line)
-    for name in found.new_files:
-        log.say(f"would write {name}")
-    for name, folder in found.links.items():
-        log.say(f"would link {name} to {folder}")
-
-
-def _write(file: Path, text: str, found: Layout) -> None:
-    root = file.parent
-    for name, content in found.new_files.items():
-        files.write_if_changed(root / name, content)
-        log.say(f"wrote {name}")
-    for name, folder in found.links.items():
-        if not os.path.lexists(root / name):
-            (root / name).symlink_to(folder)
-            log.say(f"linked {name} to {folder}, because a package must lie under its own name")
-    files.write_if_changed(file.resolve(), text)
-
-
-def _show_notes(notes: list[str]) -> None:
-    if notes:
-        log.say(log.paint("Not carried over:", "yellow"))
-    for note in dict.fromkeys(notes):
-        log.say(f"  - {note}")

@@ -1,13 +1,13 @@
 """What an ELF file says about itself."""
 
-import struct
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from elftools.elf.dynamic import DynamicSection
 from elftools.elf.elffile import ELFFile
 from elftools.elf.sections import SymbolTableSection
+
+from opforge.toolchain import accelerators
 
 _MACHINES = {
     "EM_X86_64": "x86_64",
@@ -19,16 +19,9 @@ _MACHINES = {
     "EM_RISCV": "riscv64",
 }
 
-# nvcc's container for GPU code. NVIDIA does not document it, so the tests check it against nvcc.
-_FATBIN = struct.Struct("<I2xHQ")  # magic, header size, size of the entries
-_FATBIN_ENTRY = struct.Struct("<H2xIQ12xI8xQ")  # kind, header size, size, architecture, flags
-_FATBIN_MAGIC = struct.pack("<I", 0xBA55ED50)
-_PTX = 1
-_SUFFIX_FLAGS = {"a": 1 << 20, "f": 1 << 21}
-
 
 @dataclass(frozen=True)
-class Binary:
+class ElfBinary:
     member: str
     path: Path
     machine: str
@@ -38,10 +31,10 @@ class Binary:
     imports: frozenset[str]
     exports: frozenset[str]
     gpu_code: frozenset[str]
-    """Such as `8.0` and `9.0a` for machine code, and `9.0+PTX` for PTX."""
+    """The architectures that it has code for."""
 
 
-def read(folder: Path, member: str) -> Binary | None:
+def read(folder: Path, member: str) -> ElfBinary | None:
     """None for anything but a program or shared library for a host processor."""
     path = folder / member
     with open(path, "rb") as file:
@@ -65,10 +58,11 @@ def read(folder: Path, member: str) -> Binary | None:
                         exports.add(symbol.name)
                     elif symbol["st_info"]["bind"] != "STB_WEAK":  # a weak one may be absent
                         imports.add(symbol.name)
-            elif section.name == ".nv_fatbin":
-                gpu_code.update(_gpu_code(section.data()))
+            for accelerator in accelerators.ALL:
+                if section.name == accelerator.code_section:
+                    gpu_code |= accelerator.architectures_in(section.data())
     search_paths = filter(None, entries["rpath"] + entries["runpath"])
-    return Binary(
+    return ElfBinary(
         member=member,
         path=path,
         machine=machine,
@@ -79,16 +73,3 @@ def read(folder: Path, member: str) -> Binary | None:
         exports=frozenset(exports),
         gpu_code=frozenset(gpu_code),
     )
-
-
-def _gpu_code(section: bytes) -> Iterator[str]:
-    end = 0
-    while (start := section.find(_FATBIN_MAGIC, end)) >= 0:
-        _, header_size, size = _FATBIN.unpack_from(section, start)
-        entry = start + max(header_size, _FATBIN.size)
-        end = entry + size
-        while entry < end:
-            kind, header_size, size, arch, flags = _FATBIN_ENTRY.unpack_from(section, entry)
-            suffix = "".join(letter for letter, bit in _SUFFIX_FLAGS.items() if flags & bit)
-            yield f"{arch // 10}.{arch % 10}{suffix}{'+PTX' if kind == _PTX else ''}"
-            entry += max(header_size, _FATBIN_ENTRY.size) + size

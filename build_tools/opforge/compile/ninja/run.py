@@ -1,0 +1,57 @@
+"""Runs ninja, and turns its output into ours."""
+
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+from opforge.base import process
+from opforge.base.context import Context, Environ
+from opforge.compile import programs
+from opforge.compile.diagnosis import diagnose
+from opforge.compile.ninja.deps_log import DepsLog
+
+_STATUS = re.compile(r"\[opforge (\d+/\d+)\] (.*)")
+_RELATIVE_PATH = re.compile(r"(^|from )((?:\.\.|ops|project|runtime|torch)/[^:]+)(?=:)")
+_QUOTED_SOURCE = re.compile(r" *\d* \|")
+
+
+def build(
+    build_dir: Path, target: str, jobs: str, context: Context, announce: Callable[[str, str], None]
+) -> None:
+    """`announce` gets the count and ninja's description of each step as it ends."""
+    failed: list[str] = []
+    messages: list[str] = []
+    skip_command = False
+
+    def real_path(match: re.Match[str]) -> str:
+        return match[1] + os.path.normpath(build_dir / match[2])
+
+    def on_line(line: str) -> None:
+        nonlocal skip_command
+        if status := _STATUS.match(line):
+            announce(status[1], status[2])
+        elif line.startswith("FAILED: "):
+            failed.append(line)
+            skip_command = True
+        elif skip_command:
+            skip_command = False
+        elif not line.startswith(("ninja: no work", "ninja: build stopped")):
+            if not _QUOTED_SOURCE.match(line):
+                messages.append(line)
+            context.log.diagnostic(_RELATIVE_PATH.sub(real_path, line))
+
+    command = [programs.find("ninja", context.environ), f"-j{jobs}", target]
+    env = programs.variables(build_dir, context.environ) | {"NINJA_STATUS": "[opforge %f/%t] "}
+    if process.stream(command, on_line, cwd=build_dir, env=env) != 0:
+        raise diagnose(failed, "\n".join(messages))
+
+
+def accept_new_mtimes(
+    build_dir: Path, mtimes: dict[str, int], deps: DepsLog, environ: Environ
+) -> None:
+    """ninja keeps each output's mtime in two logs, and reruns a step if either is behind."""
+    deps.record_mtimes(mtimes)
+    outputs = [os.path.relpath(path, build_dir) for path in mtimes]
+    command = [programs.find("ninja", environ), "-t", "restat", *outputs]
+    process.capture(command, cwd=build_dir, env=environ, failure="ninja could not update its log")

@@ -1,0 +1,21 @@
+"""One step of a build, with the files that CMake, the compiler and the linker say it touches."""
+
+from typing import Literal, NamedTuple
+
+StepKind = Literal["configure", "generate", "compile", "link"]
+
+
+class Step(NamedTuple):
+    kind: StepKind
+    outputs: list[str]
+    inputs: list[str]
+
+    @property
+    def main_output(self) -> str:
+        """Deleting it makes the step run again."""
+        return self.outputs[0]
+
+    @property
+    def source(self) -> str:
+        """The file that a compile step compiles."""
+        return self.inputs[0]

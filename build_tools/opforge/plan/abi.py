@@ -1,0 +1,82 @@
+"""The two ways of building against torch, and all that follows from the choice."""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+from opforge.base import defaults
+from opforge.base.versions import release_of
+from opforge.project.model import Project
+from opforge.toolchain.target import Torch
+
+
+class Abi(ABC):
+    name: ClassVar[str]
+    uses_aten: ClassVar[bool]
+    """Its code links to torch's C++ symbols, and so works with one minor release of torch."""
+    torch_libraries: ClassVar[tuple[str, ...]]
+    visibility_options: ClassVar[tuple[str, ...]]
+    gib_per_compile: ClassVar[int]
+    has_large_headers: ClassVar[bool]
+    """Precompiling them can pay."""
+
+    def __repr__(self) -> str:
+        return self.name  # the same in every process, as a fingerprint needs
+
+    @abstractmethod
+    def cxx_standard(self, torch: Torch) -> int: ...
+
+    @abstractmethod
+    def define(self, project: Project, torch: Torch) -> str:
+        """The macro that all code which includes torch's headers must agree on."""
+
+    @abstractmethod
+    def torch_requirement(self, project: Project, torch: Torch) -> str:
+        """The versions of torch that can load what was built against this one."""
+
+
+class _Stable(Abi):
+    name = "stable"
+    uses_aten = False
+    torch_libraries = ("torch_cpu",)
+    visibility_options = ("-fvisibility=hidden",)
+    gib_per_compile = 1
+    has_large_headers = False
+
+    def cxx_standard(self, torch: Torch) -> int:
+        last_known = release_of(defaults.table("torch")["last-stable-with-cxx17"])
+        return 17 if release_of(torch.version) <= last_known else torch.cxx_standard
+
+    def define(self, project: Project, torch: Torch) -> str:
+        major, minor = release_of(str(project.min_torch))
+        return f"TORCH_TARGET_VERSION=0x{major:02x}{minor:02x}000000000000"
+
+    def torch_requirement(self, project: Project, torch: Torch) -> str:
+        return f"torch>={project.min_torch}"
+
+
+class _Aten(Abi):
+    name = "aten"
+    uses_aten = True
+    torch_libraries = ("torch_cpu", "c10", "torch")
+    visibility_options = ()
+    gib_per_compile = 2
+    has_large_headers = True
+
+    def cxx_standard(self, torch: Torch) -> int:
+        return torch.cxx_standard
+
+    def define(self, project: Project, torch: Torch) -> str:
+        return f"_GLIBCXX_USE_CXX11_ABI={int(torch.cxx11_abi)}"
+
+    def torch_requirement(self, project: Project, torch: Torch) -> str:
+        return (
+            "torch=={}.{}.*".format(*release_of(torch.version)) if torch.is_installed else "torch"
+        )
+
+
+STABLE, ATEN = _Stable(), _Aten()
+BY_NAME: dict[str, Abi] = {abi.name: abi for abi in (STABLE, ATEN)}
+
+
+def abi_of(project: Project) -> Abi:
+    return BY_NAME[project.settings.abi]

@@ -1,0 +1,90 @@
+"""The keys of `[tool.opforge]`. docs/configuration.md describes each."""
+
+from dataclasses import dataclass, field, fields, replace
+from typing import Literal, TypeVar
+
+from opforge.base import defaults
+
+FIRST_STABLE_TORCH: str = defaults.table("torch")["first-stable"]
+
+ModuleKind = Literal[True, False, "abi3", "untagged"]
+
+
+@dataclass(frozen=True)
+class Flag:
+    default: bool = False
+    help: str = ""
+    requires: str | tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Inputs:
+    sources: tuple[str, ...] = ()
+    isa_sources: tuple[str, ...] = ()
+    include_dirs: tuple[str, ...] = ()
+    defines: tuple[str, ...] = ()
+    cxx_flags: tuple[str, ...] = ()
+    cuda_flags: tuple[str, ...] = ()
+    link_flags: tuple[str, ...] = ()
+
+
+InputsT = TypeVar("InputsT", bound=Inputs)
+
+
+def joined(base: InputsT, *parts: Inputs) -> InputsT:
+    """`base`, with each of its lists replaced by those of `parts`, one after the other."""
+    names = [item.name for item in fields(Inputs)]
+    return replace(base, **{n: sum((getattr(part, n) for part in parts), ()) for n in names})
+
+
+@dataclass(frozen=True)
+class BinarySettings(Inputs):
+    when: str | None = None
+    add_when: dict[str, Inputs] = field(default_factory=dict)
+
+    @property
+    def all_inputs(self) -> list[Inputs]:
+        return [self, *self.add_when.values()]
+
+
+@dataclass(frozen=True)
+class LibrarySettings(BinarySettings):
+    python_module: ModuleKind = False
+
+    @property
+    def is_tied_to_python(self) -> bool:
+        return self.python_module in (True, "untagged")
+
+
+@dataclass(frozen=True)
+class TestSettings(BinarySettings):
+    torch: bool = False
+    libraries: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Protos:
+    root: str
+    package: str
+    extra: str | None = None
+
+
+@dataclass(frozen=True)
+class Settings:
+    packages: tuple[str, ...]
+    libraries: dict[str, LibrarySettings]
+    common: Inputs = field(default_factory=Inputs)
+    abi: Literal["stable", "aten"] = "stable"
+    min_torch: str | None = None
+    build_torch: str | None = None
+    include: tuple[str, ...] = ()
+    exclude: tuple[str, ...] = ()
+    ops: str | None = None
+    protos: Protos | None = None
+    headers: tuple[str, ...] = ()
+    cmake: str | None = None
+    smoke: str | None = None
+    test_requires: tuple[str, ...] = ("pytest",)
+    tests: dict[str, TestSettings] = field(default_factory=dict)
+    flags: dict[str, Flag | bool | int | str] = field(default_factory=dict)
+    release: dict = field(default_factory=dict)  # type: ignore[type-arg]  # read by release/

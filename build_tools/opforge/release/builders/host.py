@@ -1,0 +1,97 @@
+"""Builds in a virtual environment, with this machine's compiler."""
+
+import sys
+import sysconfig
+import tarfile
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from opforge.base import files, process
+from opforge.base.context import Context
+from opforge.base.locks import locked
+from opforge.base.probe_cache import ProbeCache
+from opforge.package import packing
+from opforge.project.model import Project
+from opforge.release import cache, conda, uv
+from opforge.release.builders import cibuildwheel, wheelhouse
+from opforge.release.builders.build_log import run_logged
+from opforge.release.jobs import Job
+from opforge.toolchain import compiler
+from opforge.toolchain.environments import VirtualEnvironment
+from opforge.toolchain.survey import build_variables
+
+
+@dataclass(frozen=True)
+class HostBuilder:
+    project: Project
+    context: Context
+
+    @property
+    def description(self) -> str:
+        return "this machine's compiler"
+
+    @property
+    def recipe(self) -> object:
+        environ = self.context.environ
+        return (
+            self.description,
+            compiler.find("CXX", environ, ProbeCache()),
+            build_variables(environ),
+        )
+
+    def build(self, job: Job, sdist: Path, config_settings: Mapping[str, str], out: Path) -> None:
+        variables = uv.variables(self.context.environ)
+        variables |= packing.reproducible_time(self.context.environ)
+        if job.toolkit:
+            toolkit = conda.toolkit(job.toolkit, self.context)
+            variables |= job.toolkit.accelerator.variables_to_choose(str(toolkit))
+        python = self._environment(job).python
+        with _unpacked(sdist, self.context) as source, tempfile.TemporaryDirectory() as scratch:
+            command = [*uv.COMMAND, "build", "--wheel", "--no-build-isolation", "--no-config"]
+            command += [f"--config-setting={key}={value}" for key, value in config_settings.items()]
+            command += ["--python", str(python), "--out-dir", scratch, str(source)]
+            context = self.context._replace(environ=variables)
+            run_logged(command, out, context, failure=f"the build of {job.title} failed")
+            # With no --plat, auditwheel gives the oldest tag that the binaries earn.
+            repair = [sys.executable, "-P", "-m", "auditwheel", "repair"]
+            repair += cibuildwheel.repair_options()
+            path = f"{sysconfig.get_path('scripts')}:{variables.get('PATH', '')}"
+            process.capture(
+                [*repair, "--wheel-dir", out, *Path(scratch).glob("*.whl")],
+                failure=f"auditwheel could not repair {job.title}",
+                env=variables | {"PATH": path},
+            )
+
+    def _environment(self, job: Job) -> VirtualEnvironment:
+        context = self.context
+        wheels = wheelhouse.ensure(self.project, job, context)
+
+        def make(folder: Path) -> None:
+            environment = VirtualEnvironment(folder)
+            environment.create(uv.find_python(job.python, context), context.environ)
+            uv.run(
+                *("pip", "install", "--python", environment.python, "--no-deps"),
+                *wheels.glob("*.whl"),
+                environ=context.environ,
+                failure="cannot install the build's requirements",
+            )
+
+        return VirtualEnvironment(cache.folder("build-environment", wheels, make, context))
+
+
+@contextmanager
+def _unpacked(sdist: Path, context: Context) -> Iterator[Path]:
+    """Always at one path, which a GPU compiler hashes into the names of anonymous namespaces."""
+    folder = cache.root(context) / "source"
+    with locked(folder.with_name(".source.lock"), "another host build", context.log):
+        files.remove(folder)
+        with tarfile.open(sdist) as tar:
+            tar.extraction_filter = lambda member, _: member  # we wrote it a moment ago
+            tar.extractall(folder)
+        try:
+            yield next(folder.iterdir())
+        finally:
+            files.remove(folder)

@@ -1,0 +1,173 @@
+"""What opforge asks of a kind of GPU. The examples are CUDA's."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import ClassVar, NamedTuple
+
+from opforge.base.context import Environ
+from opforge.base.errors import ConfigError
+from opforge.base.probe_cache import ProbeCache
+from opforge.project.model import Project
+from opforge.project.settings import BinarySettings, Inputs
+from opforge.toolchain.compiler import Compiler
+from opforge.toolchain.target import Target, Torch
+
+
+class Toolkit(NamedTuple):
+    """An accelerator's compiler on this machine, which has been tried and works."""
+
+    accelerator: "Accelerator"
+    compiler: str
+    host_compiler: str
+    folder: str
+    version: str
+    identity: str
+    """Changes with the compiler, and with the programs behind it."""
+    architectures: list[str]
+    """What it can compile for."""
+
+
+class GpuCode(NamedTuple):
+    """The GPU code in a package."""
+
+    accelerator: "Accelerator"
+    version: str
+    """The toolkit's."""
+    architectures: tuple[str, ...]
+
+
+class Accelerator(ABC):
+    name: ClassVar[str]
+    """In JSON keys and in the names of files and CMake functions: "cuda"."""
+    title: ClassVar[str]
+    """In messages: "CUDA"."""
+    flag: ClassVar[str]
+    architectures_option: ClassVar[str]
+    compiler_name: ClassVar[str]
+    source_suffixes: ClassVar[tuple[str, ...]]
+    dispatch_key: ClassVar[str]
+    """Its backend in torch's dispatcher and in ops.yaml."""
+    torch_version_name: ClassVar[str]
+    """The attribute of `torch.version` that is set in a torch for this accelerator."""
+
+    language: ClassVar[str]
+    """CMake's name for it. The user's options come from the variable of this name plus FLAGS."""
+    cmake_file: ClassVar[Path]
+    """Defines `_opforge_use_NAME(target)` and `_opforge_link_torch_NAME_stub(target)`."""
+    build_variables: ClassVar[tuple[str, ...]]
+    """The environment variables that change what its compiler makes."""
+    variables_hidden_from_cmake: ClassVar[tuple[str, ...]]
+    """Those that the plan has applied already, and that CMake would apply again."""
+
+    torch_libraries: ClassVar[tuple[str, ...]]
+    """File name patterns of torch's own libraries for it."""
+    driver_libraries: ClassVar[Mapping[str, tuple[str, ...]]]
+    """By the name of the driver. No wheel may bundle them."""
+    runtime_libraries: ClassVar[tuple[str, ...]]
+    """Those that come with a torch for this accelerator, so that no wheel needs to bundle them."""
+    code_section: ClassVar[str]
+    """The section of a library that holds its GPU code."""
+
+    def __repr__(self) -> str:
+        return self.name  # the same in every process, as a fingerprint needs
+
+    # Whether a library or test is GPU code. The plan, the search for a compiler and the variants
+    # of a release all ask these two.
+
+    def is_required_by(self, project: Project, binary: BinarySettings) -> bool:
+        """Whether it exists only in a build for this accelerator."""
+        sources = project.sources_of(binary)
+        return binary.when == self.flag or (bool(sources) and all(map(self.compiles, sources)))
+
+    def is_used_by(self, project: Project, binary: BinarySettings, parts: Iterable[Inputs]) -> bool:
+        """`parts` are those of its lists that count: all, or those that the flags choose."""
+        sources = (path for part in parts for path in project.sources_of(part))
+        return self.flag in (binary.when, *binary.add_when) or any(map(self.compiles, sources))
+
+    def compiles(self, source: str) -> bool:
+        return source.endswith(self.source_suffixes)
+
+    def version_in(self, torch: Torch) -> str | None:
+        """The toolkit's version that this torch was built with; None if it was built without."""
+        return torch.build_versions.get(self.torch_version_name)
+
+    # Finding the toolkit
+
+    @abstractmethod
+    def locate_compiler(self, target: Target, environ: Environ) -> str | None: ...
+
+    @abstractmethod
+    def compiler_not_found(self, environ: Environ) -> ConfigError:
+        """Says where `locate_compiler` looked, and how to get one."""
+
+    @abstractmethod
+    def inspect(self, compiler: str, cxx: Compiler, environ: Environ, cache: ProbeCache) -> Toolkit:
+        """Try the compiler, and raise a ConfigError if it does not work."""
+
+    @abstractmethod
+    def find_local_gpus(self, environ: Environ, cache: ProbeCache) -> list[str]:
+        """Their architectures."""
+
+    # Planning
+
+    @abstractmethod
+    def check_fits_aten(self, toolkit: Toolkit, torch: Torch) -> None:
+        """Raise a ConfigError unless its code can be linked with this torch's own."""
+
+    @abstractmethod
+    def parse_architectures(self, text: str, toolkit: Toolkit) -> tuple[str, ...]: ...
+
+    @abstractmethod
+    def wheel_architectures(self, toolkit: Toolkit) -> tuple[str, ...]: ...
+
+    @abstractmethod
+    def local_architectures(self, gpus: Iterable[str], toolkit: Toolkit) -> tuple[str, ...]: ...
+
+    @abstractmethod
+    def variant(self, version: str) -> str:
+        """The label of a build with this version of the toolkit: "cu130"."""
+
+    @abstractmethod
+    def project_options(self, settings: Inputs) -> tuple[str, ...]:
+        """What the project's settings ask its compiler for."""
+
+    @abstractmethod
+    def compile_options(
+        self, architectures: Iterable[str], host_options: Iterable[str], *, uses_aten: bool
+    ) -> list[str]:
+        """`host_options` are written for the C++ compiler."""
+
+    @abstractmethod
+    def defines(self, *, uses_aten: bool) -> list[str]:
+        """For every source of a binary that uses it."""
+
+    @abstractmethod
+    def aten_libraries(self) -> list[str]:
+        """The linker's options for ATen's side of it."""
+
+    @abstractmethod
+    def cmake_variables(self, toolkit: Toolkit, variables: Environ) -> dict[str, str]:
+        """What CMake must know before it enables `language`."""
+
+    # Auditing and releasing
+
+    @abstractmethod
+    def architectures_in(self, section: bytes) -> set[str]:
+        """Read from the content of `code_section`."""
+
+    @abstractmethod
+    def code_for(self, architecture: str) -> set[str]:
+        """What `architectures_in` finds in a library that was built for this one."""
+
+    @abstractmethod
+    def release_versions(self, *, uses_aten: bool) -> list[str]:
+        """The toolkits to release with, where the project names no variants."""
+
+    @abstractmethod
+    def conda_packages(self, version: str) -> list[str]:
+        """The toolkit on conda-forge. It must work from any folder, since it is mounted."""
+
+    @abstractmethod
+    def variables_to_choose(self, folder: str) -> dict[str, str]:
+        """The environment variables under which `locate_compiler` finds the toolkit there."""

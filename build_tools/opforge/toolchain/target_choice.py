@@ -1,0 +1,64 @@
+"""Chooses the target: `--python`, else an active environment with torch, else the tool's own."""
+
+import os
+import sys
+
+from opforge.base.context import Context, Environ
+from opforge.base.probe_cache import ProbeCache
+from opforge.project import metadata, requirements
+from opforge.project.model import Project
+from opforge.toolchain import target as targets
+from opforge.toolchain.environments import VirtualEnvironment
+from opforge.toolchain.target import Target
+
+_OWN = "made by opforge"
+
+
+def own_environment(project: Project) -> VirtualEnvironment:
+    return VirtualEnvironment(project.build_root / "venv")
+
+
+def existing_target(
+    project: Project | None, python: str | None, environ: Environ, cache: ProbeCache
+) -> Target | None:
+    if python:
+        return targets.require(python, "--python", environ, cache)
+    prefixes = {
+        "the active environment": environ.get("VIRTUAL_ENV"),
+        "the active conda environment": environ.get("CONDA_PREFIX"),
+        "the environment of opforge": sys.prefix if sys.prefix != sys.base_prefix else None,
+    }
+    if project and own_environment(project).has(_own_requirements(project)):
+        prefixes[_OWN] = str(own_environment(project).folder)
+    for origin, prefix in prefixes.items():
+        exists = prefix and os.path.exists(f"{prefix}/bin/python")
+        if exists and (target := targets.find(f"{prefix}/bin/python", origin, environ, cache)):
+            return target
+    return None
+
+
+def target_installing_if_needed(
+    project: Project, python: str | None, context: Context, cache: ProbeCache
+) -> Target:
+    if target := existing_target(project, python, context.environ, cache):
+        return target
+    own = own_environment(project)
+    with context.log.step(f"No active environment has torch: installing one in {own.folder}"):
+        own.create(sys.executable, context.environ)
+        own.install(_own_requirements(project), context)
+    return targets.require(own.folder, _OWN, context.environ, cache)
+
+
+def target_without_installing(
+    project: Project, python: str | None, context: Context, cache: ProbeCache
+) -> Target:
+    """An environment that a build would have to make is only described."""
+    if target := existing_target(project, python, context.environ, cache):
+        return target
+    origin = f"a build will install {requirements.torch(project)} there"
+    return targets.not_yet_installed(own_environment(project).python, origin, context.environ)
+
+
+def _own_requirements(project: Project) -> list[str]:
+    dependencies = metadata.requirements(project.file, project.document)[None]
+    return [requirements.torch(project), "numpy", *dependencies]  # torch warns without numpy

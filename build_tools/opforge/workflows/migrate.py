@@ -1,0 +1,76 @@
+"""`opforge migrate`: runs a setup.py on a copy, and writes the pyproject.toml that replaces it."""
+
+import difflib
+import os
+import time
+from pathlib import Path
+
+from opforge.adopt import migration, origin
+from opforge.adopt.layout import Layout
+from opforge.adopt.observe import observe
+from opforge.base import files
+from opforge.base.context import Context
+from opforge.base.errors import ConfigError
+from opforge.base.log import Logger
+from opforge.base.probe_cache import ProbeCache
+from opforge.project.loading import load
+from opforge.toolchain.target_choice import existing_target
+
+
+def migrate(root: Path, python: str | None, context: Context, *, dry_run: bool) -> None:
+    started, log, environ = time.monotonic(), context.log, context.environ
+    root = root.resolve()
+    before, file = migration.read_pyproject(root), root / "pyproject.toml"
+    target = existing_target(None, python, environ, ProbeCache())
+    if target is None:
+        raise ConfigError(
+            "setup.py needs torch, but no active environment has it",
+            fix="name the one that you build in with --python",
+        )
+    log.say(
+        f"Running the project's own code: setup.py, on a copy, under {target.python.executable}"
+    )
+    change = migration.convert(root, before, observe(root, target, environ), target, environ)
+    if dry_run:
+        _show_changes(before, change.pyproject, change.layout, log)
+    else:
+        _write(file, change.pyproject, change.layout, log)
+    _show_notes(change.notes, log)
+    origin.warn_if_local(log)
+    what = (
+        f"{file} ({change.library_count} {'library' if change.library_count == 1 else 'libraries'})"
+    )
+    log.done(f"Would write {what}" if dry_run else f"Wrote {what}", started)
+    if not dry_run:
+        load(root)  # whatever is still wrong shows now, and not in the first build
+        log.say("setup.py no longer takes part. Next: opforge rebuild")
+
+
+def _show_changes(before: str, after: str, found: Layout, log: Logger) -> None:
+    old, new = before.splitlines(), after.splitlines()
+    for line in difflib.unified_diff(old, new, "pyproject.toml", "pyproject.toml", lineterm=""):
+        is_change = line.startswith(("+", "-"))
+        log.say(log.paint(line, "green" if line[0] == "+" else "red") if is_change else line)
+    for name in found.new_files:
+        log.say(f"would write {name}")
+    for name, folder in found.links.items():
+        log.say(f"would link {name} to {folder}")
+
+
+def _write(file: Path, text: str, found: Layout, log: Logger) -> None:
+    root = file.parent
+    for name, content in found.new_files.items():
+        files.write_if_changed(root / name, content)
+        log.say(f"wrote {name}")
+    for name, folder in found.links.items():
+        if not os.path.lexists(root / name):
+            (root / name).symlink_to(folder)
+            log.say(f"linked {name} to {folder}, because a package must lie under its own name")
+    files.write_if_changed(file.resolve(), text)
+
+
+def _show_notes(notes: list[str], log: Logger) -> None:
+    if notes:
+        log.say(log.paint("Not carried over:", "yellow"))
+    for note in notes:
+        log.say(f"  - {note}")

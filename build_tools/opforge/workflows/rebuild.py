@@ -1,0 +1,76 @@
+"""`opforge rebuild`, and pip's editable install: build, then place the files beside the sources.
+
+What a no-op does not need is imported where it is used, because start-up is most of its time.
+"""
+
+import os
+import time
+from pathlib import Path
+
+from opforge.base.context import Context
+from opforge.base.probe_cache import ProbeCache
+from opforge.compile.result import BuildResult
+from opforge.package import contents, editable
+from opforge.package.placement import Placement
+from opforge.plan.model import BuildPlan
+from opforge.toolchain import target
+from opforge.workflows.building import BuildRequest, compile_plan, planned_build
+
+
+def rebuild(request: BuildRequest, context: Context) -> BuildPlan:
+    started, log = time.monotonic(), context.log
+    with planned_build(request, "rebuild", context) as plan:
+        built, placed = _build_in_place(plan, request, context)
+        newly_linked = request.link and _link_into_target(plan, built, context)
+    work = built.summary(placed)
+    log.done(f"Built {plan.project.name} ({work})" if work else "Up to date", started)
+    python = plan.target.python
+    if newly_linked:
+        own = plan.project.package
+        modules = own if own in plan.project.packages else f"torch, {plan.libraries[0].name}"
+        log.say(f'Try it: {python.executable} -c "import {modules}"')
+    elif not python.is_environment:
+        search_path = os.pathsep.join(editable.import_folders(plan.project))
+        log.say(f"{python.executable} is no virtual environment; use PYTHONPATH={search_path}")
+    return plan
+
+
+def editable_wheel(request: BuildRequest, out: Path, context: Context) -> Path:
+    from opforge.package.wheel import pack_editable
+
+    with planned_build(request, "rebuild", context) as plan:
+        built, _ = _build_in_place(plan, request, context)
+        return pack_editable(plan, built, out, context.environ)
+
+
+def _build_in_place(
+    plan: BuildPlan, request: BuildRequest, context: Context
+) -> tuple[BuildResult, int]:
+    """Also returns how many files beside the sources changed."""
+    placement = Placement(plan.project)
+    built = compile_plan(plan, placement.paths, request, context)
+    wanted = contents.generated(plan, built, placement.paths) | contents.freshness_guard(
+        plan, built
+    )
+    changed = placement.update(wanted, context.log)
+    for path in changed if request.explain else ():
+        action = "place" if path.exists() else "remove"
+        reason = "it differs from the build's" if path.exists() else "it is no longer produced"
+        context.log.say(f"  {action} {path.relative_to(plan.project.root)}: {reason}")
+    return built, len(changed)
+
+
+def _link_into_target(plan: BuildPlan, built: BuildResult, context: Context) -> bool:
+    """Whether it had to be done."""
+    python = plan.target.python
+    if not python.is_environment or editable.is_current(plan):
+        return False
+    import tempfile
+
+    from opforge.package.wheel import pack_editable
+
+    with tempfile.TemporaryDirectory(prefix="opforge-") as scratch:
+        editable.install(plan, pack_editable(plan, built, Path(scratch), context.environ), context)
+    # The install changed site-packages; probing again now spares the next run.
+    target.find(python.executable, "", context.environ, ProbeCache(plan.project.build_root))
+    return True
