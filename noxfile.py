@@ -59,6 +59,12 @@ def tool_tests(session: nox.Session, *arguments: str) -> None:
     tool(session, "pytest", *arguments, OPFORGE_TEST_PYTHON=built_target(session))
 
 
+def adapt_podman(session: nox.Session) -> None:
+    """Give podman the settings in ci/, on a machine where it starts no container without them."""
+    if settings := str(session.run("sh", "ci/podman_settings.sh", silent=True, log=False)).strip():
+        session.env["CONTAINERS_CONF"] = settings
+
+
 @nox.session
 def rebuild(session: nox.Session) -> None:
     """Build what changed in the extension, and make it importable."""
@@ -83,6 +89,7 @@ def smoke(session: nox.Session) -> None:
 def release(session: nox.Session) -> None:
     """Build, audit and test every variant, and add them to the indexes in wheels/."""
     install(session, extras="proto,release")
+    adapt_podman(session)
     tool(session, "opforge", "release", EXTENSION, "--out", str(WHEELS), *session.posargs)
 
 
@@ -100,8 +107,10 @@ def real_projects(session: nox.Session) -> None:
 
 @nox.session
 def release_tests(session: nox.Session) -> None:
-    """Release small projects for real, in a container and on the host."""
-    tool_tests(session, "-m", "slow", "tests/integration/release", *session.posargs)
+    """Release small projects for real, in a container and on the host, and into a stored index."""
+    adapt_podman(session)
+    folders = ("tests/integration/release", "tests/compatibility")
+    tool_tests(session, "-m", "slow", *folders, *session.posargs)
 
 
 @nox.session

@@ -3,7 +3,7 @@
 For machines that can pull no image. `nox -s release -- --builder local` makes it by itself; this
 script is for cibuildwheel alone:
 
-    export CIBW_CONTAINER_ENGINE=podman
+    export CIBW_CONTAINER_ENGINE=podman CONTAINERS_CONF=$(ci/podman_settings.sh)
     export CIBW_MANYLINUX_X86_64_IMAGE=$(python ci/builder_image.py)
 """
 
