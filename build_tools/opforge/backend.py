@@ -31,7 +31,9 @@ _IDENTITY_KEYS = ("name", "version", "label")
 
 
 def get_requires_for_build_sdist(config_settings: ConfigSettings = None) -> list[str]:
-    return []
+    from opforge.project import requirements
+
+    return requirements.for_sdist()
 
 
 def get_requires_for_build_wheel(config_settings: ConfigSettings = None) -> list[str]:

@@ -111,3 +111,15 @@ def test_an_sdist_holds_the_same_sources_and_nothing_that_a_release_placed(
 def test_a_wrong_config_setting_exits_with_2(project, tmp_path):
     arguments = {"wheel_directory": str(tmp_path), "config_settings": {"DEBUG": "perhaps"}}
     assert "DEBUG" in hook(project, "build_wheel", expect=2, **arguments)
+
+
+def test_a_project_with_its_own_copy_of_opforge_need_not_list_newer_dependencies(project):
+    """Its `requires` has what opforge needed then, so the hooks must ask for the rest."""
+    script = """if True:
+        import sys
+        sys.modules["pyproject_metadata"] = None
+        from opforge import backend
+        print(backend.get_requires_for_build_sdist(), backend.get_requires_for_build_wheel())
+    """
+    output = run(project.python, "-c", script, cwd=project.root).stdout
+    assert output.count("pyproject-metadata>=") == 2

@@ -41,11 +41,14 @@ def complaint(project):
         ('"demo._C"', '"demo.my-lib"', "could not import"),
         ('"demo._C"', "demo._C", 'write "demo._C" in quotes'),
         ("default = false", 'default = "no"', "must be true or false"),
-        ('name = "demo"', "", "no valid name"),
-        ('version = "1.0"', "", "no version"),
+        ('name = "demo"', "", 'write `name = "my-extension"`'),
+        ('name = "demo"', 'name = "my demo"', "Invalid project name"),
+        ('version = "1.0"', "", 'write `version = "0.1.0"`'),
+        ('version = "1.0"', 'version = "one"', "project.version"),
+        ('version = "1.0"', 'version = "1.0"\ndependencies = ["a b"]', "project.dependencies"),
         ('abi = "stable"', 'abi = "stable', "line 11"),
-        ('version = "1.0"', 'version = "1.0"\ndependencies = "numpy"', 'write ["numpy"]'),
-        ('version = "1.0"', 'version = "1.0"\noptional-dependencies = []', "must be a table"),
+        ('version = "1.0"', 'version = "1.0"\ndependencies = "numpy"', "write a list"),
+        ('version = "1.0"', 'version = "1.0"\noptional-dependencies = []', "optional-dependencies"),
         ('version = "1.0"', 'version = "1.0"\nreadme = "README.md"', "no such file"),
         (
             'version = "1.0"',
@@ -73,6 +76,20 @@ def test_a_mistake_is_named_with_its_fix(project, old, new, expected):
     message = complaint(project)
     assert expected in message
     assert "fix: " in message
+
+
+def test_metadata_that_only_setuptools_accepts_is_left_to_it(project):
+    project.write("README.txt", "")
+    lenient = 'readme = "README.txt"\nlicense.text = "MIT"\nlicense-files = ["COPYING*"]'
+    project.edit("pyproject.toml", 'version = "1.0"', f'version = "1.0"\n{lenient}')
+    assert load(project.root).name == "demo"
+
+
+def test_a_remembered_verdict_does_not_cover_an_edit(project):
+    (project.root / "build/opforge").mkdir(parents=True)
+    load(project.root)
+    project.edit("pyproject.toml", '"1.0"', '"one"')
+    assert "project.version" in complaint(project)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

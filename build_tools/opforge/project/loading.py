@@ -6,7 +6,8 @@ from typing import Any
 
 from opforge.base import documents, tables
 from opforge.base.errors import ConfigError, near_match
-from opforge.project import validation
+from opforge.base.probe_cache import ProbeCache
+from opforge.project import metadata, validation
 from opforge.project.globs import expand
 from opforge.project.model import BUILD_FOLDER, Project
 from opforge.project.settings import Settings, joined
@@ -14,6 +15,24 @@ from opforge.project.settings import Settings, joined
 
 def load(root: Path, *, check_files: bool = True) -> Project:
     """`check_files=False` is for `clean`, which must work though sources are missing."""
+    project = load_settings(root)
+    root, file, settings = project.root, project.file, project.settings
+    metadata.check(file, project.document, ProbeCache(project.build_root))
+    if not check_files:
+        return project
+    validation.check_files(file, project.document, settings)
+    matches = {
+        patterns: expand(root, patterns, f'{file}: {kind}."{name}"', skip=BUILD_FOLDER)
+        for kind, binaries in (("libraries", settings.libraries), ("tests", settings.tests))
+        for name, binary in binaries.items()
+        for part in binary.all_inputs
+        for patterns in (part.sources, part.isa_sources)
+    }
+    return replace(project, matches=matches)
+
+
+def load_settings(root: Path) -> Project:
+    """Only `[tool.opforge]` is checked. That needs no library beyond Python's own."""
     root = root.resolve()
     file = root / "pyproject.toml"
     if not file.is_file():
@@ -27,18 +46,8 @@ def load(root: Path, *, check_files: bool = True) -> Project:
     settings = tables.read_table(Settings, table, file, "tool.opforge")
     libraries = {n: joined(item, settings.common, item) for n, item in settings.libraries.items()}
     settings = replace(settings, libraries=libraries)
-    validation.check(file, document, settings)
-    if not check_files:
-        return Project(root, document, settings, {})
-    validation.check_files(file, document, settings)
-    matches = {
-        patterns: expand(root, patterns, f'{file}: {kind}."{name}"', skip=BUILD_FOLDER)
-        for kind, binaries in (("libraries", settings.libraries), ("tests", settings.tests))
-        for name, binary in binaries.items()
-        for part in binary.all_inputs
-        for patterns in (part.sources, part.isa_sources)
-    }
-    return Project(root, document, settings, matches)
+    validation.check(file, settings)
+    return Project(root, document, settings, {})
 
 
 def _own_table(file: Path, document: dict[str, Any]) -> object:

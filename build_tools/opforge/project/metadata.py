@@ -4,22 +4,21 @@ setuptools checks the rest when it packs.
 """
 
 import re
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from opforge.base import documents, tables
 from opforge.base.errors import ConfigError
+from opforge.base.probe_cache import Findings, ProbeCache
 
-_DISTRIBUTION_NAME = r"[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?"
 _EXTRAS = "optional-dependencies"
+# pyproject-metadata judges only these, since it refuses readmes and licences that setuptools takes.
+_STANDARD_KEYS = ("name", "version", "dynamic", "requires-python", "dependencies", _EXTRAS)
 _TYPES: dict[str, Any] = {
     "project": dict,
-    "project.version": str,
-    "project.requires-python": str,
     "project.dynamic": tuple[str, ...],
-    "project.dependencies": tuple[str, ...],
-    "project.optional-dependencies": dict[str, tuple[str, ...]],
     "project.readme": str | dict[str, str],
     "project.license": str | dict[str, str],
     "project.license-files": tuple[str, ...],
@@ -28,6 +27,13 @@ _TYPES: dict[str, Any] = {
     "build-system.backend-path": tuple[str, ...],
     "tool.setuptools": dict,
     "tool.setuptools.dynamic": dict[str, dict],  # type: ignore[type-arg]
+}
+_FIXES = {
+    "project.name": 'write `name = "my-extension"` under [project]',
+    "project.version": 'write `version = "0.1.0"`; or `dynamic = ["version"]`, '
+    "with its file or attribute in [tool.setuptools.dynamic]",
+    "project.requires-python": 'write it like ">=3.11"',
+    "project.dependencies": 'write a list, like ["numpy>=2"]',
 }
 
 
@@ -47,21 +53,27 @@ def check_types(file: Path, document: dict[str, Any]) -> None:
             tables.read_table(kind, value, file, key)
 
 
-def check(file: Path, document: dict[str, Any]) -> None:
+def check(file: Path, document: dict[str, Any], cache: ProbeCache) -> None:
     check_types(file, document)
-    table = document.get("project", {})
-    name = table.get("name")
-    if not isinstance(name, str) or not re.fullmatch(_DISTRIBUTION_NAME, name):
-        raise ConfigError(
-            f"{file}: [project] has no valid name",
-            fix='add `name = "my-extension"` under [project]',
-        )
+    table = {
+        key: value for key, value in document.get("project", {}).items() if key in _STANDARD_KEYS
+    }
+    cache.get(("[project]", table), lambda: _check_standard(file, table))
     if "version" not in table and "version" not in directives(document):
-        raise ConfigError(
-            f"{file}: [project] has no version",
-            fix='add `version = "0.1.0"`; or `dynamic = ["version"]`, '
-            "with its file or attribute in [tool.setuptools.dynamic]",
-        )
+        raise ConfigError(f"{file}: [project] has no version", fix=_FIXES["project.version"])
+
+
+def _check_standard(file: Path, table: dict[str, Any]) -> Findings:
+    """The verdict is remembered, because this import takes a third as long as a no-op rebuild."""
+    from pyproject_metadata import ConfigurationError, StandardMetadata
+
+    try:
+        with warnings.catch_warnings(action="ignore"):  # setuptools gives its own when it packs
+            StandardMetadata.from_pyproject({"project": table})
+    except ConfigurationError as problem:
+        fix = _FIXES.get(problem.key or "", "correct that in [project]")
+        raise ConfigError(f"{file}: {problem}", fix=fix) from None
+    return Findings({}, [])
 
 
 def directives(document: dict[str, Any]) -> dict[str, Any]:

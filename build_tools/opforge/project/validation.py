@@ -27,8 +27,7 @@ def check_quoting(file: Path, table: Any) -> None:
                 )
 
 
-def check(file: Path, document: dict[str, Any], settings: Settings) -> None:
-    metadata.check(file, document)
+def check(file: Path, settings: Settings) -> None:
     with _naming(file):
         _check_min_torch(settings)
         _check_build_torch(settings)

@@ -10,7 +10,7 @@ from opforge.base.errors import ConfigError
 from opforge.base.probe_cache import ProbeCache
 from opforge.plan.abi import abi_of
 from opforge.project import requirements
-from opforge.project.loading import load
+from opforge.project.loading import load_settings
 from opforge.toolchain import target
 from opforge.toolchain.target import Target
 
@@ -18,9 +18,9 @@ _ISOLATED = re.compile(r"/(pip-build-env-|build-env-|builds-v\d+/)")  # pip, bui
 
 
 def build_requirements(root: Path, context: Context) -> list[str]:
-    project = load(root)
+    project = load_settings(root)
     has_torch = _find_target(context.environ) is not None
-    return [*requirements.tools(project), *([] if has_torch else [requirements.torch(project)])]
+    return [*requirements.for_wheel(project), *([] if has_torch else [requirements.torch(project)])]
 
 
 def require_target(root: Path, context: Context) -> Target:
@@ -31,7 +31,7 @@ def require_target(root: Path, context: Context) -> Target:
             fix="install it there first, or build with isolation",
         )
     if _ISOLATED.search(found.torch.folder):
-        project = load(root, check_files=False)
+        project = load_settings(root)
         if abi_of(project).uses_aten and not project.settings.build_torch:
             context.log.warn(
                 f"build isolation picked torch {found.torch.version}, and the wheel will need that "

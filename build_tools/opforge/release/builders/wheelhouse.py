@@ -31,7 +31,7 @@ def ensure(project: Project, job: Job, context: Context) -> Path:
     with tempfile.TemporaryDirectory() as scratch:
         needs = [
             _as_wheel(project, text, Path(scratch, str(number)), environ)
-            for number, text in enumerate([*declared, *requirements.tools(project)])
+            for number, text in enumerate([*declared, *requirements.for_wheel(project)])
         ]
         wanted = [need.requirement for need in needs]
 
