@@ -4,11 +4,17 @@ import json
 import os
 import shutil
 import sys
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from compatibility.stored import files_in, losses, sha256, site_packages, zipped
-from harness import REPOSITORY, members, opforge, run
+from harness import REPOSITORY, context, members, opforge, run
+from opforge.release.job_runner import FinishedJob
+from opforge.release.publish.manifest import SmokeTest
+from opforge.release.publish.publication import publish
+from opforge.verify import smoke
 
 MANIFEST = "releases/stored_demo-1.0/manifest.json"
 
@@ -80,6 +86,31 @@ def test_the_release_settings_of_an_aten_project_give_the_same_wheels(release, t
     for label in ("torch212.cpu", "torch213.cpu", "torch213.cu130"):
         assert result.stdout.count(label) == 2  # for two Pythons
     assert "torch212.cu130" not in result.stdout
+
+
+def test_publishing_keeps_the_stored_index_and_writes_the_same_entries(release, wheel, index):
+    """The quick form of the next test. It calls the last stage of a release, with no build."""
+    before, built = files_in(index), smoke.read(wheel)
+    (then,) = json.loads(before[MANIFEST])["wheels"]
+    job = SimpleNamespace(label="cpu")
+    tests = [SmokeTest.from_json(stored) for stored in then["smoke"]]
+    retagged = Path(shutil.copy(wheel, index.parent / wheel.name.replace("-py3-", "-py311-")))
+    publish(
+        index,
+        index / "releases/stored_demo-1.0/stored_demo-1.0.tar.gz",
+        [FinishedJob(job, retagged, built.record, then["audit"], tests)],
+        revision={"commit": then["commit"], "modified": then["modified"]},
+        builder=then["builder"],
+        labelled=True,
+        log=context().log,
+    )
+    old, new = json.loads((index / MANIFEST).read_text())["wheels"]
+    assert old == then
+    assert losses(new, then | {"file": retagged.name}) == []
+    listing = "cpu/stored-demo/index.json"
+    listed = json.loads((index / listing).read_text())
+    assert losses(listed, json.loads(before[listing])) == []
+    assert len(listed["files"]) == 2
 
 
 @pytest.mark.slow

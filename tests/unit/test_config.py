@@ -1,17 +1,10 @@
 import codecs
-import shutil
 
 import pytest
 
-from harness import PROJECTS, Project
 from opforge.base import documents
 from opforge.base.errors import ConfigError
 from opforge.project.loading import load
-
-
-@pytest.fixture
-def project(tmp_path):
-    return Project(shutil.copytree(PROJECTS / "demo", tmp_path / "demo"), None)
 
 
 def complaint(project):

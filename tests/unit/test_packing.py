@@ -2,12 +2,11 @@
 
 import os
 import re
-import shutil
 import tarfile
 
 import pytest
 
-from harness import PROJECTS, Project, context
+from harness import context
 from opforge.base.errors import ConfigError
 from opforge.codegen import edges
 from opforge.package import contents, packing, sdist
@@ -21,11 +20,6 @@ version.file = ".version"
 dependencies.file = ["requirements.txt"]
 optional-dependencies.dev.file = "dev.txt"
 """
-
-
-@pytest.fixture
-def project(tmp_path):
-    return Project(shutil.copytree(PROJECTS / "demo", tmp_path / "demo"), None)
 
 
 @pytest.fixture

@@ -45,7 +45,7 @@ def with_torch_number(entry: MatrixEntry, environ: Environ) -> MatrixEntry:
     if entry.torch != NEWEST:
         return entry
     with tempfile.NamedTemporaryFile("w", suffix=".in") as wanted:
-        print("torch", file=wanted, flush=True)
+        Path(wanted.name).write_text("torch\n")
         pinned = uv.run(
             *("pip", "compile", "--no-deps", "--no-header", "--no-annotate", "--only-binary=torch"),
             *(f"--python-version={entry.python}", wanted.name),

@@ -75,9 +75,12 @@ def survey(
     environ: Environ,
     cache: ProbeCache,
 ) -> Toolchain:
+    _refuse_several_accelerators(choices)
     toolkit, automatic = None, {}
     for accelerator in accelerators.ALL:
         requested = choices.requested(accelerator.flag)
+        if any(choices.requested(other.flag) for other in accelerators.ALL):
+            requested = bool(requested)  # asking for one turns the others off
         search = _find_gpu_compiler(accelerator, requested, project, target, environ)
         automatic[accelerator.flag] = search.switch
         if search.found:
@@ -95,6 +98,14 @@ def survey(
         resources=resources.measure(),
         variables=build_variables(environ),
     )
+
+
+def _refuse_several_accelerators(choices: Choices) -> None:
+    requested = [item.flag for item in accelerators.ALL if choices.requested(item.flag)]
+    if len(requested) > 1:
+        raise ConfigError(
+            f"{' and '.join(requested)} are both on", fix="build for one kind of GPU at a time"
+        )
 
 
 def _find_gpu_compiler(

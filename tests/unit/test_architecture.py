@@ -1,0 +1,125 @@
+"""The rules of docs/architecture.md that import-linter cannot check."""
+
+import ast
+import re
+import sys
+import tomllib
+from collections import Counter
+
+import pytest
+
+from harness import REPOSITORY, run
+from opforge.base import defaults
+
+PACKAGE = REPOSITORY / "build_tools/opforge"
+SOURCES = {str(path.relative_to(PACKAGE)): path.read_text() for path in PACKAGE.rglob("*.py")}
+# These run in another Python, or in the process of setuptools.
+SCRIPTS = {
+    "adopt/describe_setup.py",
+    "package/staged_setup.py",
+    "toolchain/describe_target.py",
+    "verify/contract/observe_dispatcher.py",
+    "verify/inspect_install.py",
+}
+
+
+def files_with(pattern, outside=()):
+    found = {name for name, text in SOURCES.items() if re.search(pattern, text)}
+    return {name for name in found if not name.startswith(("runtime/", *outside))}
+
+
+def test_the_root_holds_only_entry_points():
+    assert {name for name in SOURCES if "/" not in name} == {
+        "__init__.py",
+        "__main__.py",
+        "backend.py",
+    }
+
+
+def test_cuda_is_named_only_where_users_or_stored_files_name_it():
+    assert files_with("(?i)cuda|nvcc|nvidia", outside=("toolchain/accelerators/", "adopt/")) == {
+        "cli/parser.py",
+        "compile/precompiled/preamble.py",
+        "package/record.py",
+        "project/settings.py",
+        "release/settings.py",
+        "verify/inspect_install.py",
+    }
+
+
+def test_only_the_entry_points_take_the_environment_and_the_streams_from_the_process():
+    assert files_with(r"os\.(environ|getenv|putenv)|sys\.stderr") - SCRIPTS == {"base/context.py"}
+    assert files_with(r"(?m)^\s*print\(") - SCRIPTS == {"base/log.py"}
+    entry_points = {"backend.py", "base/launch.py", "cli/__init__.py"}
+    assert files_with(r"Context\.of_this_process") == entry_points
+
+
+def test_no_stage_compares_the_name_of_an_abi():
+    assert not files_with(r"""[=!]= ["'](stable|aten)["']""", outside=("project/",))
+
+
+def test_one_package_knows_ninjas_files():
+    assert not files_with(r"ninja_(deps|log)|(build|rules)\.ninja", outside=("compile/ninja/",))
+
+
+def test_each_public_class_name_has_one_meaning():
+    trees = [ast.parse(text) for name, text in SOURCES.items() if name not in SCRIPTS]
+    names = [node.name for tree in trees for node in tree.body if isinstance(node, ast.ClassDef)]
+    assert [name for name, count in Counter(names).items() if count > 1 and name[0] != "_"] == []
+
+
+@pytest.mark.parametrize("script", sorted(SCRIPTS))
+def test_a_script_stands_alone(script):
+    assert not re.search(r"(?m)^\s*(from opforge|import opforge$)", SOURCES[script])
+    # Python puts a script's folder first on its path.
+    neighbours = {path.stem for path in (PACKAGE / script).parent.iterdir()}
+    assert not neighbours & sys.stdlib_module_names
+
+
+def test_the_tools_dependencies_agree_with_its_pins():
+    project = tomllib.loads((REPOSITORY / "pyproject.toml").read_text())["project"]
+    listed = {*project["dependencies"], *project["optional-dependencies"]["proto"]}
+    assert {f"{name}>={version}" for name, version in defaults.table("build").items()} <= listed
+
+
+COMMANDS = (
+    *("rebuild", "wheel", "smoke", "test", "audit", "release"),
+    *("snapshot", "info", "clean", "init", "migrate"),
+)
+ON_WINDOWS = """
+import os, sys
+import argparse, shutil, subprocess, tomllib  # these would look for Windows' own modules
+sys.platform, sys.modules["fcntl"] = "win32", None
+del os.uname, os.sched_getaffinity
+"""
+
+
+def on_windows(code, expect):
+    script, tool = ON_WINDOWS + code, PACKAGE.parent
+    return run(sys.executable, "-c", script, expect=expect, cwd="/", PYTHONPATH=tool).output
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        *(
+            f"from opforge.cli import main; sys.exit(main([{command!r}, 'x']))"
+            for command in COMMANDS
+        ),
+        *(
+            f"from opforge.backend import *; {hook}('x')"
+            for hook in (
+                "build_sdist",
+                "build_wheel",
+                "build_editable",
+                "get_requires_for_build_wheel",
+            )
+        ),
+    ],
+)
+def test_another_host_gets_a_sentence(code):
+    assert on_windows(code, 2).startswith("error: opforge runs only on Linux, and this is Windows")
+
+
+def test_help_works_on_another_host():
+    assert "rebuild" in on_windows("from opforge.cli import main; main(['--help'])", 0)
