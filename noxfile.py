@@ -12,6 +12,7 @@ EXTENSION = str(ROOT / "extension")
 WHEELS = ROOT / "wheels"
 TOOLS = ROOT / ".nox" / "opforge"
 PYTHON = str(TOOLS / "bin" / "python")
+ON_ALL_CORES = ("--numprocesses=auto", "--dist=loadfile")  # a file's tests share their builds
 
 # One environment serves all sessions, and `install` skips pip when it can: nox's own environments
 # would start pip on every run, which takes many times as long as a no-op rebuild.
@@ -137,7 +138,13 @@ def tests(session: nox.Session) -> None:
     if for_extension or not for_tool:
         opforge(session, "test", EXTENSION, "--", *arguments)
     if for_tool or not for_extension:
-        tool_tests(session, *arguments)
+        tool_tests(session, *(arguments or ["-m", "not slow and not long", *ON_ALL_CORES]))
+
+
+@nox.session
+def long_tests(session: nox.Session) -> None:
+    """Run the tool's longer tests: migrations, random changes, and the CUDA kernels' checks."""
+    tool_tests(session, "-m", "long and not slow", *ON_ALL_CORES, *session.posargs)
 
 
 @nox.session

@@ -19,7 +19,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        sessions: [lint, tests, wheel smoke]
+        sessions: [lint, tests, long_tests, wheel smoke]
     steps:
       - uses: actions/checkout@v5
         with:

@@ -12,6 +12,8 @@ import pytest
 
 from harness import REPOSITORY, need, run
 
+pytestmark = pytest.mark.long
+
 CSRC = REPOSITORY / "extension" / "csrc"
 LAUNCH_ONE = """
 #include <cstdio>

@@ -7,6 +7,8 @@ import pytest
 
 from harness import REPOSITORY, need, run
 
+pytestmark = pytest.mark.long
+
 CSRC = REPOSITORY / "extension" / "csrc"
 COMPILER = os.environ.get("CXX", "g++")
 FLAGS = ("-std=c++17", "-O0", "-fsanitize=address")

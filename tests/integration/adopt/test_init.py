@@ -17,6 +17,7 @@ def started(tmp_path_factory, target):
     return Project(root, target)
 
 
+@pytest.mark.long
 def test_its_tests_pass_and_its_wheel_runs(started):
     assert "3 passed" in started.opforge("test", USE_CUDA=0).output
     wheel = started.wheel(USE_CUDA=0)
@@ -24,6 +25,7 @@ def test_its_tests_pass_and_its_wheel_runs(started):
     assert "cpu       ran" in opforge("smoke", wheel, "--python", started.python).output
 
 
+@pytest.mark.long
 def test_its_cuda_kernel_builds(started):
     need("nvcc")
     started.rebuild(USE_CUDA=1, TORCH_CUDA_ARCH_LIST="8.0")

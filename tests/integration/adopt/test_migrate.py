@@ -7,6 +7,8 @@ import pytest
 
 from harness import REPOSITORY, members, opforge, run
 
+pytestmark = pytest.mark.long
+
 SETUP = """
 from setuptools import Extension, setup
 from torch.utils.cpp_extension import BuildExtension, CppExtension, CUDAExtension

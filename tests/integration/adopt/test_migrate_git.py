@@ -1,4 +1,8 @@
+import pytest
+
 from harness import need, run
+
+pytestmark = pytest.mark.long
 
 GIT = ("git", "-c", "user.name=a", "-c", "user.email=a@b", "-c", "protocol.file.allow=always")
 

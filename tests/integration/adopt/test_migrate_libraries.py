@@ -4,10 +4,14 @@ import subprocess
 import tarfile
 import zipfile
 
+import pytest
+
 from harness import context, need, run
 from opforge.package import sdist
 from opforge.package.packing import Identity
 from opforge.project.loading import load
+
+pytestmark = pytest.mark.long
 
 MODULE = """
 #include <Python.h>

@@ -1,5 +1,9 @@
 """The ways in which a setup.py decides what to build."""
 
+import pytest
+
+pytestmark = pytest.mark.long
+
 
 def test_choices_made_outside_the_extension_are_seen(old):
     old.create(

@@ -4,6 +4,8 @@ import pytest
 
 from harness import members
 
+pytestmark = pytest.mark.long
+
 
 def test_subpackages_from_elsewhere_ship_and_unimportable_ones_are_listed(old):
     old.create(

@@ -20,6 +20,8 @@ from harness import Project, members, need, run
 from integration.rebuilds.model import CHANGES, TOKEN, Model
 from integration.rebuilds.support import tree, write
 
+pytestmark = pytest.mark.long
+
 ROUNDS = math.ceil(int(os.environ.get("OPFORGE_TEST_STEPS", "1")) / len(CHANGES))
 SEED = int(os.environ.get("OPFORGE_TEST_SEED", "0"))
 # What these hold depends on a library's bytes or on the tests that were built, as it should.
