@@ -59,6 +59,13 @@ def test_the_readme_lists_every_page():
 
 
 def test_links_lead_somewhere():
-    for page in (REPOSITORY / "README.md", *DOCS.glob("*.md")):
+    for page in (*REPOSITORY.glob("*.md"), *DOCS.glob("*.md")):
         for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
             assert (page.parent / target).exists(), f"{page.name}: {target}"
+
+
+def test_the_architecture_page_names_files_that_exist():
+    named = re.findall(r"`(\w+/[\w/.]+\.\w+)`", (DOCS / "architecture.md").read_text())
+    roots = (REPOSITORY, REPOSITORY / "build_tools/opforge")
+    assert named
+    assert [name for name in named if not any((root / name).exists() for root in roots)] == []
