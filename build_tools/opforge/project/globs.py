@@ -2,10 +2,13 @@
 
 import glob
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from opforge.base.errors import ConfigError
+from opforge.runtime._opforge_patterns import FileTree, FolderLimitError
+from opforge.runtime._opforge_patterns import is_environment as is_environment
 
 SOURCE_SUFFIXES = (".cpp", ".cc", ".cxx", ".c", ".cu")
 
@@ -14,7 +17,7 @@ def expand(root: Path, patterns: tuple[str, ...], where: str, skip: str) -> tupl
     """The sources that match. A pattern that starts with `!` takes matches away again."""
     found: set[str] = set()
     for pattern in patterns:
-        matches = _match(root, pattern.removeprefix("!"), skip)
+        matches = set(matching(root, pattern.removeprefix("!"), skip))
         if pattern.startswith("!"):
             found -= matches
             continue
@@ -31,13 +34,50 @@ def expand(root: Path, patterns: tuple[str, ...], where: str, skip: str) -> tupl
     return tuple(sorted(found))
 
 
-def _match(root: Path, pattern: str, skip: str) -> set[str]:
-    if os.path.isfile(root / pattern):
-        paths = [pattern]
-    else:
-        parts = narrowed(root, pattern)
-        paths = [path for part in parts for path in glob.glob(part, root_dir=root, recursive=True)]
-    return {path for path in map(os.path.normpath, paths) if not path.startswith(f"{skip}/")}
+def matching(root: Path, pattern: str, skip: str | None = None) -> list[str]:
+    """The files that match one pattern, whatever their suffix, less those in the folder `skip`.
+
+    They are relative to the root, unless the pattern is absolute. Links in them stay as spelled.
+    """
+    with _within_limits():
+        paths = FileTree(root).matching(pattern)
+    if ".." in pattern or os.path.normpath(pattern) != pattern:
+        paths = sorted({_normalized(root, path) for path in paths})
+    return [path for path in paths if not path.startswith(f"{skip}/")] if skip else paths
+
+
+def _normalized(root: Path, path: str) -> str:
+    """After a link, `..` leads to the parent of the link's target, so it cannot just be dropped."""
+    _, step, after = f"./{path}".rpartition("/../")
+    if step:
+        folder = os.path.join(root, path.removesuffix(after))
+        real = os.path.realpath(folder)
+        if real != os.path.realpath(os.path.normpath(folder)):
+            path = os.path.join(real if os.path.isabs(path) else os.path.relpath(real, root), after)
+    return os.path.normpath(path)
+
+
+def spelled_once(root: Path, lists: list[tuple[str, ...]]) -> list[tuple[str, ...]]:
+    """The lists, with one spelling for a file that they reach through several links to its folder.
+
+    A link to a file stays a source of its own, since its suffix and the headers beside it differ.
+    """
+    paths = {path for paths in lists for path in paths}
+    folders = {path[: path.rfind("/") + 1] for path in paths}
+    found = {folder: os.stat(os.path.join(root, folder)) for folder in folders}
+    identities = {folder: (stat.st_dev, stat.st_ino) for folder, stat in found.items()}
+    if len(set(identities.values())) == len(folders):
+        return lists
+    real = {folder: os.path.realpath(root / folder) for folder in folders}
+    direct = {folder for folder in folders if real[folder] == os.path.normpath(root / folder)}
+    chosen: dict[tuple[str, str], str] = {}
+    spelling = {}
+    for folder, name in sorted(
+        ((path[: path.rfind("/") + 1], os.path.basename(path)) for path in paths),
+        key=lambda item: (item[0] not in direct, item[0].count("/"), item),
+    ):
+        spelling[folder + name] = chosen.setdefault((real[folder], name), folder + name)
+    return [tuple(sorted({spelling[path] for path in paths})) for paths in lists]
 
 
 def narrowed(root: Path, pattern: str) -> list[str]:
@@ -50,26 +90,24 @@ def narrowed(root: Path, pattern: str) -> list[str]:
     return [anywhere.removeprefix("**/"), *(glob.escape(folder) + anywhere for folder in own)]
 
 
-def is_environment(folder: str | Path) -> bool:
-    return any(os.path.exists(f"{folder}/{marker}") for marker in ("pyvenv.cfg", "conda-meta"))
-
-
 def walk(folder: Path, skip: Iterable[Path] = (), *, hidden: bool = False) -> list[str]:
     """The files below a folder, relative to it, less bytecode and environments."""
-    skipped = {str(path) for path in skip}
-    found: list[str] = []
-    for parent, folders, names in os.walk(folder, followlinks=True):
-        if not hidden:
-            folders[:], names[:] = ([n for n in group if n[0] != "."] for group in (folders, names))
-        folders[:] = [name for name in folders if _is_worth_entering(parent, name, skipped)]
-        prefix = f"{parent}/"[len(str(folder)) + 1 :]
-        found += [prefix + name for name in names]
-    return sorted(found)
+    skipped = {f"{path}/" for path in skip}
+
+    def enters(relative: str) -> bool:
+        path, name = f"{folder}/{relative}", os.path.basename(relative[:-1])
+        is_wanted = name != "__pycache__" and (hidden or name[0] != ".")
+        return is_wanted and path not in skipped and not is_environment(path)
+
+    with _within_limits():
+        listed = list(FileTree(folder).files(enters))
+    return sorted(path + n for path, names in listed for n in names if hidden or n[0] != ".")
 
 
-def _is_worth_entering(parent: str, name: str, skipped: set[str]) -> bool:
-    path = f"{parent}/{name}"
-    if name == "__pycache__" or path in skipped or is_environment(path):
-        return False
-    loops = os.path.islink(path) and Path(parent).resolve().is_relative_to(Path(path).resolve())
-    return not loops
+@contextmanager
+def _within_limits() -> Iterator[None]:
+    try:
+        yield
+    except FolderLimitError as problem:
+        message, fix = problem.args
+        raise ConfigError(message, fix=fix) from None

@@ -1,5 +1,6 @@
 """Reads a project from its pyproject.toml."""
 
+import os
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,7 @@ from opforge.base import documents, tables
 from opforge.base.errors import ConfigError, near_match
 from opforge.base.probe_cache import ProbeCache
 from opforge.project import metadata, validation
-from opforge.project.globs import expand
+from opforge.project.globs import expand, spelled_once
 from opforge.project.model import BUILD_FOLDER, Project
 from opforge.project.settings import Settings, joined
 
@@ -21,21 +22,23 @@ def load(root: Path, *, check_files: bool = True) -> Project:
     if not check_files:
         return project
     validation.check_files(file, project.document, settings)
-    matches = {
-        patterns: expand(root, patterns, f'{file}: {kind}."{name}"', skip=BUILD_FOLDER)
-        for kind, binaries in (("libraries", settings.libraries), ("tests", settings.tests))
-        for name, binary in binaries.items()
-        for part in binary.all_inputs
-        for patterns in (part.sources, part.isa_sources)
-    }
+    matches: dict[tuple[str, ...], tuple[str, ...]] = {}
+    for kind, binaries in (("libraries", settings.libraries), ("tests", settings.tests)):
+        for name, binary in binaries.items():
+            where = f'{file}: {kind}."{name}"'
+            lists = [
+                item for part in binary.all_inputs for item in (part.sources, part.isa_sources)
+            ]
+            found = [matches.get(item) or expand(root, item, where, BUILD_FOLDER) for item in lists]
+            matches.update(zip(lists, spelled_once(root, found), strict=True))
     return replace(project, matches=matches)
 
 
 def load_settings(root: Path) -> Project:
     """Only `[tool.opforge]` is checked. That needs no library beyond Python's own."""
-    root = root.resolve()
+    root = Path(os.path.realpath(root))  # `resolve` would raise for a link that loops
     file = root / "pyproject.toml"
-    if not file.is_file():
+    if not os.path.isfile(file):
         raise ConfigError(
             f"there is no pyproject.toml in {root}",
             fix="name the project's folder, or start one with `opforge init DIR`",

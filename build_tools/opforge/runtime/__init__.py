@@ -1,4 +1,4 @@
-"""What ships inside users' packages. opforge copies these files and never imports them."""
+"""What ships inside users' packages. opforge copies these files, and imports only the patterns."""
 
 from pathlib import Path
 
