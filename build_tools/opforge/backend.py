@@ -105,7 +105,7 @@ def _reporting_errors() -> Iterator[Context]:
     try:
         require_supported_host()
         yield context
-    except (OpforgeError, OSError) as problem:
+    except (OpforgeError, OSError, RuntimeError) as problem:
         error = explain(problem)
         context.log.error(str(error))
         raise SystemExit(error.exit_code) from None

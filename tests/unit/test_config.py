@@ -2,7 +2,7 @@ import codecs
 
 import pytest
 
-from opforge.base import documents
+from opforge.base import limits
 from opforge.base.errors import ConfigError
 from opforge.project.loading import load
 
@@ -96,14 +96,22 @@ def test_line_endings_and_byte_order_marks_read_the_same(project, encoding, newl
 @pytest.mark.parametrize(
     ("addition", "expected"),
     [
-        (b"#" * documents.MAX_BYTES, "limit of 2 MiB"),
+        (b"#" * limits.MAX_BYTES, "limit of 2 MiB"),
         (b"a = " + b"[" * 40 + b"]" * 40, "limit of 32"),
         (b"a = " + b"[" * 100_000 + b"]" * 100_000, "limit of 32"),
         (b"a." * 500_000 + b"a = 1", "limit of 32"),
         (b"a = {" + b"a." * 500_000 + b"a = 1}", "limit of 32"),
         (codecs.encode("# caf\xe9", "latin-1"), "not UTF-8"),
+        (b"a = " + b"1" * 5000, "limit of 100 digits"),
+        (b"a = 0o" + b"1" * 5000, "limit of 100 digits"),
+        (b"[tool.opforge.release]\npython = ['3." + b"1" * 5000 + b"']", "limit of 100 digits"),
+        (b"[project.optional-dependencies]\na = ['b;" + b"(" * 999 + b"']", "200 parentheses"),
+        (b"[tool.opforge.tests." + b"a" * 256 + b"]", "limit of 255 characters"),
     ],
-    ids=["size", "nesting", "deep nesting", "dotted key", "inline dotted key", "encoding"],
+    ids=[
+        *("size", "nesting", "deep nesting", "dotted key", "inline dotted key", "encoding"),
+        *("decimal number", "octal number", "version", "marker", "name"),
+    ],
 )
 def test_limits(project, addition, expected):
     with open(project.root / "pyproject.toml", "ab") as file:

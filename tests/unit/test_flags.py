@@ -87,6 +87,16 @@ def test_requirements_chain_in_any_order(tmp_path):
     assert not resolve({"USE_FAST": "1", "USE_CUDA": "1"}, {}, project)["USE_A"].on
 
 
+def test_a_chain_may_be_of_any_length(tmp_path):
+    links = [f'F{n} = {{ default = true, requires = "F{n + 1}" }}' for n in range(2000)]
+    table = "[tool.opforge.flags]"
+    text = DEMO.file.read_text().replace(table, "\n".join([table, *links, "F2000 = {}"]))
+    (tmp_path / "pyproject.toml").write_text(text)
+    project = load(tmp_path, check_files=False)
+    assert not resolve({}, {}, project)["F0"].on
+    assert resolve({"F2000": "1"}, {}, project)["F0"].on
+
+
 @pytest.mark.parametrize(
     ("entries", "complaint"),
     [

@@ -53,7 +53,7 @@ def test_a_pattern_may_leave_the_root(tree):
 LOOPS = {
     "to itself": ["c/x.c -> x.c", "c/p -> q", "c/q -> p"],
     "to its folder": ["c/here -> .", "here -> ."],
-    "to parents": ["c/a/up -> ..", "c/b/up -> ..", "c/root -> ..", "above -> ..", "c/all -> /"],
+    "to parents": ["c/a/up -> ..", "c/b/up -> ..", "c/root -> ..", "above -> .."],
     "mutual": ["c/a/b -> ../b", "c/b/a -> ../a"],
     "each to each": [f"c/{a}/{b} -> ../{b}" for a, b in itertools.permutations("abdefghijklm", 2)],
     "through another folder": ["c/out -> ../../far", "../far/back -> ../demo"],

@@ -32,6 +32,9 @@ def operator(schema, dispatch="{composite: f}"):
 ALIAS_BOMB = "a0: &a0 [x, x]\n" + "".join(
     f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60)
 )
+ALIAS_TOWER = "a0: &a0 x\n" + "".join(
+    f"a{n + 1}: &a{n + 1} {'{<<: ' * 20}*a{n}{'}' * 20}\n" for n in range(60)
+)
 MISTAKES = {
     "empty": ("", "declares nothing"),
     "syntax": (f"{GOOD}  doc: a: b\n", "line 6: not valid YAML"),
@@ -61,9 +64,18 @@ MISTAKES = {
     "exception": (f"{GOOD}  exceptions: {{vmpa: why}}\n", "did you mean 'vmap'"),
     "no reason": (f"{GOOD}  exceptions: {{vmap: ' '}}\n", "has no reason"),
     "no expiry": (f"{GOOD}allowed-breaks: [{{operator: f, reason: r}}]", "lacks the key 'until'"),
+    "quoted date": (
+        f"{GOOD}allowed-breaks: [{{operator: f, until: '2030-01-01', reason: r}}]",
+        "fix: write it as a date such as 2027-03-01 (without quotes)",
+    ),
     "too large": ("#" * 3_000_000, "larger than the limit"),
     "too deep": ("- " * 500_000, "nests deeper than the limit"),
     "alias bomb": (ALIAS_BOMB, "with aliases expanded"),
+    "deep through aliases": (ALIAS_TOWER, "nests deeper than the limit"),
+    "long number": ("version: 0b" + "1" * 20_000, "line 1 holds a number longer than the limit"),
+    "base 60": ("version: !!float '1" + ":0" * 500_000 + "'", "number longer than the limit"),
+    "directives": ("%TAG !a! b\n" * 101 + f"---\n{GOOD}", "limit of 100 %TAG directives"),
+    "long tag": (f"%TAG ! {'a' * 300}\n---\n!b c", "longer than the limit of 255"),
     "alias cycle": ("a: &a [*a]", "with aliases expanded"),
     "huge schema": (HEAD + operator("f(" + ") -> (" * 100_000), "longer than the limit"),
 }
@@ -83,6 +95,12 @@ def test_a_type_is_refused_only_by_the_abi_that_lacks_it(load):
     assert len(load(content, "aten").operators) == 1
     with pytest.raises(ConfigError, match="operator f: the stable ABI cannot carry 'Scalar alpha'"):
         load(content, "stable")
+
+
+def test_aliases_and_long_text_are_within_the_limits(load):
+    shared = f"- &f\n  schema: f() -> ()\n  dispatch: {{composite: f}}\n  doc: '{'1' * 500}'\n"
+    first, second = load(f"{HEAD}{shared}- {{<<: *f, schema: g() -> ()}}").operators
+    assert first.doc == second.doc == "1" * 500
 
 
 def test_files_saved_on_windows_read_the_same(load):

@@ -1,6 +1,7 @@
 """Errors that say what happened, where, and what to do. The entry points print them."""
 
 import errno
+import re
 from collections.abc import Iterable
 
 
@@ -16,9 +17,14 @@ class OpforgeError(Exception):
         self.fix = fix
 
     def __str__(self) -> str:
-        notes = [*self.details, f"fix: {self.fix}"] if self.fix else self.details
+        notes = [*self.details, f"fix: {_shortened(self.fix)}"] if self.fix else self.details
         lines = [line for note in notes for line in note.splitlines()]
-        return "\n  ".join([self.message, *lines])
+        return "\n  ".join([_shortened(self.message), *lines])
+
+
+def _shortened(text: str) -> str:
+    """A message may quote a setting, however long that is."""
+    return re.sub(r"(?m)^(.{1000}).{100,}(.{200})$", r"\1 ... \2", text)
 
 
 class ConfigError(OpforgeError):
@@ -35,13 +41,26 @@ def disk_full(where: str = "") -> BuildError:
     return BuildError(f"the disk is full{where}", fix="free some space and run the command again")
 
 
-def explain(problem: OpforgeError | OSError) -> OpforgeError:
-    """The error to show for a failure, which may be the operating system's."""
+def explain(problem: OpforgeError | OSError | RuntimeError) -> OpforgeError:
+    """The error to show for a failure, which may be the operating system's. A bug is raised."""
     if isinstance(problem, OpforgeError):
         return problem
+    if isinstance(problem, RecursionError):  # as in shutil.rmtree or os.path.realpath
+        return ConfigError(
+            "folders, links or settings nest deeper than Python can follow",
+            fix="look for a very deep folder or a very long chain of links, and remove it",
+        )
+    if isinstance(problem, RuntimeError):  # before Python 3.13, Path.resolve hides ELOOP in one
+        if not (isinstance(cause := problem.__context__, OSError) and cause.errno == errno.ELOOP):
+            raise problem
+        problem = cause
     where = f": {problem.filename}" if problem.filename else ""
     if problem.errno in (errno.ENOSPC, errno.EDQUOT):
         return disk_full(where)
+    if problem.errno == errno.ELOOP:
+        return ConfigError(f"symbolic links form a loop{where}", fix="correct or remove the link")
+    if problem.errno == errno.ENAMETOOLONG:
+        return ConfigError(f"a name or path is too long{where}", fix="shorten it")
     return BuildError(f"{problem.strerror or problem}{where}", fix="correct that and run it again")
 
 

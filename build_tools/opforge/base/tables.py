@@ -1,13 +1,15 @@
 """Turns a table of a settings file into a frozen dataclass, or says which key is wrong.
 
-A field `include_dirs` is the key `include-dirs`. Fields may be `str`, `bool`, `int`, a `Literal`,
-`tuple[X, ...]`, `dict[str, X]`, another such dataclass, or a union of these.
+A field `include_dirs` is the key `include-dirs`. Fields may be `str`, `bool`, `int`, `date`,
+a `Literal`, `tuple[X, ...]`, `dict[str, X]`, another such dataclass, or a union of these.
 """
 
 import dataclasses
 import types
+from datetime import date
 from typing import Any, Literal, TypeVar, Union, cast, get_args, get_origin
 
+from opforge.base import limits
 from opforge.base.errors import ConfigError, suggest
 
 T = TypeVar("T")
@@ -18,6 +20,7 @@ _KIND_NAMES = {
     int: "a whole number",
     list: "a list",
     dict: "a table",
+    date: "a date such as 2027-03-01 (without quotes)",
 }
 
 
@@ -37,8 +40,8 @@ def _convert(kind: Any, value: Any, file: object, key: str) -> Any:
             f"{file}: {key} must be {wanted}, not {value!r:.60}",
             fix=f'write ["{value}"]' if as_list else f"write it as {wanted}",
         )
-    if isinstance(value, str) and "\0" in value:
-        raise ConfigError(f"{file}: {key} holds a NUL character", fix="remove it")
+    if isinstance(value, str):
+        _check_text(value, file, key)
     origin, arguments = get_origin(kind), get_args(kind)
     if origin is Literal and value not in arguments:
         choices = [str(choice).lower() for choice in arguments]
@@ -46,8 +49,16 @@ def _convert(kind: Any, value: Any, file: object, key: str) -> Any:
     if origin is tuple:
         return tuple(_convert(arguments[0], v, file, f"{key}[{i}]") for i, v in enumerate(value))
     if origin is dict:
+        for name in map(str, value):
+            _check_text(name, file, f"a key of {key}")
+            limits.check_name(f"{file}: {key}", name)
         return {k: _convert(arguments[1], v, file, _child(key, k)) for k, v in value.items()}
     return _build(kind, value, file, key) if dataclasses.is_dataclass(kind) else value
+
+
+def _check_text(text: str, file: object, key: str) -> None:
+    if "\0" in text:
+        raise ConfigError(f"{file}: {key} holds a NUL character", fix="remove it")
 
 
 def _build(model: Any, table: dict[str, Any], file: object, key: str) -> Any:
@@ -55,7 +66,7 @@ def _build(model: Any, table: dict[str, Any], file: object, key: str) -> Any:
     for name in table:
         if name not in fields:
             raise ConfigError(
-                f"{file}: unknown key '{name}' in {key}", fix=suggest(str(name), fields)
+                f"{file}: unknown key '{name!s:.100}' in {key}", fix=suggest(str(name), fields)
             )
     values = {}
     for name, field in fields.items():

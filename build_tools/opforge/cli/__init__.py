@@ -31,7 +31,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # as after `| head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + signal.SIGPIPE
-    except (OpforgeError, OSError) as problem:
+    except (OpforgeError, OSError, RuntimeError) as problem:
         error = explain(problem)
         context.log.error(str(error))
         return error.exit_code

@@ -1,7 +1,8 @@
 """Build flags: what each is set to, and where that came from."""
 
+import graphlib
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from typing import NamedTuple
 
 from opforge.base.context import Context
@@ -100,33 +101,38 @@ def read(
 def resolve(choices: Choices, automatic: Mapping[str, Switch]) -> dict[str, Switch]:
     """Every flag's value. `automatic` has those that the machine decides when they are unset."""
     resolved: dict[str, Switch] = {}
-
-    def settle(name: str, chain: tuple[str, ...]) -> None:
-        if name in chain:
-            raise ConfigError(
-                f"flags require each other in a circle: {' -> '.join((*chain, name))}",
-                fix="remove one `requires` in [tool.opforge.flags]",
-            )
-        if name in resolved:
-            return
+    for name in _requirements_first(choices.declared):
         flag = choices.declared[name]
         switch = choices.switches.get(name) or automatic.get(name, Switch(flag.default, "default"))
         for needed in _requirements(flag):
-            declared_as = needed if needed in choices.declared else str(opposite(needed))
-            settle(declared_as, (*chain, name))
             if switch.on and not is_on(needed, resolved):
                 if switch.origin not in ("default", _PYPROJECT):
                     raise ConfigError(
                         f"{name}=1 ({switch.origin}) requires {needed}, "
-                        f"which is off ({resolved[declared_as].origin})",
+                        f"which is off ({resolved[_as_declared(needed, resolved)].origin})",
                         fix=f"set {needed}=1 too, or leave {name} unset",
                     )
                 switch = Switch(False, f"requires {needed}")
         resolved[name] = switch
-
-    for name in choices.declared:
-        settle(name, ())
     return {name: resolved[name] for name in choices.declared}
+
+
+def _requirements_first(declared: Mapping[str, Flag]) -> list[str]:
+    graph = {
+        name: [_as_declared(needed, declared) for needed in _requirements(flag)]
+        for name, flag in declared.items()
+    }
+    try:
+        return list(graphlib.TopologicalSorter(graph).static_order())
+    except graphlib.CycleError as problem:
+        raise ConfigError(
+            f"flags require each other in a circle: {' -> '.join(reversed(problem.args[1]))}",
+            fix="remove one `requires` in [tool.opforge.flags]",
+        ) from None
+
+
+def _as_declared(spelling: str, declared: Container[str]) -> str:
+    return spelling if spelling in declared else str(opposite(spelling))
 
 
 def resolve_assuming(choices: Choices, assumed: Mapping[str, bool]) -> dict[str, Switch]:
@@ -148,9 +154,9 @@ def _declarations(project: Project, built_in: BuiltIn) -> tuple[dict[str, Flag],
     """All flags, and the values that pyproject.toml gives them."""
     declared = dict(built_in.switches)
     stored = {}
+    taken = {*_spellings(declared), *built_in.options}
     for name, entry in project.settings.flags.items():
-        taken = {*_spellings(declared), *built_in.options}
-        if opposite(name) in declared.keys() - built_in.switches.keys():
+        if opposite(name) in declared and opposite(name) not in built_in.switches:
             raise ConfigError(
                 f"{project.file}: {name} and {opposite(name)} are the same flag",
                 fix="declare only one of them",
@@ -169,6 +175,7 @@ def _declarations(project: Project, built_in: BuiltIn) -> tuple[dict[str, Flag],
             )
         elif isinstance(entry, Flag):
             declared[name] = entry
+            taken |= _spellings({name: entry})
         else:
             match = near_match(name, taken, cutoff=0.85)
             raise ConfigError(

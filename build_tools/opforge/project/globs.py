@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from opforge.base.errors import ConfigError
-from opforge.runtime._opforge_patterns import FileTree, FolderLimitError
-from opforge.runtime._opforge_patterns import is_environment as is_environment
+from opforge.runtime.patterns import FileTree, FolderLimitError
+from opforge.runtime.patterns import is_environment as is_environment
 
 SOURCE_SUFFIXES = (".cpp", ".cc", ".cxx", ".c", ".cu")
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from opforge.base import documents, tables
+from opforge.base import documents, limits, tables
 from opforge.base.errors import ConfigError
 from opforge.base.probe_cache import Findings, ProbeCache
 
@@ -58,6 +58,8 @@ def check(file: Path, document: dict[str, Any], cache: ProbeCache) -> None:
     table = {
         key: value for key, value in document.get("project", {}).items() if key in _STANDARD_KEYS
     }
+    limits.check_versions(f"{file}: [project]", table)
+    limits.check_versions(f"{file}: [build-system]", document.get("build-system"))
     cache.get(("[project]", table), lambda: _check_standard(file, table))
     if "version" not in table and "version" not in directives(document):
         raise ConfigError(f"{file}: [project] has no version", fix=_FIXES["project.version"])
@@ -73,6 +75,7 @@ def _check_standard(file: Path, table: dict[str, Any]) -> Findings:
     except ConfigurationError as problem:
         fix = _FIXES.get(problem.key or "", "correct that in [project]")
         raise ConfigError(f"{file}: {problem}", fix=fix) from None
+    limits.check_name(f"{file}: [project]", table["name"])
     return Findings({}, [])
 
 
@@ -102,6 +105,7 @@ def requirements(file: Path, document: dict[str, Any]) -> dict[str | None, list[
     for extra, directive in listed.items():
         text = "\n".join(documents.read_text(file.parent / n) for n in _files(file, directive))
         lines = re.sub(r"(?m)(^|[ \t])#.*|\\\n", "", text).splitlines()
+        limits.check_versions(f"{file}: the file of requirements", lines)
         found[extra] = [*found.get(extra, ()), *filter(None, map(str.strip, lines))]
     return found
 

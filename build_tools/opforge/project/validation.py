@@ -1,12 +1,13 @@
 """The rules of `[tool.opforge]` that go beyond the type of each key."""
 
-import itertools
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from opforge.base import limits
 from opforge.base.errors import ConfigError, suggest
 from opforge.base.versions import release_of
 from opforge.project import metadata
@@ -28,6 +29,14 @@ def check_quoting(file: Path, table: Any) -> None:
 
 
 def check(file: Path, settings: Settings) -> None:
+    for key, value in (
+        ("build-torch", settings.build_torch),
+        ("test-requires", settings.test_requires),
+        ("release", settings.release),
+    ):
+        limits.check_versions(f"{file}: {key}", value)
+    if settings.protos:
+        limits.check_name(f"{file}: protos.package", settings.protos.package)
     with _naming(file):
         _check_min_torch(settings)
         _check_build_torch(settings)
@@ -101,7 +110,7 @@ def _check_paths(root: Path, settings: Settings) -> None:
 
 
 def _require(root: Path, key: str, path: str, *, is_folder: bool) -> None:
-    if not ((root / path).is_dir() if is_folder else (root / path).is_file()):
+    if not (os.path.isdir if is_folder else os.path.isfile)(root / path):
         raise ConfigError(
             f"{key} names {path!r}, but there is no such {'folder' if is_folder else 'file'}",
             fix=f"create it or correct the path, which is relative to {root}",
@@ -109,12 +118,16 @@ def _require(root: Path, key: str, path: str, *, is_folder: bool) -> None:
 
 
 def _check_packages(settings: Settings) -> None:
-    for first, second in itertools.permutations(map(Path, settings.packages), 2):
-        if second.is_relative_to(first) or first.name == second.name:
+    by_name: dict[str, Path] = {}
+    previous = None
+    for second in sorted(map(Path, settings.packages)):  # so that a subfolder follows its parent
+        is_inside = previous is not None and second.is_relative_to(previous)
+        if first := previous if is_inside else by_name.get(second.name):
             raise ConfigError(
                 f"packages names both '{first}' and '{second}'",
                 fix="name each top-level package once; its subpackages come with it",
             )
+        by_name[second.name] = previous = second
 
 
 def _check_names(settings: Settings) -> None:

@@ -137,9 +137,9 @@ def _of(spec: Spec) -> _Snapshot:
 def _read(path: Path) -> _Snapshot:
     restore = "restore it from version control"
     try:
-        document = json.loads(documents.read_text(path))
-    except (ValueError, RecursionError) as problem:
-        raise ConfigError(f"{path} is not valid JSON", str(problem), fix=restore) from None
+        document = documents.read_json(path)
+    except ConfigError as problem:
+        raise ConfigError(problem.message, *problem.details, fix=restore) from None
     version = document.get("version") if isinstance(document, dict) else None
     if isinstance(version, int) and version != VERSION:
         raise ConfigError(
