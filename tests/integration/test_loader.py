@@ -97,6 +97,8 @@ def test_too_old_a_driver(site):
 
 
 def test_the_guard_refuses_a_stale_build_or_another_copy(demo, tmp_path):
+    for link in ("csrc/include/demo", "csrc/include/again"):
+        (demo.root / link).symlink_to("..")
     demo.rebuild()
     script = "import pathlib; from demo._opforge_fresh import check; check(pathlib.Path({!r}))"
     check = script.format(str(demo.root))

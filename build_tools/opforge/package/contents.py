@@ -13,8 +13,9 @@ from opforge.base.files import sha256
 from opforge.compile.result import BuildResult
 from opforge.package import record
 from opforge.plan.model import BuildPlan
-from opforge.project.globs import narrowed, walk
+from opforge.project.globs import walk
 from opforge.project.model import Project
+from opforge.runtime.patterns import FileTree
 from opforge.toolchain import accelerators
 from opforge.toolchain.platforms import LIBRARY_PATTERNS, LIBRARY_SUFFIXES
 
@@ -106,13 +107,12 @@ def freshness_guard(plan: BuildPlan, built: BuildResult) -> Contents:
     project = plan.project
     digests = built.source_digests | {project.file.name: sha256(project.file)}
     patterns = [pattern for library in plan.libraries for pattern in library.source_patterns]
-    patterns = [part for pattern in patterns for part in narrowed(project.root, pattern)]
     if project.settings.protos:
         patterns.append(f"{glob.escape(project.settings.protos.root)}/**/*.proto")
-    matches = {p: sorted(glob.glob(p, root_dir=project.root, recursive=True)) for p in patterns}
+    matches = {pattern: FileTree(project.root).matching(pattern) for pattern in patterns}
     seen = json.dumps({"files": digests, "patterns": matches})
     return {
-        f"{project.package}/_opforge_fresh.py": runtime.FOLDER / "freshness.py",
+        f"{project.package}/_opforge_fresh.py": runtime.freshness_check(),
         f"{project.package}/_opforge_fresh.json": seen.encode(),
     }
 

@@ -1,6 +1,5 @@
 """Packs a project's sources, reproducibly."""
 
-import glob
 import gzip
 import io
 import os
@@ -20,7 +19,7 @@ from opforge.package import contents, packing
 from opforge.package.contents import Contents
 from opforge.package.packing import Identity, Metadata
 from opforge.package.placement import Placement
-from opforge.project.globs import walk
+from opforge.project.globs import matching, walk
 from opforge.project.metadata import named_files
 from opforge.project.model import Project, underscored
 from opforge.toolchain.platforms import LIBRARY_SUFFIXES
@@ -93,9 +92,7 @@ def _sources(project: Project, skip: list[Path], context: Context) -> Contents:
     named = [settings.ops, settings.smoke, settings.cmake]
     named += named_files(project.file, project.document)
     for pattern in project.document["project"].get("license-files", ()):
-        named += [
-            n for n in glob.glob(pattern, root_dir=root, recursive=True) if (root / n).is_file()
-        ]
+        named += [name for name in matching(root, pattern) if (root / name).is_file()]
     named += [path for paths in project.matches.values() for path in paths]
     named += [str(file) for file in contents.written(project, placed).values()]
     named += _linked_files(project)

@@ -1,6 +1,5 @@
 """Finds a project's files, in the same order everywhere."""
 
-import glob
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -78,16 +77,6 @@ def spelled_once(root: Path, lists: list[tuple[str, ...]]) -> list[tuple[str, ..
     ):
         spelling[folder + name] = chosen.setdefault((real[folder], name), folder + name)
     return [tuple(sorted({spelling[path] for path in paths})) for paths in lists]
-
-
-def narrowed(root: Path, pattern: str) -> list[str]:
-    """Patterns that stand for this one, except that a leading `**` enters no build or venv."""
-    anywhere = os.path.normpath(pattern)
-    if not anywhere.startswith("**/"):
-        return [pattern]
-    folders = sorted(glob.glob("*/", root_dir=root))
-    own = [folder for folder in folders if folder != "build/" and not is_environment(root / folder)]
-    return [anywhere.removeprefix("**/"), *(glob.escape(folder) + anywhere for folder in own)]
 
 
 def walk(folder: Path, skip: Iterable[Path] = (), *, hidden: bool = False) -> list[str]:

@@ -3,3 +3,9 @@
 from pathlib import Path
 
 FOLDER = Path(__file__).parent
+
+
+def freshness_check() -> bytes:
+    """freshness.py, with patterns.py in place of its import: a user's tree has no opforge."""
+    check, patterns = ((FOLDER / name).read_bytes() for name in ("freshness.py", "patterns.py"))
+    return check.replace(b"from opforge.runtime.patterns import FileTree\n", patterns)

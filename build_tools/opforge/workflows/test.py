@@ -10,6 +10,7 @@ from opforge.base.errors import BuildError, ConfigError
 from opforge.compile import programs
 from opforge.package import editable
 from opforge.plan.model import BuildPlan
+from opforge.project.globs import matching
 from opforge.toolchain.compiler import address_sanitizer_variables
 from opforge.toolchain.environments import VirtualEnvironment
 from opforge.verify.contract import rules, snapshot
@@ -27,7 +28,7 @@ def run_tests(
     plan = rebuild(request, context)
     started, project, log = time.monotonic(), plan.project, context.log
     has_ctest = plan.builds_tests and bool(plan.tests or project.settings.cmake)
-    has_pytest = bool(pytest_arguments) or any(project.root.glob("tests/**/*.py"))
+    has_pytest = bool(pytest_arguments) or bool(matching(project.root, "tests/**/*.py"))
     if not (has_ctest or has_pytest or project.settings.ops):
         raise ConfigError(
             f"{project.name} has no tests to run",
