@@ -107,10 +107,11 @@ def test_line_endings_and_byte_order_marks_read_the_same(project, encoding, newl
         (b"[tool.opforge.release]\npython = ['3." + b"1" * 5000 + b"']", "limit of 100 digits"),
         (b"[project.optional-dependencies]\na = ['b;" + b"(" * 999 + b"']", "200 parentheses"),
         (b"[tool.opforge.tests." + b"a" * 256 + b"]", "limit of 255 characters"),
+        (b"[tool.opforge.common]\nsources = ['" + b"[" * 5000 + b"']", "limit of 4096 characters"),
     ],
     ids=[
         *("size", "nesting", "deep nesting", "dotted key", "inline dotted key", "encoding"),
-        *("decimal number", "octal number", "version", "marker", "name"),
+        *("decimal number", "octal number", "version", "marker", "name", "pattern"),
     ],
 )
 def test_limits(project, addition, expected):

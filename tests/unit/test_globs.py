@@ -5,6 +5,7 @@ import os
 import pytest
 
 from opforge.base.errors import ConfigError
+from opforge.package import packing
 from opforge.project.globs import matching, walk
 from opforge.project.loading import load
 
@@ -87,6 +88,13 @@ def test_a_source_is_compiled_once_however_it_is_reached(project, tree):
 def test_a_link_to_a_file_is_a_source_of_its_own(project, tree):
     tree("csrc/answer.cu -> answer.cpp")
     assert sources(project, "csrc/*") == ("csrc/answer.cpp", "csrc/answer.cu")
+
+
+def test_setuptools_follows_no_loop_to_find_licences(project, tree):
+    tree("vendor/LICENSE", "vendor/up -> ..")
+    project.edit("pyproject.toml", "[project]", '[project]\nlicense-files = ["**/LICENSE"]')
+    lines = packing.core_metadata(load(project.root), packing.Metadata(), os.environ).splitlines()
+    assert [line for line in lines if "License-File" in line] == ["License-File: vendor/LICENSE"]
 
 
 FORKS = [f"{level}/{name} -> ../{level + 1}" for level in range(30) for name in "ab"]

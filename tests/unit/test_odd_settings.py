@@ -146,6 +146,13 @@ def test_the_snapshot(tmp_path):
             snapshot.check(ops_yaml, context().log)
 
 
+def test_a_snapshot_that_is_a_link_to_itself_is_not_taken_for_none(tmp_path):
+    (tmp_path / "ops.yaml").write_text(json.dumps(OPERATORS))
+    (tmp_path / "ops.snapshot.json").symlink_to("ops.snapshot.json")
+    with pytest.raises(ConfigError, match="cannot read"):
+        snapshot.check(tmp_path / "ops.yaml", context().log)
+
+
 @pytest.mark.parametrize("command", ["info", "rebuild", "clean", "snapshot", "migrate", "init"])
 def test_a_project_that_is_a_link_to_itself(tmp_path, command):
     (tmp_path / "loop").symlink_to("loop")

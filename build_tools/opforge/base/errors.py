@@ -1,6 +1,7 @@
 """Errors that say what happened, where, and what to do. The entry points print them."""
 
 import errno
+import os
 import re
 from collections.abc import Iterable
 
@@ -59,9 +60,15 @@ def explain(problem: OpforgeError | OSError | RuntimeError) -> OpforgeError:
         return disk_full(where)
     if problem.errno == errno.ELOOP:
         return ConfigError(f"symbolic links form a loop{where}", fix="correct or remove the link")
+    if problem.errno == errno.EEXIST and _is_broken_link(problem.filename):  # from mkdir
+        return ConfigError(f"a symbolic link leads nowhere{where}", fix="correct or remove it")
     if problem.errno == errno.ENAMETOOLONG:
         return ConfigError(f"a name or path is too long{where}", fix="shorten it")
     return BuildError(f"{problem.strerror or problem}{where}", fix="correct that and run it again")
+
+
+def _is_broken_link(path: str | None) -> bool:
+    return path is not None and os.path.islink(path) and not os.path.exists(path)
 
 
 def near_match(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:

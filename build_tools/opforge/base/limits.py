@@ -13,6 +13,7 @@ MAX_DEPTH = 32
 MAX_VALUES = 100_000
 MAX_DIGITS = 100
 MAX_NAME_LENGTH = 255
+MAX_PATTERN_LENGTH = 4096
 MAX_TAG_DIRECTIVES = 100
 MAX_PARENTHESES = 200
 
@@ -41,12 +42,11 @@ def check_versions(where: object, settings: object) -> None:
 
 
 def check_name(where: object, name: str) -> None:
-    if len(name) > MAX_NAME_LENGTH:
-        raise ConfigError(
-            f"{where}: the name {name!r:.60}... is longer than the limit of "
-            f"{MAX_NAME_LENGTH} characters",
-            fix="shorten it",
-        )
+    _check_length(where, name, MAX_NAME_LENGTH)
+
+
+def check_pattern(where: object, pattern: str) -> None:
+    _check_length(where, pattern, MAX_PATTERN_LENGTH)
 
 
 def too_large(where: object) -> ConfigError:
@@ -64,6 +64,14 @@ def long_number(where: object) -> ConfigError:
     return ConfigError(
         f"{where} holds a number longer than the limit of {MAX_DIGITS} digits", fix="shorten it"
     )
+
+
+def _check_length(where: object, text: str, limit: int) -> None:
+    if len(text) > limit:
+        raise ConfigError(
+            f"{where}: {text!r:.60}... is longer than the limit of {limit} characters",
+            fix="shorten it",
+        )
 
 
 def _values(where: object, document: object) -> Iterator[object]:

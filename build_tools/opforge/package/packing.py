@@ -22,7 +22,7 @@ from opforge.base.context import Environ
 from opforge.base.errors import ConfigError, disk_full
 from opforge.package.contents import Contents
 from opforge.plan.model import WheelTag
-from opforge.project.metadata import directives, requirements
+from opforge.project.metadata import directives, license_patterns, requirements
 from opforge.project.model import Project
 
 _ZIP_EPOCH = 315532800  # 1980, the earliest time that a zip file can hold
@@ -152,6 +152,8 @@ def _project_table(project: Project, metadata: Metadata, environ: Environ) -> di
     if identity.version or identity.label:
         number = identity.version or version(project, environ)
         table["version"] = f"{number}+{identity.label}" if identity.label else number
+    if "license-files" in table:
+        table["license-files"] = license_patterns(project.root, table["license-files"])
     required = requirements(project.file, project.document)
     for extra, computed in metadata.requirements.items():
         required[extra] = list(dict.fromkeys([*required.get(extra, ()), *computed]))

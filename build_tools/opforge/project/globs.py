@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from opforge.base import limits
 from opforge.base.errors import ConfigError
 from opforge.runtime.patterns import FileTree, FolderLimitError
 from opforge.runtime.patterns import is_environment as is_environment
@@ -38,6 +39,7 @@ def matching(root: Path, pattern: str, skip: str | None = None) -> list[str]:
 
     They are relative to the root, unless the pattern is absolute. Links in them stay as spelled.
     """
+    limits.check_pattern(root / "pyproject.toml", pattern)
     with _within_limits():
         paths = FileTree(root).matching(pattern)
     if ".." in pattern or os.path.normpath(pattern) != pattern:

@@ -3,6 +3,7 @@
 setuptools checks the rest when it packs.
 """
 
+import glob
 import re
 import warnings
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from typing import Any
 from opforge.base import documents, limits, tables
 from opforge.base.errors import ConfigError
 from opforge.base.probe_cache import Findings, ProbeCache
+from opforge.project.globs import matching
 
 _EXTRAS = "optional-dependencies"
 # pyproject-metadata judges only these, since it refuses readmes and licences that setuptools takes.
@@ -95,6 +97,14 @@ def named_files(file: Path, document: dict[str, Any]) -> list[str]:
         for directive in value.values() if name == _EXTRAS else [value]:
             found += _files(file, directive)
     return found
+
+
+def license_patterns(root: Path, patterns: list[str]) -> list[str]:
+    """With `**` expanded, because setuptools would follow links that loop."""
+    groups = (
+        map(glob.escape, matching(root, item)) if "**" in item else [item] for item in patterns
+    )
+    return [pattern for group in groups for pattern in group]
 
 
 def requirements(file: Path, document: dict[str, Any]) -> dict[str | None, list[str]]:

@@ -35,6 +35,8 @@ def check(file: Path, settings: Settings) -> None:
         ("release", settings.release),
     ):
         limits.check_versions(f"{file}: {key}", value)
+    for pattern in (*settings.include, *settings.exclude):
+        limits.check_pattern(file, pattern)
     if settings.protos:
         limits.check_name(f"{file}: protos.package", settings.protos.package)
     with _naming(file):

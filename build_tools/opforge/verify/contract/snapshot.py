@@ -1,6 +1,7 @@
 """The committed snapshot of the schemas, which keeps changes to ops.yaml backward compatible."""
 
 import json
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
@@ -36,7 +37,7 @@ def path_for(ops_yaml: Path) -> Path:
 def check(ops_yaml: Path, log: Logger, today: date | None = None) -> None:
     """Fail on an incompatible change that no unexpired entry of `allowed-breaks` covers."""
     spec, path = load(ops_yaml), path_for(ops_yaml)
-    if not path.exists():
+    if not os.path.lexists(path):
         log.field("schemas", "no snapshot guards them yet; `opforge snapshot` writes one")
         return
     recorded = _read(path)
@@ -51,7 +52,7 @@ def check(ops_yaml: Path, log: Logger, today: date | None = None) -> None:
 def update(ops_yaml: Path, log: Logger, today: date | None = None) -> None:
     """Record the current schemas, unless `check` would fail."""
     spec, path = load(ops_yaml), path_for(ops_yaml)
-    if path.exists():
+    if os.path.lexists(path):
         _require_covered(_read(path), spec, ops_yaml, today)
     schemas = sorted(str(operator.schema) for operator in spec.operators)
     content = {"version": VERSION, "namespace": spec.namespace, "schemas": schemas}
