@@ -47,6 +47,7 @@ def test_clean_keeps_a_generated_file_that_someone_made_their_own(demo):
     demo.write("src/demo/_opforge.py", "mine = True")
     demo.opforge("clean")
     assert (demo.root / "src/demo/_opforge.py").read_text() == "mine = True"
+    assert not (demo.root / "src/demo/_opforge_placed.json").exists()
 
 
 def test_clean_ignored(repository, tmp_path):
@@ -73,6 +74,46 @@ def test_clean_ignored(repository, tmp_path):
     assert tree(root) == before
     assert (tmp_path / "outside.log").exists()
     assert (root.parent / "beside.log").exists()
+
+
+def test_the_marker_protects_what_git_says(repository):
+    protected = "/data/\n!/data/README.md\n/run[[:digit:]]/\n*.pt\n!drop.pt\n"
+    repository.write(".gitignore", f"# BEGIN NOT-CLEAN-FILES\n{protected}")
+    repository.write("sub/.gitignore", "drop.pt\n")
+    repository.write("logs/.gitignore", "*\n# BEGIN NOT-CLEAN-FILES\n/best\n")
+    for name in ("data/README.md", "run1/model", "caf\udce9.pt", "logs/best"):
+        repository.write(name, "")
+    before = tree(repository.root)
+    for name in ("sub/drop.pt", "logs/caf\udce9", 'logs/a\r\n\t"\\', "logs/old/best"):
+        repository.write(name, "")
+    repository.opforge("clean", "--ignored")
+    assert tree(repository.root) == before
+
+
+def test_a_marker_above_the_project_protects_too(demo):
+    need("git")
+    demo.write("../.gitignore", "*.log\n# BEGIN NOT-CLEAN-FILES\n/project/kept.log\n")
+    for name in ("kept.log", "other.log"):
+        demo.write(name, "")
+    run("git", "init", "-q", cwd=demo.root.parent)
+    run("git", "add", ".", cwd=demo.root.parent)
+    demo.opforge("clean", "--ignored")
+    assert [path.name for path in demo.root.glob("*.log")] == ["kept.log"]
+
+
+@pytest.mark.parametrize("link", ["build", "build/opforge"])
+def test_clean_takes_only_its_own_from_behind_a_link(demo, tmp_path, link):
+    (demo.root / link).parent.mkdir(exist_ok=True)
+    (demo.root / link).symlink_to(tmp_path)
+    demo.write("build/opforge/release/notes.txt", "")
+    demo.write("build/opforge/.gitignore", "*\n")
+    demo.write("build/compile_commands.json", "[]")
+    before = tree(tmp_path)
+    demo.rebuild()
+    demo.opforge("clean")
+    assert tree(tmp_path) == before
+    assert (demo.root / "build/compile_commands.json").read_text() == "[]"
+    assert (demo.root / link).is_symlink()
 
 
 def test_clean_ignored_needs_tracked_sources(demo):

@@ -1,5 +1,6 @@
 """Asks git about a working tree. Outside a repository, or without git, each answer is None."""
 
+import os
 from pathlib import Path
 
 from opforge.base import process
@@ -12,12 +13,28 @@ class Git:
 
     def list_files(self, *selection: str) -> list[str] | None:
         """`git ls-files` below the folder, relative to it."""
-        output = self._ask("ls-files", "-z", *selection)
-        return None if output is None else [name for name in output.split("\0") if name]
+        # Quoted names are ASCII, so they survive whatever bytes the real ones hold.
+        output = self._ask("-c", "core.quotePath=true", "ls-files", *selection)
+        return None if output is None else [_unquoted(line) for line in output.splitlines()]
+
+    def matching(self, patterns: bytes, base: Path) -> list[str] | None:
+        """The files below the folder that these lines alone would ignore, as `base/.gitignore`."""
+        import tempfile
+
+        # An empty repository has no tracked files or other rules to interfere.
+        environ = {name: value for name, value in self._environ.items() if name[:4] != "GIT_"}
+        ignores_case = self._ask("config", "--default=false", "--type=bool", "core.ignoreCase")
+        with tempfile.TemporaryDirectory(prefix="opforge-") as scratch:
+            empty = Git(Path(scratch), environ)
+            empty._ask("init", "--bare", "--quiet")
+            empty._ask("config", "core.ignoreCase", (ignores_case or "false").strip())
+            Path(scratch, "patterns").write_bytes(patterns)
+            git = Git(self._folder, environ | {"GIT_DIR": scratch, "GIT_WORK_TREE": str(base)})
+            return git.list_files("--others", "--ignored", f"--exclude-from={scratch}/patterns")
 
     def top_level(self) -> Path | None:
-        output = self._ask("rev-parse", "--show-toplevel")
-        return None if output is None else Path(output.removesuffix("\n"))
+        output = self._ask("rev-parse", "--show-cdup")
+        return None if output is None else (self._folder / output.removesuffix("\n")).resolve()
 
     def head(self) -> str | None:
         output = self._ask("rev-parse", "HEAD")
@@ -31,3 +48,11 @@ class Git:
             return None
         result = process.attempt(["git", *arguments], cwd=self._folder, env=self._environ)
         return result.stdout if result.returncode == 0 else None
+
+
+def _unquoted(line: str) -> str:
+    """git quotes an unusual name as C would. With `--stage`, other fields come before it."""
+    fields, tab, name = line.rpartition("\t")
+    if name.startswith('"'):
+        name = os.fsdecode(name[1:-1].encode().decode("unicode_escape").encode("latin-1"))
+    return fields + tab + name

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from opforge.base import files
+from opforge.base import files, ownership
 from opforge.compile.caches import compiler_cache
 from opforge.compile.cmake import configure, lists
 from opforge.compile.steps import Step
@@ -35,7 +35,7 @@ def prepare(plan: BuildPlan, header_listing: list[str]) -> None:
 
 def publish_compile_commands(plan: BuildPlan) -> None:
     source = plan.build_dir / "compile_commands.json"
-    files.write_if_changed(plan.project.compile_commands, source.read_bytes())
+    ownership.offer(plan.project.compile_commands, source.read_bytes())
 
 
 def remove_orphans(folder: Path, old_steps: list[Step], new_steps: list[Step]) -> None:

@@ -4,10 +4,11 @@ import fnmatch
 import glob
 import json
 import os
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from opforge import runtime
+from opforge.base import ownership
 from opforge.base.errors import ConfigError
 from opforge.base.files import sha256
 from opforge.compile.result import BuildResult
@@ -46,8 +47,7 @@ def stray_libraries(project: Project, placed: Collection[Path], shipped: Content
 
 def looks_generated(path: Path) -> bool:
     """Whether a build may replace this file though it has no record of making it."""
-    by_name = path.suffix in LIBRARY_SUFFIXES or path.name.startswith(("_opforge", "_ops.json"))
-    return by_name or (path.is_file() and b"enerated by" in path.read_bytes())
+    return ownership.is_ours(path, ownership.Claim(is_library=path.suffix in LIBRARY_SUFFIXES))
 
 
 def _candidates(project: Project, placed: Collection[Path]) -> Contents:
@@ -64,6 +64,19 @@ def _candidates(project: Project, placed: Collection[Path]) -> Contents:
 
 def _matching(members: Collection[str], patterns: Iterable[str]) -> set[str]:
     return {member for pattern in patterns for member in fnmatch.filter(members, pattern)}
+
+
+def copies(project: Project) -> Iterator[tuple[str, Path]]:
+    """The user's files that the settings put into the package, each after its path in a wheel."""
+    root, settings = project.root, project.settings
+    for folder in settings.headers:
+        for header in walk(root / folder):
+            yield f"{project.package}/include/{header}", root / folder / header
+    if protos := settings.protos:
+        for proto in project.proto_files():
+            yield f"{protos.package.replace('.', '/')}/{proto}", root / protos.root / proto
+    if smoke := _smoke_member(project):
+        yield smoke, root / str(settings.smoke)
 
 
 def generated(
@@ -86,18 +99,13 @@ def generated(
 
     for member, output in built.files.items():
         add(member, output)
-    for folder in project.settings.headers:
-        for header in walk(project.root / folder):
-            add(f"{package}/include/{header}", project.root / folder / header)
-    if protos := project.settings.protos:
-        for proto in project.proto_files():
-            add(f"{protos.package.replace('.', '/')}/{proto}", project.root / protos.root / proto)
-    if smoke := _smoke_member(project):
-        add(smoke, project.root / str(project.settings.smoke))
+    for member, original in copies(project):
+        add(member, original)
     if project.settings.headers or project.settings.ops:
         add(f"{package}/share/cmake/{package}/{package}Config.cmake", _cmake_config(plan))
     add(f"{package}/_opforge.py", runtime.FOLDER / "loader.py")
     _refuse_hidden_modules(plan, contents)
+    smoke = _smoke_member(project)
     description = record.BuildRecord.of(plan, name or project.name, sorted(contents), smoke)
     add(f"{package}/{record.FILE_NAME}", description.as_bytes())
     return contents
@@ -115,6 +123,15 @@ def freshness_guard(plan: BuildPlan, built: BuildResult) -> Contents:
         f"{project.package}/_opforge_fresh.py": runtime.freshness_check(),
         f"{project.package}/_opforge_fresh.json": seen.encode(),
     }
+
+
+def last_read(project: Project) -> list[str]:
+    """The project's files that the build in place was made from, as far as that is still known."""
+    file = project.in_place(f"{project.package}/_opforge_fresh.json")
+    try:
+        return [str(name) for name in json.loads(file.read_bytes())["files"]]
+    except (OSError, ValueError, KeyError, TypeError):
+        return []
 
 
 def _refuse_hidden_modules(plan: BuildPlan, contents: Contents) -> None:

@@ -2,35 +2,60 @@
 
 import functools
 import re
-from contextlib import suppress
 from pathlib import Path
 
+from opforge.base import banners, ownership
+from opforge.base.context import Environ
 from opforge.base.errors import ConfigError
 from opforge.base.git import Git
 from opforge.project.globs import is_environment
 from opforge.project.model import Project
 from opforge.toolchain.target_choice import own_environment
 
-KEEP_MARKER = "# BEGIN NOT-CLEAN-FILES"
+KEEP_MARKER = b"# BEGIN NOT-CLEAN-FILES"
+
+# What opforge makes in the build root: a pattern for its name, and the files that show it is ours.
+_MADE_BY_US = {
+    banners.BUILD_FOLDER_NAME: ("launcher.sh", "lib/python*/site-packages/opforge-target.pth"),
+    "release": (".lock",),
+    "precompiled": ("lock",),
+}
 
 
 def caches(project: Project) -> list[Path]:
     """The tool's own environment stays: it is large to fetch, and may be in use."""
-    commands = project.compile_commands  # a CMake build of the user's writes the same file
-    is_ours = commands.is_file() and b"runtime/library.cpp" in commands.read_bytes()
-    found = [commands] if is_ours else []
-    if not project.build_root.is_dir():
+    found = [project.compile_commands] if ownership.is_ours(project.compile_commands) else []
+    folder, own = project.build_root, own_environment(project).folder
+    if not folder.is_dir():
         return found
-    own = own_environment(project).folder
-    if not own.exists() or project.build_root.is_symlink():  # what a link leads to is not ours
-        return [*found, project.build_root]
-    kept = (own.name, ".gitignore")
-    return found + sorted(path for path in project.build_root.iterdir() if path.name not in kept)
+    if project.real_build_root != folder:  # the user may keep other things where their link leads
+        ours = sorted(filter(_is_our_cache, folder.iterdir()))
+        rest = [path for path in folder.iterdir() if path not in ours]
+        is_last = rest == [folder / ".gitignore"] and rest[0].read_bytes() == b"*\n"
+        return found + ours + (rest if is_last else [])
+    if not own.exists():
+        return [*found, folder]
+    return found + sorted(p for p in folder.iterdir() if p.name not in (own.name, ".gitignore"))
 
 
-def ignored_files(root: Path, git: Git) -> list[Path]:
-    from pathspec import GitIgnoreSpec
+def state(project: Project) -> list[Path]:
+    folder = project.state_root
+    if folder.is_symlink():
+        return [folder / name for name in ("placed.json", "linked.json", "lock")]
+    return [folder] if folder.is_dir() else []
 
+
+def _is_our_cache(path: Path) -> bool:
+    if path.name == "probes.json":
+        return (
+            path.is_file() and re.match(rb'{"version": \d+, "state"', path.read_bytes()) is not None
+        )
+    signs = [s for name, its in _MADE_BY_US.items() if re.fullmatch(name, path.name) for s in its]
+    return not path.is_symlink() and any(any(path.glob(sign)) for sign in signs)
+
+
+def ignored_files(root: Path, environ: Environ) -> list[Path]:
+    git = Git(root, environ)
     names = git.list_files("--others", "--ignored", "--exclude-standard")
     top = git.top_level()
     if names is None or top is None:
@@ -42,13 +67,8 @@ def ignored_files(root: Path, git: Git) -> list[Path]:
         )
 
     @functools.cache
-    def protected_in(folder: Path) -> GitIgnoreSpec:
-        file = folder / ".gitignore"
-        text = file.read_text("utf-8-sig", errors="replace") if file.is_file() else ""
-        try:
-            return GitIgnoreSpec.from_lines(text.partition(KEEP_MARKER)[2].splitlines()[1:])
-        except (ValueError, re.error) as problem:
-            raise ConfigError(f"{file}: {problem}", fix="correct that pattern") from None
+    def protected_in(folder: Path) -> set[Path]:
+        return _protected(folder / ".gitignore", root, environ)
 
     @functools.cache
     def is_off_limits(folder: Path) -> bool:
@@ -56,18 +76,28 @@ def ignored_files(root: Path, git: Git) -> list[Path]:
         return is_environment(folder) or is_bare or (folder != top and (folder / ".git").exists())
 
     def is_kept(path: Path) -> bool:
-        folders = [folder for folder in path.parents if folder.is_relative_to(top)]
+        folders = path.parents[: len(path.parts) - len(top.parts)]
         if path.is_dir() and (not path.is_symlink() or is_environment(path)):
             return True  # git lists a folder only when it is another repository
-        return any(
-            is_off_limits(folder) or protected_in(folder).match_file(path.relative_to(folder))
-            for folder in folders
-        )
+        return any(is_off_limits(f) or path in protected_in(f) for f in reversed(folders))
 
     return [root / name for name in names if not is_kept(root / name)]
 
 
-def remove_empty_parents(path: Path, root: Path) -> None:
-    with suppress(OSError):  # the first folder that is not empty ends it
-        for folder in path.relative_to(root).parents[:-1]:
-            (root / folder).rmdir()
+def _protected(gitignore: Path, root: Path, environ: Environ) -> set[Path]:
+    """The files in `root` that git would ignore by the lines below the marker alone."""
+    text = gitignore.read_bytes() if gitignore.is_file() else b""
+    if KEEP_MARKER not in text:
+        return set()
+    patterns = text.partition(KEEP_MARKER)[2].partition(b"\n")[2]
+    for line in patterns.splitlines():
+        if not line.startswith(b"#") and (len(line) - len(line.rstrip(b"\\"))) % 2:
+            raise ConfigError(
+                f"{gitignore}: {line.decode(errors='replace')} protects nothing",
+                fix="remove the backslash at its end",
+            )
+    folder = gitignore.parent if gitignore.is_relative_to(root) else root
+    names = Git(folder, environ).matching(patterns, gitignore.parent)
+    if names is None:
+        raise ConfigError(f"git cannot say what {gitignore} protects", fix="leave out --ignored")
+    return {gitignore, *(folder / name for name in names)}

@@ -1,21 +1,23 @@
 """Puts built files beside the Python sources, and remembers them so as to take them away again."""
 
-import glob
 import hashlib
+import json
 import os
-import shutil
-from contextlib import suppress
+from collections.abc import Collection, Iterable
+from functools import cache, cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from opforge.base import files
-from opforge.base.errors import ConfigError
+from opforge.base import banners, files, ownership
 from opforge.base.log import Logger
-from opforge.package.contents import Contents, looks_generated
+from opforge.base.ownership import Claim, Remover
+from opforge.package import contents, record
+from opforge.package.contents import Contents
 from opforge.project.model import Project
 from opforge.toolchain.platforms import LIBRARY_SUFFIXES
 
-_FORMAT = 1
+_FORMAT = 2
+_SPARE = "_opforge_placed.json"
 
 
 class _PlacedFile(NamedTuple):
@@ -25,6 +27,10 @@ class _PlacedFile(NamedTuple):
     """Changes when what the file was copied from does."""
     signature: str = ""
     digest: str = ""
+    earlier_digest: str = ""
+    """Set while the file is being replaced. Format 1 lacks this field and the next."""
+    was_found: bool = False
+    """The user had an equal file there already, so opforge did not write this one."""
 
 
 class Placement:
@@ -32,89 +38,184 @@ class Placement:
         self._project = project
         self._file = project.state_root / "placed.json"
         # A copy beside the placed files survives `cp -r project/* elsewhere`.
-        self._spare = project.in_place(f"{project.package}/_opforge_placed.json")
-        state = files.load_state(self._file, _FORMAT) or files.load_state(self._spare, _FORMAT)
-        self._entries = {
-            name: _PlacedFile._make(row) for name, row in state.items() if self._is_inside(name)
+        self._spare = project.in_place(f"{project.package}/{_SPARE}")
+        self._real_folder = cache(os.path.realpath)
+        spares = [self._spare, *(folder / _SPARE for folder in project.packages.values())]
+        state = next(filter(None, map(_load, [self._file, *spares])), {})
+        entries = {project.root / name: entry for name, entry in state.items()}
+        self._entries = {path: entry for path, entry in entries.items() if self._is_inside(path)}
+        # The generated files may have been in another package before.
+        earlier = [p.with_name(_SPARE) for p in self._entries if p.name == record.FILE_NAME]
+        self._spares = list(dict.fromkeys([*spares, *earlier]))
+
+    @cached_property
+    def paths(self) -> set[Path]:
+        """The placed files, less those that the user has made their own since."""
+        ours = {
+            path
+            for path in self._entries
+            if ownership.is_ours(path, self._claim(path)) or not os.path.lexists(path)
         }
-        """By path in the project."""
+        return ours - self._taken_over(ours)
 
     @property
-    def paths(self) -> set[Path]:
-        return {self._project.root / name for name in self._entries}
+    def records(self) -> list[Path]:
+        return [path for path in self._spares if ownership.is_ours(path)]
 
-    def update(self, contents: Contents, log: Logger) -> list[Path]:
-        """Make the placed files exactly `contents`. Returns the paths that changed."""
-        root = self._project.root
-        wanted = {self._project.in_place(member): source for member, source in contents.items()}
-        wanted = {path: source for path, source in wanted.items() if source != path}
-        names = {path: str(path.relative_to(root)) for path in wanted}
-        outdated = {
-            path: source
-            for path, source in wanted.items()
-            if not _is_current(self._entries.get(names[path]), path, source)
-        }
-        obsolete = sorted(self.paths - wanted.keys())
+    def update(
+        self, members: Contents, spared: Collection[Path], remover: Remover, log: Logger
+    ) -> list[Path]:
+        """Make the placed files exactly `members` and `spared`. Returns the paths that changed."""
+        wanted = {self._project.in_place(member): source for member, source in members.items()}
+        wanted = {path: source for path, source in wanted.items() if not self._is(path, source)}
+        outdated = {p: source for p, source in wanted.items() if not self._is_current(p, source)}
+        obsolete = sorted(self._entries.keys() - wanted.keys() - set(spared))
         if not outdated and not obsolete:
             return []
-        digests = {path: _digest(source) for path, source in outdated.items()}
-        different = [path for path in outdated if _digest(path) != digests[path]]
-        for path in different:
-            self._refuse_foreign(path)
+        removed = self.removable(obsolete, remover)  # judged before anything changes
+        written = self._write(outdated, remover)
+        for path in obsolete:
+            if os.path.lexists(path) and (reason := self._reason_to_keep(path, remover)):
+                log.warn(f"{path} is no longer generated, but {reason}, so it stays")
+        self.remove(removed, obsolete, remover)
+        return [*written, *removed]
+
+    def removable(self, paths: Iterable[Path], remover: Remover) -> list[Path]:
+        present = (path for path in paths if os.path.lexists(path))
+        return [path for path in present if not self._reason_to_keep(path, remover)]
+
+    def remove(self, paths: list[Path], forget: Iterable[Path] | None, remover: Remover) -> None:
+        """`paths` come from `removable`. With no list to `forget`, the whole record goes."""
+        forgotten = list(self._entries if forget is None else forget)
+        gone = [path for path in forgotten if not os.path.lexists(path)]  # their folders may remain
+        packages = list(self._project.packages.values())
+        remover.remove([*paths, *gone], packages)
+        for path in forgotten:
+            del self._entries[path]
+        self._save()
+        unused = [path for path in self.records if path != self._spare or not self._entries]
+        remover.remove(unused, packages)
+
+    def _write(self, sources: dict[Path, Path | bytes], remover: Remover) -> list[Path]:
+        marks = {path: _mark(source) for path, source in sources.items()}
+        new = {path: _digest(source) for path, source in sources.items()}
+        old = {path: _digest(path) for path in sources}
+        different = {path: source for path, source in sources.items() if old[path] != new[path]}
+        claims = {path: self._claim(path) for path in different}
+        for path in filter(self._is_from_setup_py, different):
+            if not remover.reason_to_keep(path):
+                claims[path] = Claim([old[path]])
+        ownership.require_replaceable(different, claims)
+        found = {path for path in sources.keys() - different.keys() if self._is_found(path)}
         # Noted first, so that a killed run leaves no file that we would not know as ours.
-        self._entries |= {names[path]: _PlacedFile() for path in different}
+        for path in sources:
+            self._entries[path] = _PlacedFile("", "", new[path], old[path], path in found)
         self._save()
-        for path in outdated:
-            _remove_partials(path)
-        _replace_together({path: outdated[path] for path in different})
-        for path, source in outdated.items():
+        ownership.remove_traces(sources.keys() - different.keys())
+        ownership.replace(different, claims)
+        for path in sources:
             signature = str(files.signature(path))
-            self._entries[names[path]] = _PlacedFile(_mark(source), signature, digests[path])
-        self.remove(obsolete, log)
-        return [*different, *obsolete]
+            self._entries[path] = _PlacedFile(marks[path], signature, new[path], "", path in found)
+        return list(different)
 
-    def is_removable(self, path: Path) -> bool:
-        """A text file that someone has edited or replaced since is theirs now."""
-        digest = self._entries[str(path.relative_to(self._project.root))].digest
-        return path.suffix in LIBRARY_SUFFIXES or digest == "" or _digest(path) in ("", digest)
+    def _claim(self, path: Path) -> Claim:
+        is_library = path.suffix in LIBRARY_SUFFIXES
+        if (entry := self._entries.get(path)) is None:
+            return Claim(is_library=is_library)
+        digests = [digest for digest in (entry.digest, entry.earlier_digest) if digest]
+        signature = "" if entry.was_found else entry.signature  # it may be a link
+        return Claim(digests, signature, is_recorded=True, is_library=is_library)
 
-    def remove(self, paths: list[Path], log: Logger) -> None:
-        root = self._project.root
-        for path in paths:
-            if self.is_removable(path):
-                _remove_with_traces(path, keep={root, *self._project.packages.values()})
-            else:
-                log.warn(f"{path} is no longer generated, but it was edited, so it stays")
-            del self._entries[str(path.relative_to(root))]
-        self._save()
+    def _is_current(self, path: Path, source: Path | bytes) -> bool:
+        entry = self._entries.get(path, _PlacedFile())
+        return entry.source == _mark(source) and entry.signature == files.signature(path)
+
+    def _is_found(self, path: Path) -> bool:
+        """For a file that already has the content that it should."""
+        if path.is_symlink():
+            return True
+        if path in self._entries:
+            return self._entries[path].was_found
+        return not (self._has_lost_records or contents.looks_generated(path))
+
+    @cached_property
+    def _has_lost_records(self) -> bool:
+        description = self._spare.with_name(record.FILE_NAME)
+        return description not in self._entries and description.exists()
+
+    def _is_from_setup_py(self, path: Path) -> bool:
+        """Whether `setup.py build_ext --inplace` left this library before the project migrated."""
+        is_unknown = path.suffix in LIBRARY_SUFFIXES and path not in self._entries
+        has_setup_py = is_unknown and (self._project.root / "setup.py").is_file()
+        return has_setup_py and path.is_file() and banners.is_whole_library(path.read_bytes())
+
+    def _reason_to_keep(self, path: Path, remover: Remover) -> str | None:
+        if not ownership.is_as_written(path, self._claim(path)):
+            return "it was edited"
+        if self._entries[path].was_found or path not in self.paths:
+            return "it is now a file of yours"
+        return remover.reason_to_keep(path)
+
+    def _taken_over(self, paths: set[Path]) -> set[Path]:
+        """The copies that have become originals: moved here, or named by the settings."""
+        project, settings = self._project, self._project.settings
+        named = [*settings.headers, settings.smoke, settings.protos and settings.protos.root]
+        places = tuple(f"{os.path.realpath(project.root / name)}/" for name in named if name)
+        suspects = {
+            path
+            for path in paths
+            if self._entries[path].was_found or self._is_in(path, places) or self._was_moved(path)
+            if path.exists() and not _is_built(path)
+        }
+        for member, source in contents.copies(project) if suspects else ():
+            if source not in paths and not self._is(project.in_place(member), source):
+                suspects.discard(project.in_place(member))  # it has an original elsewhere
+        return suspects
+
+    def _was_moved(self, path: Path) -> bool:
+        """`mv` keeps the original's size and mtime, whereas a placed copy has a new mtime."""
+        entry, signature = self._entries[path], str(files.signature(path))
+        original = entry.source.rsplit(":", 4)[1:3]
+        return signature != entry.signature and signature.split(":")[:2] == original
 
     def _save(self) -> None:
-        files.save_state(self._file, _FORMAT, self._entries)
-        _remove_partials(self._spare)
-        if self._entries:
-            entries = sorted(self._entries.items())
-            digests = {name: _PlacedFile(digest=entry.digest) for name, entry in entries}
-            files.save_state(self._spare, _FORMAT, digests)
-        else:
-            self._spare.unlink(missing_ok=True)
+        prefix = len(f"{self._project.root}/")
+        entries = {str(path)[prefix:]: entry for path, entry in self._entries.items()}
+        if entries or self._file.exists():
+            files.save_state(self._file, _FORMAT, entries)
+        if entries:
+            state = {name: e._replace(source="", signature="") for name, e in entries.items()}
+            text = json.dumps({"version": _FORMAT, "state": dict(sorted(state.items()))})
+            ownership.offer(self._spare, text.encode())
+        ownership.remove_traces(self._spares)
 
-    def _is_inside(self, name: str) -> bool:
-        root = self._project.root
-        return f"{os.path.realpath((root / name).parent)}/".startswith(f"{root}/")
+    def _real(self, path: Path) -> str:
+        folder, name = os.path.split(path)
+        return f"{self._real_folder(folder)}/{name}"
 
-    def _refuse_foreign(self, path: Path) -> None:
-        if not os.path.lexists(path) or path in self.paths or looks_generated(path):
-            return
-        raise ConfigError(
-            f"the build would overwrite {path}, which opforge did not put there",
-            fix="rename or delete that file",
-        )
+    def _is(self, path: Path, source: Path | bytes) -> bool:
+        """Whether the two are one file, be it through a linked folder."""
+        return isinstance(source, Path) and self._real(source) == self._real(path)
+
+    def _is_in(self, path: Path, places: tuple[str, ...]) -> bool:
+        return f"{self._real(path)}/".startswith(places)
+
+    def _is_inside(self, path: Path) -> bool:
+        return self._is_in(path, (f"{self._project.root}/",))
 
 
-def _is_current(entry: _PlacedFile | None, path: Path, source: Path | bytes) -> bool:
-    if entry is None:
-        return False
-    return entry.source == _mark(source) and entry.signature == files.signature(path)
+def _load(file: Path) -> dict[str, _PlacedFile]:
+    state = files.load_state(file, _FORMAT) or files.load_state(file, 1)
+    return {name: _PlacedFile(*row) for name, row in state.items() if _is_row(row)}
+
+
+def _is_row(row: Any) -> bool:
+    return isinstance(row, list) and len(row) <= 5 and all(isinstance(x, str) for x in row[:4])
+
+
+def _is_built(path: Path) -> bool:
+    """As opposed to copied from a file of the user's."""
+    return contents.looks_generated(path) or path.name.endswith("_pb2.pyi")
 
 
 def _mark(source: Path | bytes) -> str:
@@ -125,46 +226,3 @@ def _digest(source: Path | bytes) -> str:
     if isinstance(source, bytes):
         return hashlib.sha256(source).hexdigest()
     return files.sha256(source) if source.is_file() else ""
-
-
-def _replace_together(sources: dict[Path, Path | bytes]) -> None:
-    """Write all, then rename all: a full disk changes nothing, and a loaded library stays whole."""
-    partials = {path: files.partial_path(path) for path in sources}
-    try:
-        for path, source in sources.items():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            if isinstance(source, bytes):
-                partials[path].write_bytes(source)
-            else:
-                shutil.copyfile(source, partials[path])
-        for path, partial in partials.items():
-            os.replace(partial, path)
-            _remove_bytecode(path)
-    finally:
-        for partial in partials.values():
-            partial.unlink(missing_ok=True)
-
-
-def _remove_partials(path: Path) -> None:
-    for partial in path.parent.glob(f".{glob.escape(path.name)}.*{files.PARTIAL_SUFFIX}"):
-        partial.unlink()
-
-
-def _remove_bytecode(path: Path) -> None:
-    """Python takes bytecode for current if the source has the same size and second."""
-    if path.suffix == ".py":
-        for bytecode in (path.parent / "__pycache__").glob(f"{glob.escape(path.stem)}.*.pyc"):
-            bytecode.unlink(missing_ok=True)
-
-
-def _remove_with_traces(path: Path, keep: set[Path]) -> None:
-    path.unlink(missing_ok=True)
-    _remove_partials(path)
-    _remove_bytecode(path)
-    with suppress(OSError):
-        (path.parent / "__pycache__").rmdir()
-    with suppress(OSError):  # the first folder that is not empty ends it
-        for folder in path.parents:
-            if folder in keep:
-                break
-            folder.rmdir()

@@ -1,11 +1,13 @@
 """A project: its checked settings, the files that they name, and where the tool keeps its own."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from opforge.project import namespaces
 from opforge.project.globs import walk
 from opforge.project.settings import FIRST_STABLE_TORCH, BinarySettings, Inputs, Settings
 
@@ -54,10 +56,23 @@ class Project:
     def package(self) -> str:
         """The package that receives the loader, the headers and the operator stubs.
 
-        A namespace package cannot: other distributions install their loaders there too.
+        A namespace package does only if the project's code looks for them there.
         """
-        regular = (name for name, path in self.packages.items() if (path / "__init__.py").exists())
-        return next(regular, f"_{self.file_name}_build")
+        own = self.unshared_package
+        first = next(self._packages_with_init(), own)
+        if first != own and namespaces.must_hold_generated_files(self.root, self.settings, own):
+            return first
+        return own
+
+    @cached_property
+    def unshared_package(self) -> str:
+        """A package that no other distribution installs into."""
+        names = self._packages_with_init()
+        own = (name for name in names if not namespaces.is_shared(self.packages[name]))
+        return next(own, f"_{self.file_name}_build")
+
+    def _packages_with_init(self) -> Iterator[str]:
+        return (name for name, path in self.packages.items() if (path / "__init__.py").exists())
 
     @property
     def min_torch(self) -> str | None:

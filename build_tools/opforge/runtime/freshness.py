@@ -2,6 +2,7 @@
 """Lets tests refuse a stale build. Only `opforge rebuild` places this; no wheel has it."""
 
 import hashlib
+import importlib.machinery
 import json
 import os
 from pathlib import Path
@@ -15,7 +16,21 @@ def check(project_root: Path) -> None:
     """Raise a RuntimeError unless this package was built from the project's present sources."""
     if not _HERE.is_relative_to(project_root.resolve()):
         raise _stale(f"the imported package is another copy: {_HERE}")
-    built = json.loads((_HERE / "_opforge_fresh.json").read_bytes())
+    _check_sources(project_root, _HERE / "_opforge_fresh.json")
+    suffix = importlib.machinery.EXTENSION_SUFFIXES[0]
+    libraries = json.loads((_HERE / "_opforge.json").read_bytes())["libraries"]
+    if any(
+        item["python_module"] is True and not item["file"].endswith(suffix) for item in libraries
+    ):
+        # The last build was for another Python, and left the modules of this one as they were.
+        own = (_HERE / f"_opforge_fresh{suffix}").with_suffix(".json")
+        if not own.is_file():
+            raise _stale("the package was built for another Python")
+        _check_sources(project_root, own)
+
+
+def _check_sources(project_root: Path, record: Path) -> None:
+    built = json.loads(record.read_bytes())
     for name, digest in built["files"].items():
         file = project_root / name
         if not file.is_file() or hashlib.sha256(file.read_bytes()).hexdigest() != digest:

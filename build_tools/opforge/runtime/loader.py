@@ -2,6 +2,7 @@
 """Loads this package's compiled libraries, and says how they were built."""
 
 import ctypes
+import importlib.machinery
 import importlib.util
 import json
 import os
@@ -11,7 +12,10 @@ from pathlib import Path
 from typing import Any
 
 _PACKAGE = Path(__file__).absolute().parent
-_BUILT: dict[str, Any] = json.loads((_PACKAGE / "_opforge.json").read_bytes())
+# This exists in a source tree that was built for this Python, and then for another.
+_OWN = (_PACKAGE / f"_opforge{importlib.machinery.EXTENSION_SUFFIXES[0]}").with_suffix(".json")
+_RECORD = _OWN if _OWN.is_file() else _PACKAGE / "_opforge.json"
+_BUILT: dict[str, Any] = json.loads(_RECORD.read_bytes())
 _loaded: set[str] = set()
 
 

@@ -1,14 +1,15 @@
 """`opforge clean`: removes what the tool made and, on request, what git ignores."""
 
+import os
 import time
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
-from opforge.base import files
 from opforge.base.context import Context
-from opforge.base.git import Git
+from opforge.base.errors import ConfigError
 from opforge.base.log import counted
-from opforge.package import editable, leftovers
+from opforge.base.ownership import Remover
+from opforge.package import contents, editable, leftovers
 from opforge.package.placement import Placement
 from opforge.project.loading import load
 from opforge.project.model import Project
@@ -27,27 +28,38 @@ def clean(root: Path, context: Context, *, ignored: bool, dry_run: bool) -> None
 
 def _clean(project: Project, context: Context, *, ignored: bool, dry_run: bool) -> int:
     """Returns how many things were, or would be, removed."""
-    placement, log, git = Placement(project), context.log, Git(project.root, context.environ)
-    tracked = {project.root / name for name in git.list_files("--cached") or ()}
-    placed = [path for path in sorted(placement.paths - tracked) if placement.is_removable(path)]
-    caches = leftovers.caches(project)
-    ours = {*placed, project.build_root, project.state_root, *caches}
-    others = (
-        [p for p in leftovers.ignored_files(project.root, git) if ours.isdisjoint((p, *p.parents))]
-        if ignored
-        else []
-    )
-    pythons = editable.linked_pythons(project)
+    root, log = project.root, context.log
+    placement = Placement(project)
+    remover = Remover(root, context.environ, _inputs(project, placement.paths))
+    placed = placement.removable(sorted(placement.paths), remover)
+    caches, state = leftovers.caches(project), leftovers.state(project)
+    ours = {*placed, *placement.records, project.build_root, project.state_root, *caches}
+    others = leftovers.ignored_files(root, context.environ) if ignored else []
+    others = remover.removable([*caches, *(p for p in others if ours.isdisjoint((p, *p.parents)))])
+    targets = editable.linked_targets(project)
     verb = "would remove" if dry_run else "remove"
-    for python in pythons:
+    for python in targets:
         log.say(f"  {verb} {project.name} from {python}")
-    for path in (*placed, *caches, *others):
-        log.say(f"  {verb} {path.relative_to(project.root)}")
+    for path in (*placed, *others):
+        log.say(f"  {verb} {os.fsencode(path.relative_to(root)).decode(errors='replace')}")
     if not dry_run:
-        for python in pythons:
-            editable.uninstall(project, python, context)
-        placement.remove(placed, log)
-        for path in (*caches, *others, project.state_root):
-            files.remove(path)
-            leftovers.remove_empty_parents(path, project.root)
-    return len(pythons) + len(placed) + len(caches) + len(others)
+        for site, links in targets.values():
+            editable.uninstall(project, site, links)
+        placement.remove(placed, None, remover)
+        remover.remove([*others, *state])
+    return len(targets) + len(placed) + len(others)
+
+
+def _inputs(project: Project, placed: set[Path]) -> set[Path]:
+    """What the settings name, and what the last build in place read."""
+    with suppress(ConfigError):
+        project = load(project.root)
+    root, settings = project.root, project.settings
+    names = [project.file.name, settings.ops, settings.cmake, *contents.last_read(project)]
+    names += [name for paths in project.matches.values() for name in paths]
+    copies = [(member, file) for member, file in contents.copies(project) if file not in placed]
+    # A copy is no loss for as long as its original is there.
+    spare = {project.in_place(member) for member, _ in copies} & placed
+    read = {root / name for name in names if name} - spare
+    read = {path for path in read if not path.is_relative_to(project.real_build_root)}
+    return read | {file for _, file in copies}

@@ -5,7 +5,7 @@ import shlex
 from pathlib import Path
 
 from opforge.adopt import new_project, origin
-from opforge.base import files
+from opforge.base import ownership
 from opforge.base.errors import ConfigError
 from opforge.base.log import Logger
 
@@ -26,8 +26,6 @@ def init(folder: Path, log: Logger, *, with_gpu_kernel: bool) -> None:
             fix="name a new folder; `opforge migrate` converts a project that has a setup.py",
         )
     for name, text in contents.items():
-        if name not in present:
-            files.write_if_changed(root / name, text)
-        log.say(f"  {'kept your' if name in present else 'wrote'} {name}")
+        log.say(f"  {'wrote' if ownership.create(root / name, text) else 'kept your'} {name}")
     origin.warn_if_local(log)
     log.say(f"Next: cd {shlex.quote(str(folder))} && opforge test")

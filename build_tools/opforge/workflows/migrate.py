@@ -1,14 +1,13 @@
 """`opforge migrate`: runs a setup.py on a copy, and writes the pyproject.toml that replaces it."""
 
 import difflib
-import os
 import time
 from pathlib import Path
 
 from opforge.adopt import migration, origin
 from opforge.adopt.layout import Layout
 from opforge.adopt.observe import observe
-from opforge.base import files
+from opforge.base import ownership
 from opforge.base.context import Context
 from opforge.base.errors import ConfigError
 from opforge.base.log import Logger
@@ -21,6 +20,7 @@ def migrate(root: Path, python: str | None, context: Context, *, dry_run: bool) 
     started, log, environ = time.monotonic(), context.log, context.environ
     root = root.resolve()
     before, file = migration.read_pyproject(root), root / "pyproject.toml"
+    stored = ownership.read_for_edit(file)
     target = existing_target(None, python, environ, ProbeCache())
     if target is None:
         raise ConfigError(
@@ -34,7 +34,7 @@ def migrate(root: Path, python: str | None, context: Context, *, dry_run: bool) 
     if dry_run:
         _show_changes(before, change.pyproject, change.layout, log)
     else:
-        _write(file, change.pyproject, change.layout, log)
+        _write(file, stored, change.pyproject, change.layout, log)
     _show_notes(change.notes, log)
     origin.warn_if_local(log)
     what = (
@@ -57,16 +57,14 @@ def _show_changes(before: str, after: str, found: Layout, log: Logger) -> None:
         log.say(f"would link {name} to {folder}")
 
 
-def _write(file: Path, text: str, found: Layout, log: Logger) -> None:
+def _write(file: Path, stored: bytes | None, text: str, found: Layout, log: Logger) -> None:
     root = file.parent
     for name, content in found.new_files.items():
-        files.write_if_changed(root / name, content)
-        log.say(f"wrote {name}")
+        log.say(f"{'wrote' if ownership.create(root / name, content) else 'kept your'} {name}")
     for name, folder in found.links.items():
-        if not os.path.lexists(root / name):
-            (root / name).symlink_to(folder)
+        if ownership.create_link(root / name, folder):
             log.say(f"linked {name} to {folder}, because a package must lie under its own name")
-    files.write_if_changed(file.resolve(), text)
+    ownership.edit(file, stored, text)
 
 
 def _show_notes(notes: list[str], log: Logger) -> None:

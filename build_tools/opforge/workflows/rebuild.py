@@ -8,9 +8,10 @@ import time
 from pathlib import Path
 
 from opforge.base.context import Context
+from opforge.base.ownership import Remover
 from opforge.base.probe_cache import ProbeCache
 from opforge.compile.result import BuildResult
-from opforge.package import contents, editable
+from opforge.package import contents, editable, other_pythons
 from opforge.package.placement import Placement
 from opforge.plan.model import BuildPlan
 from opforge.toolchain import target
@@ -47,23 +48,35 @@ def _build_in_place(
     plan: BuildPlan, request: BuildRequest, context: Context
 ) -> tuple[BuildResult, int]:
     """Also returns how many files beside the sources changed."""
-    placement = Placement(plan.project)
+    project, log = plan.project, context.log
+    placement = Placement(project)
     built = compile_plan(plan, placement.paths, request, context)
-    wanted = contents.generated(plan, built, placement.paths) | contents.freshness_guard(
-        plan, built
-    )
-    changed = placement.update(wanted, context.log)
+    spared, wanted = other_pythons.leave_room(plan, placement.paths)
+    wanted |= contents.generated(plan, built, placement.paths)
+    wanted |= contents.freshness_guard(plan, built)
+    inputs = (project.root / name for name in built.source_digests)
+    changed = placement.update(wanted, spared, Remover(project.root, context.environ, inputs), log)
+    loader = project.in_place(f"{project.package}/_opforge.py")
+    if project.package != project.unshared_package and loader in changed:
+        log.warn(
+            f"the generated files are in {project.package}, where another distribution of that "
+            "namespace may replace them\n  fix: import `_opforge` from "
+            f"{project.unshared_package}, and they will go there"
+        )
     for path in changed if request.explain else ():
         action = "place" if path.exists() else "remove"
         reason = "it differs from the build's" if path.exists() else "it is no longer produced"
-        context.log.say(f"  {action} {path.relative_to(plan.project.root)}: {reason}")
+        log.say(f"  {action} {path.relative_to(project.root)}: {reason}")
     return built, len(changed)
 
 
 def _link_into_target(plan: BuildPlan, built: BuildResult, context: Context) -> bool:
     """Whether it had to be done."""
     python = plan.target.python
-    if not python.is_environment or editable.is_current(plan):
+    if not python.is_environment:
+        return False
+    editable.remember(plan)
+    if editable.is_current(plan):
         return False
     import tempfile
 

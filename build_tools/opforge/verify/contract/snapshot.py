@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from pathlib import Path
 
-from opforge.base import documents, files
+from opforge.base import documents, ownership
 from opforge.base.errors import BuildError, ConfigError
 from opforge.base.log import Logger, counted
 from opforge.base.tables import read_table
@@ -52,11 +52,12 @@ def check(ops_yaml: Path, log: Logger, today: date | None = None) -> None:
 def update(ops_yaml: Path, log: Logger, today: date | None = None) -> None:
     """Record the current schemas, unless `check` would fail."""
     spec, path = load(ops_yaml), path_for(ops_yaml)
+    stored = ownership.read_for_edit(path)
     if os.path.lexists(path):
         _require_covered(_read(path), spec, ops_yaml, today)
     schemas = sorted(str(operator.schema) for operator in spec.operators)
     content = {"version": VERSION, "namespace": spec.namespace, "schemas": schemas}
-    changed = files.write_if_changed(path, json.dumps(content, indent=2) + "\n")
+    changed = ownership.edit(path, stored, json.dumps(content, indent=2) + "\n")
     how_many = counted(len(schemas), "schema")
     log.say(f"wrote {how_many} to {path}; commit it" if changed else f"{path} is up to date")
     _warn_of_idle_entries(spec, set(), ops_yaml, log)
