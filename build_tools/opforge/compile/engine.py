@@ -5,7 +5,7 @@ from collections import Counter
 from opforge.base.context import Context
 from opforge.base.errors import BuildError
 from opforge.codegen import edges
-from opforge.compile import folder, programs
+from opforge.compile import folder, helper_libraries, programs
 from opforge.compile.caches import compiler_cache
 from opforge.compile.cmake import configure, lists
 from opforge.compile.narration import Narrator
@@ -59,8 +59,9 @@ class _BuildRun:
         outputs = {library.file: lists.output_of(library) for library in self.plan.libraries}
         for edge in edges.of(project):
             outputs |= edge.shipped
+        built = {member: self.folder / output for member, output in outputs.items()}
         return BuildResult(
-            files={member: self.folder / output for member, output in outputs.items()},
+            files=built | helper_libraries.find(self.plan),
             source_digests=self.ledger.digests_below(project.root, skipped=project.build_root),
             steps=self.steps_run,
             cache=self.cache_counts,

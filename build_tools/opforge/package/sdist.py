@@ -15,10 +15,11 @@ from opforge.base import documents, files
 from opforge.base.context import Context, Environ
 from opforge.base.errors import ConfigError
 from opforge.base.git import Git
-from opforge.package import contents, packing
+from opforge.package import contents, packing, submodules
 from opforge.package.contents import Contents
 from opforge.package.packing import Identity, Metadata
 from opforge.package.placement import Placement
+from opforge.project import prebuilt
 from opforge.project.globs import matching, walk
 from opforge.project.metadata import named_files
 from opforge.project.model import Project, underscored
@@ -29,6 +30,7 @@ _OUTPUT_FOLDERS = ("build", "dist", "wheels")
 
 def build(project: Project, out: Path, identity: Identity, context: Context, *skip: Path) -> Path:
     """`skip` names folders of outputs, which may lie in the project."""
+    submodules.require_needed(project, context)
     metadata = _pkg_info(project, identity, context.environ)
     name, version = (re.findall(rf"(?m)^{key}: (.*)$", metadata)[0] for key in ("Name", "Version"))
     stem = f"{underscored(name)}-{version}"
@@ -111,7 +113,13 @@ def _linked_files(project: Project) -> list[str]:
     words = [word for part in parts for word in part.link_flags]
     folders = [word[2:] for word in words if word.startswith("-L")]
     names = [f"lib{word[2:]}{end}" for word in words if word[:2] == "-l" for end in (".a", ".so")]
-    paths = map(os.path.normpath, [*words, *(f"{f}/{name}" for f in folders for name in names)])
+    paths = [*words, *(f"{folder}/{name}" for folder in folders for name in names)]
+    # A prebuilt library may need its neighbours, and is itself needed under its versioned name.
+    for folder in prebuilt.library_folders(project.root, words):
+        libraries = filter(prebuilt.is_library, os.listdir(folder))
+        if not any(map(folder.samefile, filter(Path.is_dir, project.packages.values()))):
+            paths += [os.path.relpath(folder / name, project.root) for name in libraries]
+    paths = [*map(os.path.normpath, paths)]
     own = (path for path in paths if not path.startswith(("/", "../", "build/")))
     return [path for path in own if os.path.isfile(project.root / path)]
 

@@ -11,14 +11,9 @@ from opforge.package.packing import Identity, Metadata
 from opforge.plan.model import BuildPlan
 
 
-def pack(
-    plan: BuildPlan,
-    built: BuildResult,
-    placed: set[Path],
-    identity: Identity,
-    out: Path,
-    context: Context,
-) -> Path:
+def members_of(
+    plan: BuildPlan, built: BuildResult, placed: set[Path], identity: Identity, context: Context
+) -> contents.Contents:
     written = contents.written(plan.project, placed)
     generated = contents.generated(plan, built, placed, identity.name)
     for member in sorted(written.keys() & generated.keys()):
@@ -28,8 +23,19 @@ def pack(
         context.log.warn(
             f"{member} was not built here and is left out; list it under include or exclude"
         )
+    return members
+
+
+def pack(
+    plan: BuildPlan,
+    built: BuildResult,
+    members: contents.Contents,
+    identity: Identity,
+    out: Path,
+    environ: Environ,
+) -> Path:
     metadata = _metadata(plan, built, identity)
-    return packing.pack(plan.project, metadata, members, plan.wheel_tag, out, context.environ)
+    return packing.pack(plan.project, metadata, members, plan.wheel_tag, out, environ)
 
 
 def pack_editable(plan: BuildPlan, built: BuildResult, out: Path, environ: Environ) -> Path:

@@ -1,6 +1,8 @@
 """Reads a wheel, which may be damaged or anybody's. `smoke`, `audit` and releases all use this."""
 
+import csv
 import email.parser
+import io
 import json
 import lzma
 import stat
@@ -72,8 +74,17 @@ class WheelFile:
     def requirements(self) -> list[Requirement]:
         try:
             return [*map(Requirement, self.headers("METADATA").get_all("Requires-Dist", []))]
-        except InvalidRequirement as problem:
+        except (InvalidRequirement, RecursionError) as problem:
             raise malformed(self.path, f"its METADATA has a bad requirement: {problem}") from None
+
+    def listed_files(self) -> dict[str, tuple[str, str]]:
+        """The hash and the size that RECORD gives for each."""
+        text = self.read(f"{self.dist_info}/RECORD").decode(errors="replace")
+        try:
+            rows = [row for row in csv.reader(io.StringIO(text, newline="")) if row]
+            return {name: (digest, size) for name, digest, size in rows if not name.endswith("/")}
+        except (csv.Error, ValueError):
+            raise malformed(self.path, "a line of RECORD is not path,hash,size") from None
 
     def read(self, member: str) -> bytes:
         """A metadata file, which must be there and be small."""

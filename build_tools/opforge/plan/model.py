@@ -96,3 +96,8 @@ class BuildPlan:
     @property
     def target(self) -> Target:
         return self.toolchain.target
+
+    @property
+    def helper_folder(self) -> str:
+        """Where a wheel holds the project's shared libraries that the declared ones need."""
+        return f"{self.project.package}/_opforge_libs"

@@ -14,7 +14,7 @@ def for_sdist() -> list[str]:
 
 def for_wheel(project: Project) -> list[str]:
     """What an isolated build of a wheel needs, apart from opforge and torch."""
-    names = ["cmake", "ninja", *(["grpcio-tools"] if project.settings.protos else [])]
+    names = ["cmake", "ninja", "pyelftools", *(["grpcio-tools"] if project.settings.protos else [])]
     return [*for_sdist(), *_at_least_pinned(names)]
 
 

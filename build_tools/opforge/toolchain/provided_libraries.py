@@ -1,5 +1,8 @@
 """Shared libraries that a process with torch in it already has, as file name patterns."""
 
+import re
+from fnmatch import fnmatchcase
+
 from opforge.toolchain import accelerators
 
 _TORCH = (
@@ -11,6 +14,17 @@ _TORCH = (
     "libtorch_python.so*",
 )
 _OPENMP = ("libgomp.so*", "libiomp5.so*", "libomp.so*")
+_BESIDE_TORCH = ("libshm.so", "libtorch_hip.so", "libtorch_xpu.so", "libpython3*.so*")
+_SANITIZERS = ("lib[atl]san.so*", "libubsan.so*", "libhwasan.so*", "libclang_rt.*.so")
+# The C library, and the rest of what the manylinux standards promise.
+_EVERY_SYSTEM = (
+    *("ld-linux*.so*", "ld64.so*", "ld-musl-*.so*", "libc.musl-*.so*", "libc.so*", "libm.so.6"),
+    *("libmvec.so.1", "libdl.so.2", "librt.so.1", "libpthread.so.0", "libutil.so.1", "libanl.so.1"),
+    *("libnsl.so.1", "libresolv.so.2", "libgcc_s.so.1", "libstdc++.so.6", "libatomic.so.1"),
+    *("libz.so.1", "libexpat.so.1", "libGL.so.1", "libICE.so.6", "libSM.so.6", "libX11.so.6"),
+    *("libXext.so.6", "libXrender.so.1", "libglib-2.0.so.0", "libgobject-2.0.so.0"),
+    "libgthread-2.0.so.0",
+)
 
 
 def never_bundled() -> dict[str, tuple[str, ...]]:
@@ -26,3 +40,12 @@ def patterns() -> list[str]:
     """Those, and the ones that a GPU build of torch brings. A copy of these only wastes space."""
     found = [name for names in never_bundled().values() for name in names]
     return found + [name for item in accelerators.ALL for name in item.runtime_libraries]
+
+
+def is_provided(name: str) -> bool:
+    """Whether a library may need `name` and leave it to torch, Python, a driver or the system."""
+    # Some releases of torch rename their OpenMP runtime, as in libgomp-a34b3233.so.1.
+    name = re.sub(r"^libgomp-[0-9a-f]{8}\b", "libgomp", name)
+    lesser = (pattern for item in accelerators.ALL for pattern in item.lesser_runtime_libraries)
+    known = (*patterns(), *lesser, *_BESIDE_TORCH, *_SANITIZERS, *_EVERY_SYSTEM)
+    return "/" not in name and any(fnmatchcase(name, pattern) for pattern in known)

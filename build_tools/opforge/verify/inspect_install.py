@@ -6,6 +6,7 @@ import opforge.
 
 import importlib
 import json
+import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ def inspect(
     package: str, files: list[str], gpu_only: list[str], for_gpu: list[str]
 ) -> dict[str, Any]:
     """The last two are names of libraries."""
+    before = files_in_use()
     module = importlib.import_module(package)
     loader = importlib.import_module(f"{package}._opforge")
     site_packages = Path(str(loader.__file__)).parent.parent
@@ -33,7 +35,27 @@ def inspect(
     has_gpu = gpu_code_loaded and importlib.import_module("torch").cuda.is_available()
     if has_gpu:
         loader.check_gpu()
-    return {"isa": info["isa"], "gpu_code_loaded": gpu_code_loaded, "has_gpu": has_gpu}
+    of_others = (
+        sys.prefix,
+        os.path.dirname(os.__file__),
+        *importlib.import_module("torch").__path__,
+    )
+    folders = tuple(f"{path}/" for folder in of_others for path in (folder, Path(folder).resolve()))
+    return {
+        "isa": info["isa"],
+        "gpu_code_loaded": gpu_code_loaded,
+        "has_gpu": has_gpu,
+        "loaded_files": [file for file in files_in_use() - before if not file.startswith(folders)],
+    }
+
+
+def files_in_use() -> set[str]:
+    """The modules and libraries in this process."""
+    modules = [module for module in sys.modules.values() if type(module) is type(sys)]
+    files = {str(vars(module).get("__file__")) for module in modules}
+    maps = Path("/proc/self/maps").read_text(errors="surrogateescape").splitlines()
+    files |= {line.split(maxsplit=5)[-1] for line in maps}
+    return {file for file in files if file.startswith("/")}
 
 
 if __name__ == "__main__":

@@ -7,8 +7,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from packaging.requirements import Requirement
-
 from opforge.base import process
 from opforge.base.context import Context
 from opforge.base.errors import BuildError, ConfigError
@@ -21,7 +19,10 @@ from opforge.toolchain import target as targets
 from opforge.toolchain.accelerators.interface import Accelerator
 from opforge.toolchain.environments import VirtualEnvironment
 from opforge.toolchain.target import Target
+from opforge.verify import isolation
 from opforge.verify.contract import rules
+from opforge.verify.loading import faults, payload
+from opforge.verify.loading.payload import Payload
 
 GpuState = Literal["absent", "not loaded", "loaded", "ran"]
 
@@ -45,9 +46,10 @@ class BuiltWheel(NamedTuple):
     """A wheel that opforge built."""
 
     path: Path
+    name: str
     package: str
     record: BuildRecord
-    requirements: list[Requirement]
+    payload: Payload
 
 
 def read(path: Path) -> BuiltWheel:
@@ -57,7 +59,13 @@ def read(path: Path) -> BuiltWheel:
             raise ConfigError(
                 f"opforge did not build {path.name}", fix="try `opforge audit` on it instead"
             )
-        return BuiltWheel(path, file.package, record, file.requirements())
+        # pip would meet any damage with a traceback.
+        file.headers("WHEEL")
+        file.listed_files()
+        with tempfile.TemporaryDirectory(prefix="opforge-smoke-") as scratch:
+            file.unpack(Path(scratch))
+            held = payload.of_wheel(file, Path(scratch))
+        return BuiltWheel(path, file.name, file.package, record, held)
 
 
 def smoke(
@@ -77,7 +85,14 @@ def smoke(
         environment = VirtualEnvironment(Path(scratch, "env"))
         environment.create_over(target, context.environ)
         _install(wheel, target, environment, context)
-        result = _exercise(wheel, target, environment, emulator, context)
+        isolation.link_neighbours(wheel.payload, target, environment.site_packages)
+        surroundings = isolation.surroundings(target, environment.site_packages)
+        failure = "the wheel would not load on another machine"
+        faults.require_loadable(wheel.payload, surroundings, failure)
+        isolated = context._replace(
+            environ=isolation.variables(environment.python, context.environ)
+        )
+        result = _exercise(wheel, target, environment, emulator, isolated)
     log.field("cpu", f"{'ran' if result.ran_script else 'loaded, not executed'} ({result.isa})")
     for accelerator, state in result.gpus.items():
         log.field(accelerator.name, _GPU_WORDS[state])
@@ -101,7 +116,7 @@ def _install(
 ) -> None:
     """With its dependencies and protobuf, but never with another torch."""
     wanted = []
-    for requirement in wheel.requirements:
+    for requirement in wheel.payload.requirements:
         in_extra = "extra ==" in str(requirement.marker)
         if requirement.name == "protobuf":
             wanted.append(f"protobuf{requirement.specifier}")
@@ -150,6 +165,7 @@ def _exercise(
     exchange.write_text(json.dumps(questions))
     run(Path(__file__).with_name("inspect_install.py"), exchange, failure="the wheel does not load")
     found = json.loads(exchange.read_bytes())
+    isolation.refuse_outside_files(found["loaded_files"], wheel.name, target)
     protos = sum(name.endswith("_pb2.py") for name in record.files)
     headers = sum(name.startswith(f"{wheel.package}/include/") for name in record.files)
     context.log.field("contents", f"{counted(protos, 'proto')}, {counted(headers, 'header')}")

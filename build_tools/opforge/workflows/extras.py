@@ -4,7 +4,7 @@ from importlib.util import find_spec
 
 from opforge.base.errors import ConfigError
 
-_RELEASE = ("abi3audit", "auditwheel", "cibuildwheel", "elftools", "torch_abi_audit", "twine", "uv")
+_RELEASE = ("abi3audit", "auditwheel", "cibuildwheel", "torch_abi_audit", "twine", "uv")
 
 
 def require_release_extra() -> None:

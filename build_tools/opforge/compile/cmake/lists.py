@@ -1,8 +1,8 @@
 """Turns a plan into the top-level CMakeLists.txt of its build folder."""
 
 import os
-import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from pathlib import Path
 
 from opforge.base import defaults, process
@@ -12,9 +12,11 @@ from opforge.compile.cmake.syntax import (
     check_generator_output,
     check_path,
     command,
+    link_item,
     options_for,
 )
 from opforge.plan.model import BuildPlan, Library, Recipe, TestProgram
+from opforge.project import prebuilt
 from opforge.toolchain import accelerators
 
 LAUNCHER = "launcher.sh"
@@ -45,7 +47,8 @@ def output_of(library: Library) -> str:
 
 def runtime_files(plan: BuildPlan) -> dict[str, bytes]:
     """The tool's own files that a build folder gets a copy of, so commands name no install path."""
-    names = ("Opforge.cmake", "hide_std.map", "library.cpp", "include/opforge/isa.h")
+    names = ["Opforge.cmake", "loading.cmake", "hide_std.map", "library.cpp"]
+    names.append("include/opforge/isa.h")
     sources = {name.removeprefix("include/"): _DATA / name for name in names}
     if toolkit := plan.toolchain.toolkit:
         sources[toolkit.accelerator.cmake_file.name] = toolkit.accelerator.cmake_file
@@ -115,12 +118,28 @@ def _generators(plan: BuildPlan) -> Iterator[str]:
 def _library(plan: BuildPlan, library: Library) -> Iterator[str]:
     target, accelerator = library.name, library.recipe.accelerator
     yield command("_opforge_add_library", target, output_of(library), library.run_path)
+    if run_paths := _paths_to_helpers(plan, library):
+        yield command("_opforge_also_search", target, *run_paths)
     if library.python_module:
         include = plan.target.python.include
         yield command("target_include_directories", target, Raw("SYSTEM PRIVATE"), include)
     if accelerator and library.links_torch_stub:
         yield command(f"_opforge_link_torch_{accelerator.name}_stub", target)
     yield from _recipe(plan, target, library.recipe, edges.generated_sources(library))
+
+
+def _paths_to_helpers(plan: BuildPlan, library: Library) -> list[str]:
+    """A prebuilt library that lies in a package ships from there, and any other as a copy."""
+    project = plan.project
+    linked = prebuilt.library_folders(project.root, library.recipe.link_libraries)
+    in_wheel = [
+        str(folder.relative_to(package.parent))
+        for folder in linked
+        for package in project.packages.values()
+        if folder.is_relative_to(package)
+    ]
+    in_wheel += [plan.helper_folder] if linked or project.settings.cmake else []
+    return [plan.target.platform.run_path(os.path.dirname(library.file), f) for f in in_wheel]
 
 
 def _target(test: TestProgram) -> str:
@@ -135,6 +154,15 @@ def _test(plan: BuildPlan, test: TestProgram) -> Iterator[str]:
     if test.uses_torch:
         run_path = plan.target.platform.run_path("tests", "torch/lib")
         yield command("_opforge_test_uses_torch", target, run_path)
+    recipes = [test.recipe, *(library.recipe for library in test.loads)]
+    words = [word for recipe in recipes for word in recipe.link_libraries]
+    if linked := prebuilt.library_folders(plan.project.root, words):
+        here, platform = f"{plan.build_dir}/tests", plan.target.platform
+        run_paths = (platform.run_path(here, str(folder)) for folder in linked)
+        yield command("_opforge_also_search", target, *run_paths)
+        # The linker looks for what the libraries need too, and has another idea of $ORIGIN.
+        options = (f"-Wl,-rpath-link,{os.path.relpath(f, plan.build_dir)}" for f in linked)
+        yield command("target_link_options", target, _PRIVATE, *options)
     yield from _recipe(plan, target, test.recipe, [])
 
 
@@ -160,9 +188,25 @@ def _recipe(plan: BuildPlan, target: str, recipe: Recipe, generated: list[str]) 
     if recipe.accelerator:
         yield command(f"_opforge_use_{recipe.accelerator.name}", target)
     if recipe.link_libraries:
-        # CMake copies an item that starts with a dash to ninja as it is, and there `$` is syntax.
-        text = f"-L. {shlex.join(_from_project(root, word) for word in recipe.link_libraries)}"
-        yield command("target_link_libraries", target, _PRIVATE, text.replace("$", "$$"))
+        item = link_item(_linker_words(root, recipe.link_libraries))
+        yield command("target_link_libraries", target, _PRIVATE, item)
+
+
+def _linker_words(root: Path, words: Sequence[str]) -> Iterator[str]:
+    """A prebuilt library goes by name: without a soname, it would be needed by its path."""
+    folders: list[Path] = []
+    for before, word in pairwise(["", *words]):
+        file = root / word
+        if word.startswith("-L") or before == "-L":
+            folders.append(root / word.removeprefix("-L"))
+        elif prebuilt.is_library_file(root, word) and before != "-Xlinker":
+            namesakes = (folder / file.name for folder in folders)
+            is_hidden = any(os.path.exists(n) and not n.samefile(file) for n in namesakes)
+            if not is_hidden and prebuilt.library_folders(root, [word]):
+                folders.append(file.parent)
+                yield from (f"-L{file.parent}", f"-l:{file.name}")
+                continue
+        yield str(file) if before == "-L" else _from_project(root, word)
 
 
 def _from_project(root: Path, word: str) -> str:

@@ -28,6 +28,15 @@ def options_for(language: str, options: Iterable[str]) -> Raw:
     return Raw(_quote(f"$<$<COMPILE_LANGUAGE:{language}>:SHELL:{text}>"))
 
 
+def link_item(words: Iterable[str]) -> str:
+    """One argument of target_link_libraries, which reaches the linker as these words.
+
+    CMake copies an item that starts with a dash to ninja as it is, and there `$` is syntax. It
+    takes an item with `::` for a target, so empty quotes, which the shell drops, part the colons.
+    """
+    return re.sub(":(?=:)", ":''", f"-L. {shlex.join(words)}").replace("$", "$$")
+
+
 def check_path(path: object) -> None:
     text = _checked(str(path))
     if unsafe := _UNSAFE_IN_PATHS.search(text):

@@ -66,6 +66,8 @@ class Accelerator(ABC):
     """By the name of the driver. No wheel may bundle them."""
     runtime_libraries: ClassVar[tuple[str, ...]]
     """Those that come with a torch for this accelerator, so that no wheel needs to bundle them."""
+    lesser_runtime_libraries: ClassVar[tuple[str, ...]] = ()
+    """Those that come with only some releases of such a torch. A wheel may bundle them or not."""
     code_section: ClassVar[str]
     """The section of a library that holds its GPU code."""
 

@@ -9,6 +9,8 @@ from opforge.base.log import Logger
 from opforge.toolchain import accelerators
 from opforge.verify.audit import contents, tags, torch_abi
 from opforge.verify.audit.wheel import unpacked
+from opforge.verify.loading import faults as loading
+from opforge.verify.loading import payload
 
 _FIXES = {
     "bundled": "pass it to `auditwheel repair` as --exclude",
@@ -75,4 +77,11 @@ def audit(path: Path, max_size_mb: float, environ: Environ) -> Audit:
             CheckResult(check, tuple(found), _FIXES[check].format(gpus=gpus))
             for check, found in faults.items()
         ]
+        held = payload.of_wheel(wheel.file, wheel.folder)
+    for check, reasons in (
+        ("libraries", [*loading.missing_libraries(held, loading.Surroundings())]),
+        ("stack", [*loading.executable_stacks(held)]),
+    ):
+        texts = tuple(fault.text for fault in reasons)
+        results.append(CheckResult(check, texts, loading.fixes_of(reasons)))
     return Audit(path.name, tuple(results))

@@ -1,15 +1,13 @@
 """Checks of what a wheel holds. Each yields one sentence for each fault."""
 
 import base64
-import csv
 import hashlib
-import io
 import re
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
-from opforge.package.wheel_reader import malformed
 from opforge.toolchain import provided_libraries
+from opforge.toolchain.platforms.elf import from_origin
 from opforge.verify.audit.wheel import UnpackedWheel
 
 _STRONG_HASHES = ("sha256", "sha384", "sha512")
@@ -27,7 +25,7 @@ def bundled(wheel: UnpackedWheel) -> Iterator[str]:
 def rpath(wheel: UnpackedWheel) -> Iterator[str]:
     for binary in wheel.binaries:
         for entry in binary.search_path:
-            if not re.match(r"\$(ORIGIN|\{ORIGIN\})(/|$)", entry):
+            if from_origin(entry, binary.member) is None:
                 yield f"{binary.member} looks for libraries in {entry!r}"
 
 
@@ -45,12 +43,7 @@ def declared(wheel: UnpackedWheel) -> Iterator[str]:
 
 def record(wheel: UnpackedWheel) -> Iterator[str]:
     own_name = f"{wheel.file.dist_info}/RECORD"
-    text = wheel.file.read(own_name).decode(errors="replace")
-    try:
-        rows = [row for row in csv.reader(io.StringIO(text, newline="")) if row]
-        listed = {name: (digest, size) for name, digest, size in rows if not name.endswith("/")}
-    except (csv.Error, ValueError):
-        raise malformed(wheel.file.path, "a line of RECORD is not path,hash,size") from None
+    listed = wheel.file.listed_files()
     members = set(wheel.file.members)
     for member in sorted(listed.keys() - members):
         yield f"{member} is in RECORD but not in the wheel"

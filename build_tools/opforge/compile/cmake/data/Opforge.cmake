@@ -12,6 +12,8 @@ endif()
 add_custom_target(opforge-package)    # what a wheel needs; `all` adds the tests
 add_custom_target(opforge-generated)  # headers that must exist before anything compiles
 
+include("${CMAKE_CURRENT_LIST_DIR}/loading.cmake")
+
 add_library(opforge::torch INTERFACE IMPORTED)
 target_include_directories(opforge::torch INTERFACE
   "${OPFORGE_TORCH_DIR}/include" "${OPFORGE_TORCH_DIR}/include/torch/csrc/api/include")
@@ -79,6 +81,7 @@ function(_opforge_add_library target file rpath)
     DEFINE_SYMBOL "" BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH "${rpath}")
   target_link_libraries(${target} PRIVATE opforge::torch)
   add_dependencies(opforge-package ${target})
+  set_property(GLOBAL APPEND PROPERTY OPFORGE_LIBRARIES ${target})
 endfunction()
 
 function(_opforge_add_test target file)
@@ -89,9 +92,7 @@ endfunction()
 
 function(_opforge_test_uses_torch target rpath)
   target_link_libraries(${target} PRIVATE opforge::torch)
-  set_target_properties(${target} PROPERTIES BUILD_RPATH "${rpath}")
-  # Unlike a RUNPATH, an RPATH also serves the project's libraries when they look for torch.
-  target_link_options(${target} PRIVATE -Wl,--disable-new-dtags)
+  _opforge_also_search(${target} "${rpath}")
 endfunction()
 
 # The program names no symbol of the library, which only registers operators when it loads.

@@ -56,6 +56,11 @@ class Cuda(Accelerator):
         "libnvJitLink.so*",
         "libnvrtc.so*",
     )
+    lesser_runtime_libraries = (
+        *("libcaffe2_nvrtc.so", "libtorch_nvshmem.so", "libcufftw.so*", "libcufile*.so*"),
+        *("libcupti.so*", "libcusolverMg.so*", "libnvperf_*.so*", "libnvrtc-builtins.so*"),
+        *("libnvshmem_host.so*", "libnvToolsExt.so*", "libnvtx3interop.so*"),
+    )
     code_section = ".nv_fatbin"
 
     def locate_compiler(self, target: Target, environ: Environ) -> str | None:

@@ -1,0 +1,95 @@
+# Makes libraries, the helpers that they link and the programs of the build able to load.
+#
+# All get an RPATH and no RUNPATH, because an RPATH also serves the libraries that they load. So a
+# test finds torch for its libraries, and a library finds what a prebuilt helper needs.
+
+# After the project's own CMake code, which may add helpers and set run paths.
+cmake_language(DEFER CALL _opforge_prepare_loading)
+
+function(_opforge_also_search target)
+  set_property(TARGET ${target} APPEND PROPERTY OPFORGE_SEARCH ${ARGN})
+endfunction()
+
+function(_opforge_prepare_loading)
+  get_property(libraries GLOBAL PROPERTY OPFORGE_LIBRARIES)
+  _opforge_find_helpers("${libraries}" helpers helper_folders)
+  foreach(helper IN LISTS helpers)
+    # The wheel gets this very file, and all helpers lie in one folder there.
+    get_target_property(is_final ${helper} BUILD_WITH_INSTALL_RPATH)
+    if(NOT is_final)
+      set_target_properties(${helper} PROPERTIES BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH "")
+    endif()
+    set_target_properties(${helper} PROPERTIES INSTALL_RPATH_USE_LINK_PATH OFF)
+    _opforge_also_search(${helper} "$ORIGIN")
+  endforeach()
+  foreach(target IN LISTS libraries helpers)
+    _opforge_apply_search(${target} INSTALL_RPATH)
+    # An object that does not say so is taken to need an executable stack, which glibc 2.41
+    # refuses. Only C code may really need one, for its nested functions.
+    get_target_property(sources ${target} SOURCES)
+    if(NOT sources MATCHES "\\.c(;|$)")
+      target_link_options(${target} BEFORE PRIVATE -Wl,-z,noexecstack)
+    endif()
+  endforeach()
+  _opforge_prepare_programs("${CMAKE_SOURCE_DIR}" "${helper_folders}")
+endfunction()
+
+function(_opforge_apply_search target property)
+  get_property(folders TARGET ${target} PROPERTY OPFORGE_SEARCH)
+  set_property(TARGET ${target} APPEND PROPERTY ${property} ${folders})
+  target_link_options(${target} BEFORE PRIVATE -Wl,--disable-new-dtags)
+endfunction()
+
+# Programs run in the build folder, where the helpers lie apart.
+function(_opforge_prepare_programs directory helper_folders)
+  get_property(targets DIRECTORY "${directory}" PROPERTY BUILDSYSTEM_TARGETS)
+  foreach(target IN LISTS targets)
+    get_target_property(type ${target} TYPE)
+    get_target_property(folders ${target} OPFORGE_SEARCH)
+    if(type STREQUAL "EXECUTABLE" AND (folders OR helper_folders))
+      _opforge_also_search(${target} ${helper_folders})
+      _opforge_apply_search(${target} BUILD_RPATH)
+    endif()
+  endforeach()
+  get_property(directories DIRECTORY "${directory}" PROPERTY SUBDIRECTORIES)
+  foreach(below IN LISTS directories)
+    _opforge_prepare_programs("${below}" "${helper_folders}")
+  endforeach()
+endfunction()
+
+# The SHARED targets that these libraries link, directly or not, and the folders of those and of
+# the shared libraries that they link by path.
+function(_opforge_find_helpers waiting helpers_variable folders_variable)
+  set(seen)
+  set(helpers)
+  set(folders)
+  while(NOT waiting STREQUAL "")
+    list(POP_FRONT waiting item)
+    if(item IN_LIST seen)
+      continue()
+    endif()
+    list(APPEND seen "${item}")
+    if(item MATCHES "\\$<|>$")  # any name in a generator expression may be a target
+      string(REGEX MATCHALL "[A-Za-z0-9_.+-]+(::[A-Za-z0-9_.+-]+)*" names "${item}")
+      list(APPEND waiting ${names})
+    elseif(item MATCHES "^(/.*)/[^/]+\\.so(\\.[^/]+)?$")
+      list(APPEND folders "${CMAKE_MATCH_1}")
+    elseif(TARGET "${item}")
+      get_target_property(real "${item}" ALIASED_TARGET)
+      get_target_property(type "${item}" TYPE)
+      get_target_property(is_imported "${item}" IMPORTED)
+      if(real)
+        list(APPEND waiting ${real})
+      elseif(type STREQUAL "SHARED_LIBRARY" AND NOT is_imported)
+        list(APPEND helpers ${item})
+        list(APPEND folders "$<TARGET_FILE_DIR:${item}>")
+      endif()
+      foreach(property LINK_LIBRARIES INTERFACE_LINK_LIBRARIES)
+        get_property(linked TARGET "${item}" PROPERTY ${property})
+        list(APPEND waiting ${linked})
+      endforeach()
+    endif()
+  endwhile()
+  set(${helpers_variable} "${helpers}" PARENT_SCOPE)
+  set(${folders_variable} "${folders}" PARENT_SCOPE)
+endfunction()

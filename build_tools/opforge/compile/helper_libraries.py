@@ -1,0 +1,126 @@
+"""Finds the shared libraries of the project that its declared libraries need, so that they ship.
+
+They are the SHARED targets of its own CMake code, and the prebuilt libraries that it links.
+"""
+
+import os
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from opforge.base.probe_cache import Findings, ProbeCache
+from opforge.compile.cmake import lists
+from opforge.compile.ninja import manifest
+from opforge.compile.ninja.deps_log import DepsLog
+from opforge.plan.model import BuildPlan
+from opforge.project import prebuilt
+from opforge.toolchain import provided_libraries
+
+if TYPE_CHECKING:
+    from opforge.toolchain.platforms.elf import Linkage
+
+
+def find(plan: BuildPlan) -> dict[str, Path]:
+    """By their path in a wheel. The answer is remembered, so that a no-op reads no library."""
+    project = plan.project
+    folders = [
+        folder
+        for library in plan.libraries
+        for folder in prebuilt.library_folders(project.root, library.recipe.link_libraries)
+    ]
+    if not folders and not project.settings.cmake:
+        return {}
+    question = ("helper libraries", plan.build_dir, folders, project.settings)
+    answer = ProbeCache(project.build_root).get(question, _Search(plan, folders).run)
+    return {member: Path(file) for member, file in answer.items()}
+
+
+class _Search:
+    def __init__(self, plan: BuildPlan, folders: list[Path]) -> None:
+        self._plan, self._folders = plan, folders
+        self._declared = {
+            library.file: plan.build_dir / lists.output_of(library) for library in plan.libraries
+        }
+        self._found: dict[str, Path] = {}
+        self._looked_at = {plan.build_dir / name for name in manifest.FILES}
+
+    def run(self) -> Findings:
+        steps = manifest.read_steps(self._plan.build_dir, DepsLog(self._plan.build_dir))
+        linked = {
+            Path(step.main_output): [Path(p) for p in step.inputs if prebuilt.is_library(p)]
+            for step in steps
+            if step.kind == "link"
+        }
+        for member, file in self._declared.items():
+            self._follow(member, file, [], linked)
+        answer = {member: str(file) for member, file in self._found.items()}
+        return Findings(answer, map(str, self._looked_at))
+
+    def _follow(
+        self, member: str, file: Path, inherited: list[str], linked: dict[Path, list[Path]]
+    ) -> None:
+        """`inherited` has the folders of the wheel that the libraries which load it search."""
+        from opforge.toolchain.platforms.elf import from_origin
+
+        linkage = self._read(file)
+        if linkage is None:
+            return
+        searched = [f for entry in linkage.search_path if (f := from_origin(entry, member))]
+        searched += [] if linkage.runpath else inherited
+        near = [from_origin(entry, str(file)) or entry for entry in linkage.search_path]
+        # A helper may be the target of the link that the linker was given.
+        inputs = linked.get(file) or linked.get(file.resolve(), [])
+        for name in linkage.needed:
+            if "/" in name or provided_libraries.is_provided(name):
+                continue
+            places = [os.path.normpath(f"{folder}/{name}") for folder in searched]
+            if any(place in self._declared or place in self._found for place in places):
+                continue
+            place, source = self._in_package(places) or (
+                self._destination(name, places),
+                self._source(name, inputs, [*map(Path, near), file.parent]),
+            )
+            excluded = any(fnmatchcase(place, p) for p in self._plan.project.settings.exclude)
+            if source and not excluded and place not in self._found:
+                self._found[place] = source
+                self._follow(place, source, [*searched, *inherited], linked)
+
+    def _in_package(self, places: list[str]) -> tuple[str, Path] | None:
+        """A library that already lies where the loader will look ships from there."""
+        project = self._plan.project
+        for place in places:
+            if place.partition("/")[0] in project.packages and not self._is_ours(place):
+                self._looked_at.add(file := project.in_place(place))
+                if file.is_file():
+                    return place, file
+        return None
+
+    def _destination(self, name: str, places: list[str]) -> str:
+        return next(filter(self._is_ours, places), f"{self._plan.helper_folder}/{name}")
+
+    def _is_ours(self, place: str) -> bool:
+        return place.startswith(f"{self._plan.helper_folder}/")
+
+    def _source(self, name: str, inputs: list[Path], near: list[Path]) -> Path | None:
+        """The project's file that the linker took for `name`, else one that has this name."""
+        for file in inputs:
+            if (linkage := self._read(file)) and (linkage.soname or file.name) == name:
+                return file if self._is_own(file) else None
+        files = [folder / name for folder in (*near, *self._folders) if folder.is_absolute()]
+        self._looked_at.update(files)
+        return next((file for file in files if self._read(file) and self._is_own(file)), None)
+
+    def _is_own(self, file: Path) -> bool:
+        tops = (self._plan.project.root, self._plan.build_dir, *self._folders)
+        if file in self._declared.values() or prebuilt.holds_stubs(file.parent):
+            return False
+        return any(prebuilt.belongs_to(file.parent, top) for top in tops)
+
+    def _read(self, file: Path) -> "Linkage | None":
+        from opforge.toolchain.platforms.elf import DamagedBinaryError, read_linkage
+
+        self._looked_at.add(file)
+        try:
+            return read_linkage(file)
+        except (OSError, DamagedBinaryError):
+            return None

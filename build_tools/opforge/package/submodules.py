@@ -1,0 +1,125 @@
+"""Refuses an sdist that would lack the files of a git submodule which its build needs."""
+
+import os
+import re
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from opforge.base.context import Context, Environ
+from opforge.base.errors import ConfigError
+from opforge.base.git import Git
+from opforge.project.globs import walk
+from opforge.project.model import Project
+
+_SUBMODULE_MODE, _LINK_MODE = "160000", "120000"
+_CMAKE_FILE = re.compile(r"(.*/)?CMakeLists\.txt|.*\.cmake")
+_CODE_FILE = re.compile(r".*\.(c|cc|cpp|cxx|cu|cuh|h|hh|hpp|hxx|inc|inl)")
+_INCLUDE = re.compile(r"(?m)^\s*#\s*include\s*(\S+)")
+
+
+class _EmptySubmodule(NamedTuple):
+    folder: Path
+    repository: Path | None
+    """The one that lists it; None if the sources are no git checkout."""
+
+
+def require_needed(project: Project, context: Context) -> None:
+    """One that nothing names, such as a theme for the manual, gets only a warning."""
+    root, git = project.root, Git(project.root, context.environ)
+    top = git.top_level()
+    empty = [*_empty_in(top, context.environ)] if top else [*_empty_without_git(root)]
+    if not empty:
+        return
+    named, words = _named_paths(project, git), _words_of_the_build(project)
+    needed = []
+    for submodule in empty:
+        folder = submodule.folder
+        is_inside = folder.is_relative_to(root)
+        is_named = any(p.is_relative_to(folder) or folder.is_relative_to(p) for p in named)
+        if is_named or (is_inside and folder.name in words):
+            needed.append(submodule)
+        elif is_inside:
+            context.log.warn(
+                f"the sdist lacks the submodule {folder.relative_to(root)}, which no build seems "
+                f"to need\n  fix: {_fix(submodule, root)}"
+            )
+    if needed:
+        names = ", ".join(os.path.relpath(submodule.folder, root) for submodule in needed)
+        raise ConfigError(
+            f"the sdist would lack the files of a submodule that is not checked out: {names}",
+            fix=" && ".join(dict.fromkeys(_fix(submodule, root) for submodule in needed)),
+        )
+
+
+def _fix(submodule: _EmptySubmodule, root: Path) -> str:
+    folder, repository = submodule
+    if repository is None:
+        return "git clone --recurse-submodules URL"
+    # From the project's folder, git reaches the submodules of the repository that holds it.
+    is_nested = not root.is_relative_to(repository)
+    words = ["git", *(["-C", os.path.relpath(repository, root)] if is_nested else [])]
+    words += ["submodule", "update", "--init", "--recursive", "--checkout"]
+    words += ["--force"] if os.path.lexists(folder / ".git") else []  # else git sees nothing to do
+    return shlex.join([*words, os.path.relpath(folder, repository if is_nested else root)])
+
+
+def _tracked(git: Git, mode: str) -> list[str]:
+    rows = git.list_files("--stage") or []
+    return [*dict.fromkeys(row.partition("\t")[2] for row in rows if row.startswith(mode))]
+
+
+def _empty_in(repository: Path, environ: Environ) -> Iterator[_EmptySubmodule]:
+    for name in _tracked(Git(repository, environ), _SUBMODULE_MODE):
+        folder = repository / name
+        if _is_empty(folder):
+            yield _EmptySubmodule(folder, repository)
+        elif Git(folder, environ).top_level() == folder:
+            yield from _empty_in(folder, environ)
+
+
+def _empty_without_git(root: Path) -> Iterator[_EmptySubmodule]:
+    """An archive of a repository has an empty folder for each submodule."""
+    for name in re.findall(r"(?m)^\s*path\s*=\s*(.+?)\s*$", _text(root / ".gitmodules")):
+        if os.path.isdir(root / name) and _is_empty(root / name):
+            yield _EmptySubmodule(root / name, None)
+
+
+def _is_empty(folder: Path) -> bool:
+    return not os.path.isdir(folder) or set(os.listdir(folder)) <= {".git"}
+
+
+def _named_paths(project: Project, git: Git) -> list[Path]:
+    """The files and folders that the settings name, and the targets of links that lead to them."""
+    settings, root = project.settings, project.root
+    parts = [part for binary in project.binaries for part in binary.all_inputs]
+    names = [*settings.packages, *settings.headers, *project.include_dirs]
+    names += filter(None, (settings.ops, settings.smoke, settings.cmake))
+    names += [settings.protos.root] if settings.protos else []
+    for pattern in (p for part in parts for p in (*part.sources, *part.isa_sources)):
+        # Only a pattern with a wildcard in its folders reaches below the folder that it names.
+        names.append(re.sub(r"[^/]*[*?[].*/.*", "", pattern))
+    named = [Path(os.path.realpath(root / name)) for name in names]
+    named = [path for path in named if not root.is_relative_to(path)]
+    links = [root / name for name in _tracked(git, _LINK_MODE)]
+    followed = (link for link in links if any(map(link.is_relative_to, named)))
+    return [*named, *(Path(os.path.realpath(link)) for link in followed)]
+
+
+def _words_of_the_build(project: Project) -> set[str]:
+    """Those of the settings, the #include lines and the CMake code: any may name a folder."""
+    root, settings = project.root, project.settings
+    texts = [str(project.document["tool"]["opforge"])]
+    for name in walk(root, [root / "build"]):
+        if _CODE_FILE.fullmatch(name):
+            texts += _INCLUDE.findall(_text(root / name))
+        elif settings.cmake and _CMAKE_FILE.fullmatch(name):
+            texts.append(re.sub(r"#.*", "", _text(root / name)))
+    return {
+        word for text in texts for word in re.findall(r"[\w.+-]+", re.sub(r"\B-[IL]", "", text))
+    }
+
+
+def _text(file: Path) -> str:
+    return file.read_text(errors="replace") if os.path.isfile(file) else ""

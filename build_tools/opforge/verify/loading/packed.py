@@ -1,0 +1,62 @@
+"""Checks the files that are about to become a wheel."""
+
+import os
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+from packaging.requirements import Requirement
+
+from opforge.base.context import Context
+from opforge.base.errors import BuildError
+from opforge.package.contents import Contents
+from opforge.plan.model import BuildPlan
+from opforge.project import metadata, prebuilt
+from opforge.verify.loading import faults, payload
+from opforge.verify.loading.resolution import Need
+
+
+def check(plan: BuildPlan, members: Contents, context: Context) -> None:
+    project, target = plan.project, plan.target
+    failure = f"a wheel of {project.name} would not load on another machine"
+
+    def is_source(folder: Path) -> bool:
+        whole = project.root / folder
+        is_inside = any(prebuilt.belongs_to(whole, top) for top in (project.root, plan.build_dir))
+        return is_inside and (folder.is_absolute() or os.path.isdir(whole))
+
+    def supplies(need: Need) -> bool:
+        """auditwheel bundles a library from any of these folders, so they must not stop a build."""
+        variable = context.environ.get("LD_LIBRARY_PATH", "").split(":")
+        prefixes = (target.torch.prefix, os.path.dirname(os.path.dirname(target.python.executable)))
+        folders = [*need.fixed, *filter(os.path.isabs, variable), *(f"{p}/lib" for p in prefixes)]
+        for folder in folders:
+            if os.path.isfile(f"{folder}/{need.name}") and not is_source(Path(folder)):
+                context.log.warn(
+                    f"{need.member} needs {need.name} from {folder}, which another machine may "
+                    "lack; `opforge release` would bundle it"
+                )
+                return True
+        words = [word for library in plan.libraries for word in library.recipe.link_libraries]
+        for stubs in filter(prebuilt.holds_stubs, prebuilt.library_folders(project.root, words)):
+            if any(
+                name.partition(".")[0] == need.name.partition(".")[0] for name in os.listdir(stubs)
+            ):
+                return True
+        # There a repair follows, which may be told of more folders, and fails if it finds none.
+        return context.environ.get("CIBUILDWHEEL") == "1"
+
+    written = metadata.requirements(project.file, project.document).values()
+    required = [plan.torch_requirement, *(text for texts in written for text in texts)]
+    found = payload.read(
+        members,
+        [*map(Requirement, required)],
+        [library.file for library in plan.libraries],
+        lambda reason: BuildError(failure, reason, fix="replace that file, or exclude it"),
+    )
+    # A package may carry libraries for other processors too, of which nothing is known here.
+    machine = found.binaries[plan.libraries[0].file].machine
+    native = {member: item for member, item in found.binaries.items() if item.machine == machine}
+    search_path = [*target.python.search_path, *sys.path]  # pip's isolation has its own folders
+    surroundings = faults.Surroundings(search_path, is_source, supplies)
+    faults.require_loadable(replace(found, binaries=native), surroundings, failure)
