@@ -131,6 +131,8 @@ def test_the_only_copy_of_a_header_stays(project, how, command):
         track(project, COPY)
     read = [COPY] if how == "read" else []
     project.write("src/demo/_opforge_fresh.json", json.dumps({"files": dict.fromkeys(read)}))
+    unpacked = Placement(load(project.root)).paths_not_to_pack(read, os.environ)
+    assert project.root / COPY not in unpacked
     if command is place:
         assert "so it stays" in place(project, read=read)
         assert place(project) == ""
@@ -140,6 +142,7 @@ def test_the_only_copy_of_a_header_stays(project, how, command):
 def test_a_copy_goes_with_its_original(project):
     place(project)
     (project.root / ORIGINAL).unlink()
+    assert project.root / COPY in Placement(load(project.root)).paths_not_to_pack((), os.environ)
     assert place(project) == ""
     assert not (project.root / COPY).parent.exists()
 

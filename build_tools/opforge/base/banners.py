@@ -1,7 +1,6 @@
 """Tells the files that opforge generates by their content, for when no record names them."""
 
 import re
-import struct
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -58,6 +57,8 @@ def is_whole_library(content: bytes) -> bool:
     """An ELF file ends with its section table, so one that was cut short lacks that."""
     if not content.startswith(ELF) or len(content) < 64:
         return False
+    import struct
+
     order = ">" if content[5] == 2 else "<"
     fields = "40xQ10xHH" if content[4] == 2 else "32xI10xHH"  # for 64 and 32 bits
     start, size, count = struct.unpack_from(order + fields, content)

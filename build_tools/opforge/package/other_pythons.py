@@ -24,11 +24,11 @@ def leave_room(plan: BuildPlan, placed: Collection[Path]) -> tuple[set[Path], Co
         name for name, item in project.settings.libraries.items() if item.python_module is True
     ]
     stems = {project.in_place(name.replace(".", "/")) for name in names}
-    tagged = re.compile(rf"(\w+)\.([^.]+-[^.]+)\.{suffix}")
+    tagged = rf"(\w+)\.([^.]+-[^.]+)\.{suffix}"
     modules = {
         path: match[2]
         for path in (placed if stems else ())
-        if (match := tagged.fullmatch(path.name))
+        if (match := re.fullmatch(tagged, path.name))
         if match[2] != own_tag and path.with_name(match[1]) in stems
     }
     if not modules:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from opforge.base import banners, files, ownership
+from opforge.base.context import Environ
 from opforge.base.log import Logger
 from opforge.base.ownership import Claim, Remover
 from opforge.package import contents, record
@@ -57,6 +58,14 @@ class Placement:
             if ownership.is_ours(path, self._claim(path)) or not os.path.lexists(path)
         }
         return ours - self._taken_over(ours)
+
+    def paths_not_to_pack(self, read: Iterable[str], environ: Environ) -> set[Path]:
+        """`paths`, less the copies that a rebuild which reads these files would leave the user."""
+        project = self._project
+        remover = Remover(project.root, environ, (project.root / name for name in read))
+        copied = {project.in_place(m) for m, s in contents.copies(project) if s not in self.paths}
+        orphans = (path for path in self.paths - copied if not _is_built(path))
+        return self.paths - {path for path in orphans if remover.reason_to_keep(path)}
 
     @property
     def records(self) -> list[Path]:

@@ -9,12 +9,14 @@ from pathlib import Path
 from opforge.project.globs import walk
 from opforge.project.settings import Settings
 
-_DECLARATION = re.compile(rb"(?m)^[^#\n]*\b(extend_path|declare_namespace)\s*\(")
-_GENERATED_MODULE = re.compile(rb"(?m)^[^#\n]*\b_opforge(_fresh)?\b")
+_DECLARATION = rb"(?m)^[^#\n]*\b(extend_path|declare_namespace)\s*\("
+_GENERATED_MODULE = rb"(?m)^[^#\n]*\b_opforge(_fresh)?\b"
 
 
 def is_shared(package: Path) -> bool:
-    return _DECLARATION.search(_read(package / "__init__.py")) is not None
+    code = _read(package / "__init__.py")
+    may_be = b"extend_path" in code or b"declare_namespace" in code  # spares a no-op the search
+    return may_be and re.search(_DECLARATION, code) is not None
 
 
 def must_hold_generated_files(root: Path, settings: Settings, other_package: str) -> bool:
@@ -31,7 +33,7 @@ def must_hold_generated_files(root: Path, settings: Settings, other_package: str
     moved = rf"(?m)^[^#\n]*\b{re.escape(other_package)}(\.|\s+import\s+)_op(forge|s\b)".encode()
     if other_package.encode() in code and re.search(moved, code):
         return False
-    imports_them = b"_opforge" in code and _GENERATED_MODULE.search(code)
+    imports_them = b"_opforge" in code and re.search(_GENERATED_MODULE, code)
     return bool(settings.ops or settings.headers or imports_them)
 
 

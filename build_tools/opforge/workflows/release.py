@@ -11,7 +11,7 @@ from typing import Literal
 from packaging.utils import InvalidName, canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from opforge.base import files, process
+from opforge.base import ownership, process
 from opforge.base.context import Context, Environ
 from opforge.base.errors import ConfigError
 from opforge.base.locks import locked
@@ -58,7 +58,7 @@ def release(request: ReleaseRequest, context: Context) -> None:
         locked(work / ".lock", f"another release of {project.name}", log),
         tempfile.TemporaryDirectory(prefix="opforge-") as scratch,
     ):
-        files.write_if_changed(project.build_root / ".gitignore", "*\n")
+        ownership.create(project.build_root / ".gitignore", "*\n")
         revision = manifest.describe_revision(project.root, out, environ)
         identity = _identity(request, project, environ)
         source = sdist.build(project, Path(scratch), identity, context, out)

@@ -21,8 +21,9 @@ def build_wheel(
 
     started = time.monotonic()
     with planned_build(request, "wheel", context) as plan:
-        placed = Placement(plan.project).paths
-        built = compile_plan(plan, placed, request, context)
+        placement = Placement(plan.project)
+        built = compile_plan(plan, placement.paths, request, context)
+        placed = placement.paths_not_to_pack(built.source_digests, context.environ)
         pattern = str(out or plan.project.root / "wheels" / "{variant}")
         folder = Path(pattern.replace("{variant}", plan.variant))
         members = members_of(plan, built, placed, identity, context)
