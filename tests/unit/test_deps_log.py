@@ -8,9 +8,10 @@ import pytest
 from harness import run
 from opforge.base.errors import BuildError
 from opforge.compile import programs
-from opforge.compile.ninja import manifest
+from opforge.compile.ninja import depfiles, manifest
 from opforge.compile.ninja.deps_log import DepsLog
 from opforge.compile.ninja.run import accept_new_mtimes
+from opforge.compile.paths import as_spelled
 
 # Names of every length modulo four, since the log pads them.
 HEADERS = {"a.o": ["x.h", "xy.h", "xyz.h", "with space.h", "é.h"], "b.o": ["x.h", "../up.h"]}
@@ -110,3 +111,32 @@ def test_another_format_does_not_pass_for_an_empty_log(folder):
         DepsLog(folder).require_readable()
     DepsLog(folder).remove_if_unreadable()
     assert not (folder / ".ninja_deps").exists()
+
+
+def test_ninja_follows_a_link_in_a_path_that_we_corrected(folder, tmp_path):
+    (tmp_path / "real/sub").mkdir(parents=True)
+    (tmp_path / "real/above.h").touch()
+    (tmp_path / "link").symlink_to("real/sub")
+    (folder / "b.o.listed").write_text("b.o: x.h ../link/../above.h\n")
+    (folder / "b.o").unlink()
+    run(programs.find("ninja", os.environ), "-dkeepdepfile", cwd=folder)
+    objects = [str(folder / "a.o"), str(folder / "b.o")]
+    assert depfiles.correct(folder, objects, DepsLog(folder)) == objects[1:]
+    assert DepsLog(folder).inputs(objects[1]) == [f"{folder}/x.h", f"{tmp_path}/link/../above.h"]
+    assert "no work to do" in ninja(folder)
+    os.utime(tmp_path / "real/above.h", (2**32, 2**32))
+    assert "b.o.listed" in ninja(folder)
+
+
+@pytest.mark.parametrize(
+    ("reported", "watched"),
+    [
+        ("ops/a/../b.h", "/p/build/ops/b.h"),
+        ("../src/./a.h", "/p/src/a.h"),
+        ("../src/link/../a.h", "/p/src/link/../a.h"),
+        ("torch/include/../a.h", "/p/build/torch/include/../a.h"),
+        ("/usr//lib/../a.h", "/usr/lib/../a.h"),
+    ],
+)
+def test_a_parent_stays_in_a_path_where_a_link_may_come_before_it(reported, watched):
+    assert as_spelled("/p/build", reported) == watched

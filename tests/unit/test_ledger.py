@@ -81,7 +81,7 @@ def test_digests_are_of_the_projects_own_files(tmp_path, file):
         "",
         "{",
         "[]",
-        json.dumps({"version": 1, "state": {"entries": {"a": ["", ""]}, "finished": ["all"]}}),
+        json.dumps({"version": 2, "state": {"entries": {"a": ["", ""]}, "finished": ["all"]}}),
     ],
 )
 def test_a_damaged_or_older_ledger_is_empty(tmp_path, content):

@@ -1,20 +1,24 @@
 """Brings a build folder up to date. ninja schedules the work; the ledger says what is stale."""
 
 from collections import Counter
+from pathlib import Path
 
+from opforge.base import files
 from opforge.base.context import Context
 from opforge.base.errors import BuildError
 from opforge.codegen import edges
 from opforge.compile import folder, helper_libraries, programs
-from opforge.compile.caches import compiler_cache
-from opforge.compile.cmake import configure, lists
+from opforge.compile.caches import compiler_cache, key
+from opforge.compile.cmake import lists
+from opforge.compile.cmake.project_code import ProjectCode
+from opforge.compile.graph import Graph, GraphKeeper
 from opforge.compile.narration import Narrator
-from opforge.compile.ninja import manifest, run
-from opforge.compile.ninja.deps_log import DepsLog
+from opforge.compile.ninja import run
 from opforge.compile.result import BuildResult
-from opforge.compile.staleness import headers, reasons
+from opforge.compile.staleness import reasons
 from opforge.compile.staleness.ledger import Ledger
-from opforge.compile.staleness.recording import Recorder
+from opforge.compile.staleness.recording import Recorder, Verdict, objects_with_lost_inputs
+from opforge.compile.staleness.unreported import UnreportedInputs
 from opforge.compile.steps import Step, StepKind
 from opforge.plan.model import BuildPlan
 
@@ -22,11 +26,9 @@ _MOST_PASSES = 4
 _PACKAGE_TARGET = "opforge-package"
 
 
-def build(
-    plan: BuildPlan, header_listing: list[str], context: Context, *, explain: bool
-) -> BuildResult:
-    folder.prepare(plan, header_listing)
-    build_run = _BuildRun(plan, header_listing, context, explain)
+def build(plan: BuildPlan, placed: set[Path], context: Context, *, explain: bool) -> BuildResult:
+    """`placed` are the copies that an earlier build put into the source tree."""
+    build_run = _BuildRun(plan, {str(path) for path in placed}, context, explain)
     for _ in range(_MOST_PASSES):
         if build_run.bring_up_to_date():
             folder.publish_compile_commands(plan)
@@ -43,16 +45,20 @@ def inputs_of_last_build(plan: BuildPlan) -> dict[str, str]:
 
 
 class _BuildRun:
-    def __init__(
-        self, plan: BuildPlan, header_listing: list[str], context: Context, explain: bool
-    ) -> None:
-        self.plan, self.headers, self.context = plan, header_listing, context
+    def __init__(self, plan: BuildPlan, placed: set[str], context: Context, explain: bool) -> None:
+        self.plan, self.placed, self.context = plan, placed, context
         self.folder = plan.build_dir
         self.target = "all" if plan.builds_tests else _PACKAGE_TARGET
-        self.ledger = Ledger(self.folder)
+        self.running = self.folder / "running"
+        self.was_killed = self.running.exists()
+        if self.was_killed:
+            programs.kill_leftovers(self.folder)
+        if ProjectCode(plan).left_unknown_files:
+            files.remove(self.folder)
         self.steps_run: Counter[StepKind] = Counter()
         self.cache_counts: Counter[str] = Counter()
         self.narrator = Narrator(plan, context.log, explain=explain)
+        self._open_folder()
 
     def result(self) -> BuildResult:
         project = self.plan.project
@@ -69,86 +75,108 @@ class _BuildRun:
 
     def bring_up_to_date(self) -> bool:
         """False if files changed under the build, so that it needs another pass."""
-        ledger, running = self.ledger, self.folder / "running"
-        if was_killed := running.exists():
-            programs.kill_leftovers(self.folder)
+        ledger, environ = self.ledger, self.context.environ
         changed = ledger.changed()
-        is_complete = self.target in ledger.finished and ledger.headers == self.headers
-        if is_complete and not changed and not was_killed:
-            if ledger.rewritten:
+        unreported = UnreportedInputs(self.plan, ledger, self.placed, environ)
+        observed = self.graph_keeper.project_code.reason_to_run(environ)
+        is_complete = self.target in ledger.finished and not self.was_killed
+        if is_complete and not (changed or unreported.affect_the_build or observed):
+            if ledger.rewritten or unreported.differ_from_notes:
+                unreported.write_notes()
                 ledger.save()
             return True
 
-        running.touch()
-        recorder = Recorder(self.folder, ledger, started=running.stat().st_ctime_ns)
-        steps, deps = self._configured_graph(changed)
-        changed |= headers.affected(steps, set(self.headers) ^ set(ledger.headers))
-        if was_killed:  # it may have compiled other text, with other includes, to the same bytes
-            changed |= {path for path in ledger.rewritten if path in deps}
-        for step in steps:
-            if reason := reasons.reason_to_run(step, changed, ledger):
-                self.narrator.expect(step, reason)
-                reasons.discard(step)
-        reasons.refresh_unchanged_outputs(self.folder, steps, deps, self.context.environ)
-
+        self.running.touch()
+        recorder = Recorder(self.folder, ledger, self.running.stat().st_ctime_ns, environ)
+        graph = self.graph_keeper.update(changed, unreported, observed)
+        if graph is None:
+            files.remove(self.folder)
+            self._open_folder()
+            return False
+        self._discard_stale_outputs(graph, changed, unreported)
         failure = None
         try:
-            self._run_ninja(steps, recorder)
+            self._run_ninja(graph.steps, recorder, unreported)
         except (BuildError, KeyboardInterrupt) as error:
             failure = error
-        verdict = recorder.update_ledger(succeeded=failure is None)
-        ledger.headers = self.headers
-        ledger.finished = [self.target, _PACKAGE_TARGET] if verdict.complete else []
+        verdict = self._record(recorder, unreported, succeeded=failure is None)
+        if isinstance(failure, KeyboardInterrupt):
+            raise failure  # `running` stays, in case a compiler ignored the signal
+        self.running.unlink()
+        self.was_killed = False
+        if verdict.edited:  # a failure may be that of a half-saved file, so it gets another pass
+            edited = self.narrator.name(min(verdict.edited))
+            self.context.log.diagnostic(f"{edited} changed during the build")
+        elif failure and not verdict.embedding:
+            raise failure
+        return not (verdict.edited or verdict.discarded or verdict.embedding)
+
+    def _open_folder(self) -> None:
+        folder.prepare(self.plan)
+        self.ledger = Ledger(self.folder)
+        self.graph_keeper = GraphKeeper(self.plan, self.ledger, self.narrator, self.context)
+
+    def _discard_stale_outputs(
+        self, graph: Graph, changed: set[str], unreported: UnreportedInputs
+    ) -> None:
+        changed |= objects_with_lost_inputs(self.ledger, graph.deps)
+        if self.was_killed:
+            # It may have compiled other text, with other includes, to the same bytes.
+            changed |= {path for path in self.ledger.rewritten if path in graph.deps}
+        for step in graph.steps:
+            hidden = unreported.reason_to_run(step)
+            if reason := reasons.reason_to_run(step, changed, self.ledger) or hidden:
+                self.narrator.expect(step, reason)
+                reasons.discard(step)
+        reasons.refresh_unchanged_outputs(
+            self.folder, graph.steps, graph.deps, self.context.environ
+        )
+
+    def _run_ninja(
+        self, steps: list[Step], recorder: Recorder, unreported: UnreportedInputs
+    ) -> None:
+        recorder.note_outputs(steps)
+        self.narrator.follow(steps)
+        plan, environ = self.plan, self.context.environ
+
+        def surroundings() -> str:
+            return key.surroundings(plan, unreported, self.graph_keeper.generated(steps), environ)
+
+        with compiler_cache.in_use(plan, surroundings, self.cache_counts, environ) as variables:
+            context = self.context.with_variables(variables)
+            run.build(self.folder, self.target, plan.jobs.value, context, self.narrator.step_ended)
+
+    def _record(
+        self, recorder: Recorder, unreported: UnreportedInputs, *, succeeded: bool
+    ) -> Verdict:
+        """Leaves in `embedding` only the steps that must run again, because a cache took part."""
+        ledger = self.ledger
+        verdict = recorder.update_ledger(unreported.added_to, succeeded=succeeded)
+        unmarked = [
+            step for step in verdict.embedding if compiler_cache.bypass_for(step.main_output)
+        ]
+        verdict.embedding = unmarked if self.plan.toolchain.cache_program else []
+        for step in verdict.embedding:
+            reasons.discard(step)
+            ledger.entries.pop(step.main_output, None)
+        unreported.after_building(verdict.read)
+        unreported.write_notes()
+        is_final = verdict.complete and not verdict.embedding and not self._always_has_work()
+        ledger.finished = [self.target, _PACKAGE_TARGET] if is_final else []
         ledger.save()
         self.steps_run += verdict.steps
         for source in verdict.unwatched[:1]:
             self.context.log.warn(
-                f"{self.narrator.name(source)} will compile every time: ninja misreads the path of "
-                "a file in it, which has one of *^<>` or a symbolic link followed by .."
+                f"{self.narrator.name(source)} will compile every time, because a file that the "
+                "compiler reports having read cannot be found"
             )
-        if isinstance(failure, KeyboardInterrupt):
-            raise failure  # `running` stays, in case a compiler ignored the signal
-        running.unlink()
-        if verdict.edited:  # a failure may be that of a half-saved file, so it gets another pass
-            edited = self.narrator.name(min(verdict.edited))
-            self.context.log.diagnostic(f"{edited} changed during the build")
-        elif failure:
-            raise failure
-        return not (verdict.edited or verdict.discarded)
+        return verdict
 
-    def _configured_graph(self, changed: set[str]) -> tuple[list[Step], DepsLog]:
-        """Run CMake if need be. What that changes is added to `changed`."""
-        ledger, cmake_step = self.ledger, configure.as_step(self.folder)
-        is_intact = all(
-            path in ledger.entries and path not in changed for path in cmake_step.outputs
+    def _always_has_work(self) -> bool:
+        """Only a project's own CMake code can add a program that must run in every build."""
+        if not self.plan.project.settings.cmake:
+            return False
+        asks_again = self.graph_keeper.project_code.reason_to_ask_again() is not None
+        return asks_again or run.has_step_that_always_runs(
+            self.folder, self.target, self.context.environ
         )
-        deps = DepsLog(self.folder)
-        steps = manifest.read_steps(self.folder, deps) if is_intact else []
-        reason = reasons.reason_to_configure(self.folder, cmake_step, steps, changed, ledger)
-        if self.plan.project.settings.cmake and ledger.headers != self.headers:
-            reason = reason or reasons.Reason("files were added or removed")
-        if reason is None:
-            return steps, deps
-
-        # CMake's cache saves testing the compiler again, but keeps whatever a project withdraws.
-        ran_project_code = (self.folder / "project").exists()
-        others = {*cmake_step.inputs} - {str(self.folder / "CMakeLists.txt")}
-        only_lists_changed = is_intact and bool(others) and changed.isdisjoint(others)
-        reasons.discard(cmake_step)
-        deps.remove_if_unreadable()
-        self.narrator.announce("configure", reason)
-        forget_cache = ran_project_code or not only_lists_changed
-        configure.run(self.folder, self.context, forget_cache=forget_cache)
-        folder.publish_compile_commands(self.plan)  # an editor needs them most when a build fails
-        changed |= ledger.changed()
-        deps = DepsLog(self.folder)  # CMake has had it compacted
-        new_steps = manifest.read_steps(self.folder, deps)
-        folder.remove_orphans(self.folder, steps, new_steps)
-        return new_steps, deps
-
-    def _run_ninja(self, steps: list[Step], recorder: Recorder) -> None:
-        recorder.note_outputs(steps)
-        self.narrator.follow(steps)
-        with compiler_cache.in_use(self.plan, self.cache_counts, self.context.environ) as variables:
-            context, jobs = self.context.with_variables(variables), self.plan.jobs.value
-            run.build(self.folder, self.target, jobs, context, self.narrator.step_ended)

@@ -5,20 +5,19 @@ from pathlib import Path
 
 from opforge.base import files, ownership
 from opforge.compile.caches import compiler_cache
-from opforge.compile.cmake import configure, lists
+from opforge.compile.cmake import lists
 from opforge.compile.steps import Step
 from opforge.plan.model import BuildPlan
 
 _MOST_BUILD_FOLDERS = 12
 
 
-def prepare(plan: BuildPlan, header_listing: list[str]) -> None:
+def prepare(plan: BuildPlan) -> None:
     """Write what CMake reads. The ledger watches these files like any other input."""
     folder = plan.build_dir
     content: dict[str, str | bytes] = {
-        lists.LAUNCHER: compiler_cache.launcher_script(plan, header_listing),
+        lists.LAUNCHER: compiler_cache.launcher_script(plan),
         "CMakeLists.txt": lists.render(plan),
-        configure.QUERY: "",
         **lists.runtime_files(plan),
     }
     if not folder.exists():

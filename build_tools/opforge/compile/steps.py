@@ -16,6 +16,11 @@ class Step(NamedTuple):
         return self.outputs[0]
 
     @property
+    def declares_no_output(self) -> bool:
+        """As for a custom target. CMake then makes up an output, which is never written."""
+        return self.kind == "generate" and all("/CMakeFiles/" in path for path in self.outputs)
+
+    @property
     def source(self) -> str:
         """The file that a compile step compiles."""
         return self.inputs[0]

@@ -82,6 +82,7 @@ class Settings:
     ops: str | None = None
     protos: Protos | None = None
     headers: tuple[str, ...] = ()
+    inputs: tuple[str, ...] = ()
     cmake: str | None = None
     smoke: str | None = None
     test_requires: tuple[str, ...] = ("pytest",)

@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from opforge.base import files, process
@@ -11,6 +12,8 @@ from opforge.base.errors import ConfigError
 from opforge.base.probe_cache import Findings, ProbeCache
 
 CACHE_PROGRAMS = ("ccache", "sccache")
+# Without it, GCC reports a system header by its real path, which hides the links that led there.
+KEEP_SPELLING = "-fno-canonical-system-headers"
 _CANDIDATES = {"CXX": ("c++", "g++", "clang++"), "CC": ("cc", "gcc", "clang")}
 
 
@@ -35,7 +38,7 @@ def find(variable: Literal["CXX", "CC"], environ: Environ, cache: ProbeCache) ->
     words = [value] if os.path.isfile(value) else split_words(variable, environ)
     if len(words) > 1 and os.path.basename(words[0]) in CACHE_PROGRAMS:
         del words[0]  # USE_CCACHE decides that
-    found = process.first_on_path(words[:1] or _CANDIDATES[variable], environ)
+    found = _first_real_compiler(words[:1] or _CANDIDATES[variable], environ)
     if found is None:
         raise ConfigError(
             f"no {'C++' if variable == 'CXX' else 'C'} compiler was found",
@@ -62,6 +65,22 @@ def address_sanitizer_variables(cxx: Compiler, machine: str, environ: Environ) -
     ]
     options = environ.get("ASAN_OPTIONS", "detect_leaks=0")  # Python frees little at exit
     return {"LD_PRELOAD": ":".join(preload), "ASAN_OPTIONS": options}
+
+
+def _first_real_compiler(names: Sequence[str], environ: Environ) -> str | None:
+    """A link to a cache, as in /usr/lib/ccache, is passed over, as the cache itself would."""
+    for name in names:
+        found = process.first_on_path([name], environ)
+        if found and _is_cache(found):
+            behind = (f"{folder}/{os.path.basename(name)}" for folder in os.get_exec_path(environ))
+            found = process.first_on_path((path for path in behind if not _is_cache(path)), environ)
+        if found:
+            return found
+    return None
+
+
+def _is_cache(program: str) -> bool:
+    return os.path.basename(os.path.realpath(program)) in CACHE_PROGRAMS
 
 
 def _describe(command: list[str], variable: str, environ: Environ) -> Findings:

@@ -11,7 +11,6 @@ from opforge.base.locks import locked
 from opforge.base.probe_cache import Findings, ProbeCache
 from opforge.compile import engine
 from opforge.compile.result import BuildResult
-from opforge.compile.staleness import headers
 from opforge.plan import report
 from opforge.plan.abi import abi_of
 from opforge.plan.model import BuildPlan, Purpose
@@ -69,7 +68,7 @@ def compile_plan(
             return Findings({}, [ops_yaml])
 
         ProbeCache(project.build_root).get((ops_yaml, plan.abi), check)
-    return engine.build(plan, headers.listing(project, placed), context, explain=request.explain)
+    return engine.build(plan, placed, context, explain=request.explain)
 
 
 def _plan(

@@ -1,5 +1,6 @@
 """`rebuild --watch`. It polls, which works on every file system, network ones too."""
 
+import os
 import time
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -8,10 +9,12 @@ from opforge.base import files
 from opforge.base.context import Context
 from opforge.base.errors import OpforgeError
 from opforge.compile.engine import inputs_of_last_build
-from opforge.compile.staleness import headers
+from opforge.compile.staleness.folders import HEADER_SUFFIXES
 from opforge.package.placement import Placement
-from opforge.project.globs import walk
+from opforge.project.globs import SOURCE_SUFFIXES, walk
+from opforge.project.inputs import declared_inputs
 from opforge.project.loading import load
+from opforge.project.model import Project
 from opforge.workflows.building import BuildRequest, plan_without_building
 from opforge.workflows.rebuild import rebuild
 
@@ -40,7 +43,7 @@ def _build(request: BuildRequest, context: Context) -> Signatures:
     # A compile that fails does not say what it read, so any header may be the one to mend.
     root = request.root.resolve()
     found = walk(root, skip=[root / "build"])
-    suspects = [f"{root}/{name}" for name in found if name.endswith(headers.SUFFIXES)]
+    suspects = [f"{root}/{name}" for name in found if name.endswith(HEADER_SUFFIXES)]
     with suppress(OpforgeError):
         suspects += inputs_of_last_build(plan_without_building(request, context))
     return _signatures(suspects)
@@ -56,8 +59,22 @@ def _listed_files(request: BuildRequest) -> list[str]:
         project = load(request.root)
         settings = project.settings
         names += [path for paths in project.matches.values() for path in paths]
-        names += headers.listing(project, Placement(project).paths)
+        names += [*declared_inputs(project), *_code_files(project)]
         names += [name for name in (settings.ops, settings.cmake, settings.smoke) if name]
         if settings.protos:
             names += [f"{settings.protos.root}/{name}" for name in project.proto_files()]
     return [str(request.root / name) for name in names]
+
+
+def _code_files(project: Project) -> list[str]:
+    """Whatever may be included, in the top-level folders that hold code."""
+    root, settings, placed = project.root, project.settings, Placement(project).paths
+    named = [os.path.dirname(path) for paths in project.matches.values() for path in paths]
+    named += [*project.include_dirs, *settings.headers, *([""] if settings.cmake else [])]
+    tops = {
+        name if name.startswith(("..", "/")) else name.partition("/")[0]
+        for name in map(os.path.normpath, named)
+    }
+    found = (f"{top}/{name}" for top in tops for name in walk(root / top, [root / "build"]))
+    suffixes = (*HEADER_SUFFIXES, *SOURCE_SUFFIXES)
+    return [name for name in found if name.endswith(suffixes) and root / name not in placed]

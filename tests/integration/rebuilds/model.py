@@ -1,4 +1,4 @@
-"""A project, its surroundings, and every kind of change that a user can make to them.
+"""A project, its surroundings, and the everyday changes that a user makes to them.
 
 Each change plants a new token such as `v000123`. Loading a library prints the tokens that were
 compiled into it, and other files carry theirs as text, so the model knows what a build must show.
@@ -29,13 +29,17 @@ _MAIN = """#include <say.h>
 #include <listed.h>
 #include <outside.h>
 #include <torch_release.h>
+#include <listed.table>
+#include <from_sdk.h>
 #include "../vendor/unlisted.h"
 #if __has_include(<optional.h>)
 #include <optional.h>
 #endif
 SAY(FROM_COMPILER) SAY(FROM_CXXFLAGS) SAY(FROM_SETTINGS) SAY(USE_FAST) SAY(NDEBUG)
+SAY(FROM_SCRIPT)
 extern "C" const char* from_archive();
-static int said = puts(from_archive());
+extern "C" const char *from_search(), *from_thin_archive();
+static int said = puts(from_archive()) + puts(from_search()) + puts(from_thin_archive());
 """
 _HEADERS = ("csrc/include/listed.h", "vendor/unlisted.h")
 
@@ -45,7 +49,7 @@ def change(method):
     return method
 
 
-class Model:
+class BasicModel:
     def __init__(self, folder, real_torch, base_python, random, can_cache):
         self.folder, self.random, self.can_cache = folder, random, can_cache
         self.numbers = itertools.count()
@@ -75,10 +79,14 @@ class Model:
         self.add_source()
         self.edit_header_outside_the_project()
         self.edit_setting()
+        self.prepare_surroundings()
         self.change_cxx()
         self.change_cxxflags()
         self.change_ldflags()
         self.upgrade_torch()
+
+    def prepare_surroundings(self):
+        raise NotImplementedError
 
     @property
     def project(self):
@@ -117,6 +125,19 @@ class Model:
     def pick(self, pattern):
         names = sorted(name for name in self.files if re.fullmatch(pattern, name))
         return self.random.choice(names) if names else None
+
+    def compiled(self, function, token):
+        """An object file with a function that returns the token."""
+        write(
+            self.folder / "part.cpp", f'extern "C" const char* {function}() {{ return "{token}"; }}'
+        )
+        run("c++", "-fPIC", "-c", "part.cpp", cwd=self.folder)
+        return (self.folder / "part.o").read_bytes()
+
+    def archived(self, function, token):
+        self.compiled(function, token)
+        run("ar", "rcs", "new.a", "part.o", cwd=self.folder)
+        return (self.folder / "new.a").read_bytes()
 
     def save_settings(self):
         document = {"project": {"name": "demo", "version": "1"}, "tool": {"opforge": self.settings}}
@@ -231,24 +252,26 @@ class Model:
 
     @change
     def upgrade_compiler(self):
-        self.compilers[0].install(f"-DFROM_COMPILER={self.token('compiler')}")
+        flags = f"-DFROM_COMPILER={self.token('compiler')} $(cat {self.folder}/script)"
+        self.compilers[0].install(flags)
 
     @change
     def change_cxxflags(self):
-        self.env["CXXFLAGS"] = f"-I{self.folder}/outside -DFROM_CXXFLAGS={self.token('CXXFLAGS')}"
+        search = (
+            f"-I{self.folder}/before -I{self.folder}/outside -isystem {self.folder}/sdk/headers"
+        )
+        self.env["CXXFLAGS"] = f"{search} -DFROM_CXXFLAGS={self.token('CXXFLAGS')}"
 
     @change
     def change_ldflags(self):
-        self.env["LDFLAGS"] = self.folder / f"lib{next(self.numbers)}.a"
+        self.archive = self.folder / f"lib{next(self.numbers)}.a"
+        search = f"-L{self.folder}/before -L{self.folder}/sdk/libraries/../lib -lsearched"
+        self.env["LDFLAGS"] = f"{self.archive} {search} {self.folder}/thin/libthin.a"
         self.change_archive_in_ldflags()
 
     @change
     def change_archive_in_ldflags(self):
-        source = f'extern "C" const char* from_archive() {{ return "{self.token("archive")}"; }}'
-        write(self.folder / "archive.cpp", source)
-        run("c++", "-fPIC", "-c", "archive.cpp", cwd=self.folder)
-        run("ar", "rcs", "new.a", "archive.o", cwd=self.folder)
-        self.write(self.env["LDFLAGS"], (self.folder / "new.a").read_bytes())
+        self.write(self.archive, self.archived("from_archive", self.token("archive")))
 
     @change
     def change_python(self):

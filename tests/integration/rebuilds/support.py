@@ -7,6 +7,8 @@ import shutil
 import time
 from pathlib import Path
 
+EXPORT = 'extern "C" __attribute__((visibility("default")))'
+
 _WRAPPER = """#!/bin/sh
 hook() { [ ! -f "$0.$1" ] || . "$0.$1"; }
 command="$*"

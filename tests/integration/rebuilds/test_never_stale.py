@@ -7,16 +7,7 @@ from pathlib import Path
 import pytest
 
 from harness import members, need, run
-from integration.rebuilds.support import Compiler, cache_counts, compiled, steps, write
-
-EXPORT = 'extern "C" __attribute__((visibility("default")))'
-
-
-@pytest.fixture(params=["no cache", "ccache"])
-def cache(request, monkeypatch):
-    if request.param == "ccache":
-        need("ccache")
-    monkeypatch.setenv("USE_CCACHE", str(request.param == "ccache"))
+from integration.rebuilds.support import EXPORT, Compiler, cache_counts, compiled, steps, write
 
 
 @pytest.mark.usefixtures("cache")
@@ -112,18 +103,6 @@ def test_a_failure_on_a_half_saved_file_gets_another_pass(demo, tmp_path):
     compiler.write_once("after", "answer.cpp", demo.root / "csrc/answer.cpp", whole)
     demo.rebuild(CXX=compiler.path, USE_CCACHE=0)
     assert demo.call() == 42
-
-
-def test_a_header_that_ninja_misnames_is_never_taken_for_unchanged(demo, tmp_path):
-    """ninja shortens link/../x.h to x.h, which is another place."""
-    write(tmp_path / "library/sub/inner.h", '#include "../value.h"\n')
-    write(tmp_path / "library/value.h", "constexpr int kAnswer = 1;\n")
-    (demo.root / "csrc/include/link").symlink_to(tmp_path / "library/sub")
-    demo.write("csrc/include/answer.h", '#include "link/inner.h"\n')
-    demo.rebuild()
-    write(tmp_path / "library/value.h", "constexpr int kAnswer = 2;\n")
-    demo.rebuild()
-    assert demo.call() == 2
 
 
 def test_a_compiler_upgraded_in_place_misses_the_cache(demo, tmp_path):

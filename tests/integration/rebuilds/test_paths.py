@@ -51,14 +51,16 @@ def test_angle_brackets_in_the_projects_path_work_unless_it_generates_code(copy_
     assert "CMake cannot cope with '<'" in demo.rebuild(expect=2).stderr
 
 
-def test_a_file_name_that_ninja_misreads_costs_time_but_is_never_stale(demo):
+def test_a_file_name_that_ninja_misreads_is_watched_like_any_other(demo):
     odd = f"a{MISREAD_BY_NINJA}z"
     demo.write(f"csrc/{odd}.cpp", "")
     demo.write("csrc/include/answer.h", f'#include "{odd}.h"\n')
     for value in (1, 2):
         demo.write(f"csrc/include/{odd}.h", f"constexpr int kAnswer = {value};\n")
-        assert "will compile every time" in demo.rebuild().stderr
+        demo.rebuild()
         assert demo.call() == value
+    demo.write("csrc/other.cpp", "")
+    assert compiled(demo.rebuild()) == ["csrc/other.cpp"]
 
 
 @pytest.mark.parametrize("character", [*REFUSED, "[", "]", "\n"])

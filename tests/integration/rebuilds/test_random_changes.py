@@ -1,7 +1,7 @@
 """After any sequence of changes, `rebuild` and `wheel` give what a clean build gives.
 
-A round deals every kind of change once, in random order, and checks after about every third.
-`nox -s stress -- STEPS [SEED]` plays more rounds.
+A round applies every kind of change once, in random order, and checks after about every third. No
+build may touch a file of the user's. `nox -s stress -- STEPS [SEED]` runs more rounds.
 """
 
 import json
@@ -17,8 +17,9 @@ from hypothesis import HealthCheck, Phase, given, seed, settings
 from hypothesis import strategies as st
 
 from harness import Project, members, need, run
-from integration.rebuilds.model import CHANGES, TOKEN, Model
-from integration.rebuilds.support import tree, write
+from integration.rebuilds.model import CHANGES, TOKEN
+from integration.rebuilds.support import compiled, tree, write
+from integration.rebuilds.unreported_changes import Model
 
 pytestmark = pytest.mark.long
 
@@ -52,12 +53,24 @@ def observe(project, command, env, real_torch):
     return seen
 
 
+def users_files(model):
+    """Each must hold what the model wrote, whatever was built since."""
+    assert {name: (model.root / name).read_text() for name in model.files} == model.files
+    return {name: (model.root / name).stat().st_ctime_ns for name in model.files}
+
+
 def check(model, command, real_torch):
     print(f"  check {command} (USE_CCACHE={model.env['USE_CCACHE']})")
+    before = users_files(model)
     seen = observe(model.project, command, model.env, real_torch)
+    assert users_files(model) == before
     assert set(TOKEN.findall(b" ".join(seen.values()).decode())) == model.tokens()
     if command == "rebuild":
-        assert "Up to date" in model.project.rebuild(**model.env).stdout
+        again = model.project.rebuild(**model.env)
+        # A target that always runs starts ninja, which links again after a future mtime.
+        assert (
+            not compiled(again) if "data/copied.in" in model.files else "Up to date" in again.stdout
+        )
     clean = Project(model.folder / "clean", model.project.python)
     shutil.rmtree(clean.root, ignore_errors=True)
     for name, text in model.files.items():

@@ -4,19 +4,20 @@ import json
 import os
 import shlex
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from opforge.base import files, process
 from opforge.base.context import Environ
 from opforge.plan.model import BuildPlan
+from opforge.toolchain.compiler import KEEP_SPELLING
 
 _GUARD = "edit-guard"
 _STATS_LOG = "ccache-stats.log"
 
 
-def launcher_script(plan: BuildPlan, headers: list[str]) -> str:
+def launcher_script(plan: BuildPlan) -> str:
     """Every compile is `sh launcher.sh LANGUAGE COMMAND...`, so a cache changes no command."""
     toolchain = plan.toolchain
     variables = {
@@ -31,22 +32,33 @@ def launcher_script(plan: BuildPlan, headers: list[str]) -> str:
     if toolchain.toolkit:
         identities[toolchain.toolkit.accelerator.language] = toolchain.toolkit.identity
     for language, identity in identities.items():
-        variables[f"key_{language}"] = files.fingerprint(
-            identity, headers, plan.precompiles_headers
+        variables[f"key_{language}"] = files.fingerprint(identity, plan.precompiles_headers)
+    if toolchain.cxx.family == "gcc":
+        variables["option_CXX"] = KEEP_SPELLING
+    if toolchain.cc and toolchain.cc.family == "gcc":
+        variables["option_C"] = KEEP_SPELLING
+    if toolchain.toolkit:
+        variables[f"option_{toolchain.toolkit.accelerator.language}"] = (
+            toolchain.toolkit.keep_spelling
         )
     assignments = "".join(f"{name}={shlex.quote(value)}\n" for name, value in variables.items())
     return assignments + Path(__file__).with_name("launcher.sh").read_text()
 
 
 @contextmanager
-def in_use(plan: BuildPlan, counts: Counter[str], environ: Environ) -> Iterator[dict[str, str]]:
-    """Yields what the launcher needs in its environment, and adds hits and misses to `counts`."""
+def in_use(
+    plan: BuildPlan, surroundings: Callable[[], str], counts: Counter[str], environ: Environ
+) -> Iterator[dict[str, str]]:
+    """Yields what the launcher needs in its environment, and adds hits and misses to `counts`.
+
+    The launcher gives these their real names, so that they reach compiles and no other step.
+    """
     program = plan.toolchain.cache_program
     if program is None:
         yield {"OPFORGE_PREFIX": f"runtime/{name}"} if (name := _write_precompiler(plan)) else {}
     elif os.path.basename(program) == "sccache":
         before = _sccache_totals(program, environ)
-        yield {}
+        yield {"OPFORGE_SURROUNDINGS": surroundings()}
         counts += _sccache_totals(program, environ) - before
     else:
         guard, log = plan.build_dir / "runtime" / _GUARD, plan.build_dir / _STATS_LOG
@@ -56,10 +68,22 @@ def in_use(plan: BuildPlan, counts: Counter[str], environ: Environ) -> Iterator[
         question = [program, "--get-config", "prefix_command"]
         own_prefix = process.attempt(question, env=environ).stdout.strip()
         prefix = own_prefix or _write_precompiler(plan)  # another machine could not read its files
-        yield {"CCACHE_PREFIX": f"{_GUARD} {prefix}", "CCACHE_STATSLOG": str(log)}
+        yield {
+            "OPFORGE_SURROUNDINGS": surroundings(),
+            "OPFORGE_CCACHE_PREFIX": f"{_GUARD} {prefix}",
+            "OPFORGE_CCACHE_LOG": str(log),
+        }
         events = Counter(log.read_text(errors="replace").splitlines())
         hits = events["direct_cache_hit"] + events["preprocessed_cache_hit"]
         counts += Counter(hit=hits, miss=events["cache_miss"])
+
+
+def bypass_for(output: str) -> bool:
+    """Have this object compiled without a cache from now on. False if that was so already."""
+    marker = Path(f"{output}.uncached")
+    is_new = not marker.exists()
+    marker.touch()
+    return is_new
 
 
 def _write_precompiler(plan: BuildPlan) -> str:

@@ -1,6 +1,7 @@
 """Has CMake configure a build folder, and asks it which files it read."""
 
 import json
+import re
 from pathlib import Path
 
 from opforge.base import files, process
@@ -8,26 +9,31 @@ from opforge.base.context import Context
 from opforge.compile import programs
 from opforge.compile.diagnosis import diagnose
 from opforge.compile.ninja import manifest
+from opforge.compile.paths import as_spelled
 from opforge.compile.steps import Step
 
-QUERY = ".cmake/api/v1/query/cmakeFiles-v1"
-"""While this file exists, CMake lists its inputs."""
-
+_QUERIES = (".cmake/api/v1/query/cmakeFiles-v1", ".cmake/api/v1/query/toolchains-v1")
 _REPLIES = ".cmake/api/v1/reply"
+_TRACE_NOTICE = re.compile(r"(?m)^Trace will be written to .*$")
 _CACHE = "CMakeCache.txt"
 _OUTPUTS = (*manifest.FILES, _CACHE, "compile_commands.json")
 
 
-def run(build_dir: Path, context: Context, *, forget_cache: bool) -> None:
+def run(build_dir: Path, context: Context, *, forget_cache: bool, trace: Path | None) -> None:
+    """`trace` receives each command that CMake runs."""
+    for query in _QUERIES:
+        files.write_if_changed(build_dir / query, "")
     if forget_cache:
         files.remove(build_dir / _CACHE)
     files.remove(build_dir / _REPLIES)  # CMake would not mend a damaged one
     cmake, ninja = (programs.find(name, context.environ) for name in ("cmake", "ninja"))
     command = [cmake, "-S.", "-B.", "-GNinja", f"-DCMAKE_MAKE_PROGRAM={ninja}"]
+    if trace:
+        command += ["--trace-expand", "--trace-format=json-v1", f"--trace-redirect={trace.name}"]
     env = programs.variables(build_dir, context.environ)
     result = process.attempt(command, cwd=build_dir, env=env)
-    if result.stderr.strip():
-        context.log.diagnostic(result.stderr.strip())
+    if messages := _TRACE_NOTICE.sub("", result.stderr).strip():
+        context.log.diagnostic(messages)
     if result.returncode != 0:
         raise diagnose(["CMake"], result.stderr)
 
@@ -39,5 +45,14 @@ def as_step(build_dir: Path) -> Step:
             listed = json.loads(reply.read_bytes())["inputs"]
         except (ValueError, KeyError):
             continue
-        inputs += [str(build_dir / item["path"]) for item in listed]
+        inputs += [as_spelled(str(build_dir), item["path"]) for item in listed]
     return Step("configure", [str(build_dir / name) for name in _OUTPUTS], inputs)
+
+
+def implicit_folders(build_dir: Path) -> list[str]:
+    """Where the compilers look for headers and libraries unasked. Call it right after `run`."""
+    (reply,) = (build_dir / _REPLIES).glob("toolchains-v1-*.json")
+    toolchains = json.loads(reply.read_bytes())["toolchains"]
+    found = [toolchain["compiler"].get("implicit", {}) for toolchain in toolchains]
+    kinds = ("includeDirectories", "linkDirectories")
+    return [folder for lists in found for kind in kinds for folder in lists.get(kind, ())]

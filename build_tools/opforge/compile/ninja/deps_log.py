@@ -7,10 +7,12 @@ and no ninja tool can update a record.
 import os
 import struct
 from array import array
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from opforge.base.errors import BuildError
+from opforge.compile.paths import as_spelled
 
 _MAGIC = b"# ninjadeps\n"
 _HEADER = _MAGIC + struct.pack("=i", 4)
@@ -26,10 +28,13 @@ class _Record(NamedTuple):
 class DepsLog:
     def __init__(self, build_dir: Path) -> None:
         self._file = build_dir / ".ninja_deps"
+        self._build_dir = str(build_dir)
         self._paths: list[str] = []
+        self._numbers: dict[str, int] = {}
+        """By a path as the log spells it."""
         self._records: dict[str, _Record] = {}
         data = self._file.read_bytes() if self._file.exists() else b""
-        self._intact_size = self._parse(data, str(build_dir)) if data.startswith(_HEADER) else 0
+        self._intact_size = self._parse(data) if data.startswith(_HEADER) else 0
 
     def __contains__(self, output: str) -> bool:
         return output in self._records
@@ -55,17 +60,51 @@ class DepsLog:
         """The mtime that the output had when its compile succeeded."""
         return self._records[output].mtime if output in self._records else None
 
-    def record_mtimes(self, mtimes: dict[str, int]) -> None:
+    def record_mtimes(self, mtimes: Mapping[str, int]) -> None:
+        changed = {
+            path: self._records[path]._replace(mtime=mtime) for path, mtime in mtimes.items()
+        }
+        self._append(b"", changed)
+
+    def record_inputs(self, inputs: Mapping[str, Iterable[str]]) -> None:
+        """Replace what ninja noted for these outputs. It takes the paths of its log as they are."""
+        known = len(self._paths)
+        changed = {
+            output: _Record(
+                self._number(self._as_ninja_names(output)),
+                os.stat(output).st_mtime_ns,
+                array("I", (self._number(self._as_ninja_names(path)) for path in paths)),
+            )
+            for output, paths in inputs.items()
+        }
+        new_paths = [_path_record(*item) for item in self._numbers.items() if item[1] >= known]
+        self._append(b"".join(new_paths), changed)
+
+    def _as_ninja_names(self, path: str) -> str:
+        """A generated header must keep the name under which ninja knows the step that makes it."""
+        return path.removeprefix(f"{self._build_dir}/")
+
+    def _number(self, path: str) -> int:
+        if path not in self._numbers:
+            self._numbers[path] = len(self._paths)
+            self._paths.append(as_spelled(self._build_dir, path))
+        return self._numbers[path]
+
+    def _append(self, path_records: bytes, records: dict[str, _Record]) -> None:
+        self._records |= records
+        if not self._intact_size:
+            self._intact_size = self._file.write_bytes(_HEADER)
         with open(self._file, "r+b") as file:
             file.seek(self._intact_size)
-            for output, mtime in mtimes.items():
-                record = self._records[output]
-                body = struct.pack("=iII", record.path_number, mtime & 0xFFFFFFFF, mtime >> 32)
-                body += record.input_numbers.tobytes()
+            file.write(path_records)
+            for number, mtime, inputs in records.values():
+                body = (
+                    struct.pack("=iII", number, mtime & 0xFFFFFFFF, mtime >> 32) + inputs.tobytes()
+                )
                 file.write(struct.pack("=I", len(body) | _IS_DEPS_RECORD) + body)
             self._intact_size = file.truncate()
 
-    def _parse(self, data: bytes, build_dir: str) -> int:
+    def _parse(self, data: bytes) -> int:
         """Like ninja, stop at the first damaged record. Returns the size of what came before."""
         offset = len(_HEADER)
         try:
@@ -80,11 +119,16 @@ class DepsLog:
                         break
                     self._records[self._paths[index]] = _Record(index, high << 32 | low, inputs)
                 elif struct.unpack("=i", body[-4:]) == (~len(self._paths),):
-                    path = os.fsdecode(body[:-4].rstrip(b"\0"))
-                    self._paths.append(os.path.normpath(os.path.join(build_dir, path)))
+                    self._number(os.fsdecode(body[:-4].rstrip(b"\0")))
                 else:
                     break
                 offset += 4 + size
         except (struct.error, ValueError, IndexError):
             pass
         return offset
+
+
+def _path_record(path: str, number: int) -> bytes:
+    name = os.fsencode(path)
+    body = name + bytes(-len(name) % 4) + struct.pack("=i", ~number)
+    return struct.pack("=I", len(body)) + body

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from opforge.compile.ninja.deps_log import DepsLog
+from opforge.compile.paths import as_spelled
 from opforge.compile.steps import Step, StepKind
 
 FILES = ("build.ninja", "CMakeFiles/rules.ninja")
@@ -44,6 +45,13 @@ def read_steps(build_dir: Path, deps: DepsLog) -> list[Step]:
     return steps
 
 
+def linker_options(build_dir: Path) -> set[str]:
+    """The distinct parts of the link commands, as a shell would get them."""
+    text = os.fsdecode((build_dir / "build.ninja").read_bytes())
+    parts = re.findall(r"(?m)^  LINK_(?:FLAGS|PATH|LIBRARIES) = (.*)$", text)
+    return {re.sub(r"\$([$ :])", r"\1", part) for part in parts}
+
+
 def _build_statements(manifest: Path) -> Iterator[_Statement]:
     """CMake writes each `build OUTPUTS: RULE INPUTS || ORDER-ONLY` on one line."""
     for line in os.fsdecode(manifest.read_bytes()).split("\n"):
@@ -60,6 +68,4 @@ def _linker_inputs(build_dir: Path, output: str) -> list[str]:
     lines = os.fsdecode(depfile.read_bytes()).split("\n") if depfile.is_file() else []
     paths = [re.sub(r"\\([ #])", r"\1", line[:-1]) for line in lines if line.endswith(":")]
     paths.append(str(depfile))  # if it is lost or damaged, the link runs again
-    # The toolchain's paths go through symlinks and `..`, which normpath would get wrong.
-    joined = [os.path.join(build_dir, path) for path in paths]
-    return [os.path.realpath(path) if ".." in path else os.path.normpath(path) for path in joined]
+    return [as_spelled(str(build_dir), path) for path in paths]

@@ -13,6 +13,7 @@ from opforge.compile.ninja.deps_log import DepsLog
 
 _STATUS = re.compile(r"\[opforge (\d+/\d+)\] (.*)")
 _RELATIVE_PATH = re.compile(r"(^|from )((?:\.\.|ops|project|runtime|torch)/[^:]+)(?=:)")
+_MISSING_OUTPUT = re.compile(r"explain: output (?!.* of phony edge).* doesn't exist")
 _QUOTED_SOURCE = re.compile(r" *\d* \|")
 
 
@@ -41,10 +42,17 @@ def build(
                 messages.append(line)
             context.log.diagnostic(_RELATIVE_PATH.sub(real_path, line))
 
-    command = [programs.find("ninja", context.environ), f"-j{jobs}", target]
+    command = [programs.find("ninja", context.environ), "-dkeepdepfile", f"-j{jobs}", target]
     env = programs.variables(build_dir, context.environ) | {"NINJA_STATUS": "[opforge %f/%t] "}
     if process.stream(command, on_line, cwd=build_dir, env=env) != 0:
         raise diagnose(failed, "\n".join(messages))
+
+
+def has_step_that_always_runs(build_dir: Path, target: str, environ: Environ) -> bool:
+    """Call it right after a build: such a step is one whose output is still missing."""
+    command = [programs.find("ninja", environ), "-n", "-dexplain", target]
+    result = process.attempt(command, cwd=build_dir, env=environ)
+    return _MISSING_OUTPUT.search(result.stdout + result.stderr) is not None
 
 
 def accept_new_mtimes(

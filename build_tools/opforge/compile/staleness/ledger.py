@@ -6,16 +6,25 @@ inputs as it lists them. An output that it does not list, or lists otherwise, is
 and that is all the recovery that a killed build needs.
 """
 
+import hashlib
 import os
 import time
 from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from opforge.base import files
 
-_FORMAT = 2
+Clue = Literal["asks for headers", "embeds files", "uses the date"]
+"""A sign in a file's text that compiling it depends on something which no depfile lists."""
+
+_FORMAT = 3
 _LARGEST_HASHED = 32 << 20  # reading torch's own libraries would cost more than relinking
+_CLUES: dict[Clue, tuple[bytes, ...]] = {
+    "asks for headers": (b"has_include", b"HAS_INCLUDE"),
+    "embeds files": (b".incbin", b'.include "', b'.include \\"'),
+    "uses the date": (b"__DATE__", b"__TIME__", b"__TIMESTAMP__"),
+}
 
 
 class Entry(NamedTuple):
@@ -24,6 +33,7 @@ class Entry(NamedTuple):
     content: str
     """Its SHA-256 if `was_hashed`, else its signature."""
     was_hashed: bool
+    clues: list[Clue]
 
 
 class Ledger:
@@ -31,15 +41,19 @@ class Ledger:
         self._file = build_dir / "ledger.json"
         state = files.load_state(self._file, _FORMAT)
         self.entries = {path: Entry._make(row) for path, row in state.get("entries", {}).items()}
-        self.headers: list[str] = state.get("headers", [])
         self.finished: list[str] = state.get("finished", [])
         """The ninja targets that were complete when the ledger was saved."""
+        self.notes: dict[str, Any] = state.get("notes", {})
+        """What else the outputs depend on. One file holds both, so the two always agree."""
         self.rewritten: set[str] = set()
         """The files that `changed` found with a new signature and the old content."""
 
     def save(self) -> None:
-        state = {"entries": self.entries, "headers": self.headers, "finished": self.finished}
+        state = {"entries": self.entries, "finished": self.finished, "notes": self.notes}
         files.save_state(self._file, _FORMAT, state)
+
+    def with_clue(self, clue: Clue) -> set[str]:
+        return {path for path, entry in self.entries.items() if clue in entry.clues}
 
     def changed(self) -> set[str]:
         """The files that are gone or have other content. Only a new signature costs a read."""
@@ -78,16 +92,29 @@ class Ledger:
         return renewed
 
 
-def _describe(path: str) -> Entry | None:
-    signature = files.signature(path)  # first, so that a write during the read shows next time
+def clues_in(text: bytes) -> list[Clue]:
+    if b"\0" in text[:1024]:
+        return []
+    return [clue for clue, words in _CLUES.items() if any(word in text for word in words)]
+
+
+def settled_signature(path: str) -> str:
+    """Empty if there is no such file, or if another write may yet come under the same signature."""
+    signature = files.signature(path)
     try:
         stat = os.stat(path)
-        is_hashed = stat.st_size <= _LARGEST_HASHED
-        content = files.sha256(path) if is_hashed else signature
+    except OSError:
+        return ""
+    has_whole_seconds = stat.st_ctime_ns % 10**9 == 0
+    return "" if has_whole_seconds and time.time() - stat.st_ctime < 2 else signature or ""
+
+
+def _describe(path: str) -> Entry | None:
+    signature = settled_signature(path)  # first, so that a write during the read shows next time
+    try:
+        if os.path.getsize(path) > _LARGEST_HASHED:
+            return Entry(signature, str(files.signature(path)), was_hashed=False, clues=[])
+        text = Path(path).read_bytes()
     except OSError:
         return None
-    # Where timestamps are whole seconds, another write may yet come under the same signature.
-    unsettled = stat.st_ctime_ns % 10**9 == 0 and time.time() - stat.st_ctime < 2
-    if not signature or not content:
-        return None
-    return Entry("" if unsettled else signature, content, is_hashed)
+    return Entry(signature, hashlib.sha256(text).hexdigest(), was_hashed=True, clues=clues_in(text))

@@ -14,6 +14,7 @@ from opforge.base import files
 from opforge.base.context import Environ
 from opforge.compile.ninja import run
 from opforge.compile.ninja.deps_log import DepsLog
+from opforge.compile.paths import is_built
 from opforge.compile.staleness.ledger import Ledger
 from opforge.compile.steps import Step
 
@@ -38,7 +39,7 @@ def reason_to_run(step: Step, changed: set[str], ledger: Ledger) -> Reason | Non
 def reason_to_configure(
     folder: Path, configure: Step, steps: list[Step], changed: set[str], ledger: Ledger
 ) -> Reason | None:
-    if not configure.inputs:
+    if str(folder / "CMakeLists.txt") not in configure.inputs:
         return Reason("this is a new build folder")
     if str(folder / "CMakeLists.txt") in changed:
         return Reason("the settings or the list of files changed")
@@ -48,10 +49,6 @@ def reason_to_configure(
     if reason := reason_to_run(configure, changed, ledger):
         return reason
     return Reason("is missing or was altered", min(written_by_cmake)) if written_by_cmake else None
-
-
-def is_built(path: str, folder: Path) -> bool:
-    return path.startswith(f"{folder}/") and not path.startswith(f"{folder}/torch/")
 
 
 def discard(step: Step) -> None:

@@ -26,6 +26,8 @@ class Toolkit(NamedTuple):
     """Changes with the compiler, and with the programs behind it."""
     architectures: list[str]
     """What it can compile for."""
+    keep_spelling: str = ""
+    """An option that makes it report each header by the path under which it found it."""
 
 
 class GpuCode(NamedTuple):

@@ -10,7 +10,7 @@ from opforge.base import files, process
 from opforge.base.context import Environ
 from opforge.base.errors import ConfigError
 from opforge.base.probe_cache import Findings, ProbeCache
-from opforge.toolchain.compiler import Compiler
+from opforge.toolchain.compiler import KEEP_SPELLING, Compiler
 from opforge.toolchain.target import Target
 
 EXTRA_OPTION_VARIABLES = ("NVCC_APPEND_FLAGS", "NVCC_PREPEND_FLAGS")
@@ -75,7 +75,8 @@ def _describe(path: str, host: str, environ: Environ) -> Findings:
         raise ConfigError(
             f"{path} does not work as nvcc", fix="set CUDA_HOME to a toolkit, or set USE_CUDA=0"
         )
-    trial = process.attempt([path, "-v", "-ccbin", host, "-E", "-x", "cu", os.devnull], env=environ)
+    preprocess = [path, "-ccbin", host, "-E", "-x", "cu", os.devnull]
+    trial = process.attempt([*preprocess, "-v"], env=environ)
     if trial.returncode != 0:
         complaints = [line for line in trial.stderr.splitlines() if not line.startswith("#")]
         raise ConfigError(
@@ -89,7 +90,10 @@ def _describe(path: str, host: str, environ: Environ) -> Findings:
     real_folders = re.findall(r"^#\$ _HERE_=(.*)$", trial.stderr, re.MULTILINE)
     behind = [f"{folder}/{name}" for folder in real_folders for name in ("nvcc", "ptxas")]
     programs = [program for program in (path, host, *behind) if os.path.isfile(program)]
+    option = f"-Xcompiler={KEEP_SPELLING}"
+    has_option = process.attempt([*preprocess, option], env=environ).returncode == 0
     answer = {
+        "keep_spelling": option if has_option else "",
         "host_compiler": host,
         "folder": os.path.dirname((real_folders or [os.path.dirname(path)])[0]),
         "version": release[1],

@@ -1,0 +1,57 @@
+"""The part of a compiler cache's key that stands for what the cache would overlook.
+
+A cache checks the files that an earlier compile read. It cannot tell that a new file would now be
+found before one of them, and it knows nothing of the `inputs` key.
+"""
+
+import os
+from pathlib import Path
+
+from opforge.base import files
+from opforge.base.context import Environ
+from opforge.compile.staleness.directives import is_among
+from opforge.compile.staleness.folders import HEADER_SUFFIXES
+from opforge.compile.staleness.ledger import clues_in
+from opforge.compile.staleness.unreported import EPOCH, ONLY_LINKED, UnreportedInputs
+from opforge.plan.model import BuildPlan
+from opforge.project.globs import walk
+
+
+def surroundings(
+    plan: BuildPlan, unreported: UnreportedInputs, generated: set[str], environ: Environ
+) -> str:
+    """It is the same in every checkout. `generated` are files in the build folder."""
+    own, root, build = unreported.project_files, f"{plan.project.root}/", f"{plan.build_dir}/"
+    folders = [f"{folder}/" for folder in unreported.facts.include_folders]
+    searched = tuple(folders)
+
+    def portable(path: str) -> str:
+        return path.removeprefix(build).removeprefix(root)
+
+    def may_be_included(path: str) -> bool:
+        like_a_standard_header = "." not in os.path.basename(path) and path.startswith(searched)
+        is_header = path.lower().endswith(HEADER_SUFFIXES) or like_a_standard_header
+        return is_header or is_among(path, own.words)
+
+    inside = sorted(portable(path) for path in {*own.paths, *generated} if may_be_included(path))
+    # A custom target stands for the headers that it may write without declaring them.
+    inside += sorted(portable(path) for path in generated if "/CMakeFiles/" in path)
+    outside = [
+        [name for name in walk(Path(folder)) if is_among(name, own.words)]
+        for folder in folders
+        if not folder.startswith((*own.folders, build))
+    ]
+    others = [
+        (portable(path), os.path.exists(path))
+        for path in sorted(unreported.mattered)
+        if not path.endswith(ONLY_LINKED)
+        and not (path.startswith(own.folders) and may_be_included(path))
+    ]
+    declared = [
+        (portable(path), files.sha256(path))
+        for path in unreported.declared
+        if not path.endswith(ONLY_LINKED) and os.path.isfile(path)
+    ]
+    epoch = environ.get(EPOCH)
+    is_dated = epoch and any("uses the date" in clues_in(text) for text in own.texts)
+    return files.fingerprint(inside, outside, others, declared, epoch if is_dated else None)

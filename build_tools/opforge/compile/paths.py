@@ -1,0 +1,28 @@
+"""Spells the paths that tools report, so that links in them are followed anew at each check."""
+
+import os
+import re
+
+TORCH_LINK = "torch"
+"""The only link in a build folder."""
+
+_LEADING_PARENTS = re.compile(r"(?:\.\./)*")
+
+
+def as_spelled(build_dir: str, path: str) -> str:
+    """The absolute form of a path that a tool in this folder opened.
+
+    `link/../x` is not `x`, so a `..` goes only where it cancels a folder that is known to be no
+    link: those of the build folder's own path, and those inside it.
+    """
+    is_inside = not path.startswith(("/", "../", f"{TORCH_LINK}/"))
+    if is_inside or "/../" not in path:
+        return os.path.normpath(os.path.join(build_dir, path))
+    leading = _LEADING_PARENTS.findall(path)[0]
+    start = "/" if path.startswith("/") else os.path.normpath(os.path.join(build_dir, leading))
+    names = [name for name in path.removeprefix(leading).split("/") if name not in ("", ".")]
+    return os.path.join(start, *names)
+
+
+def is_built(path: str, build_dir: object) -> bool:
+    return path.startswith(f"{build_dir}/") and not path.startswith(f"{build_dir}/{TORCH_LINK}/")
