@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from opforge.base.context import Context
-from opforge.base.errors import OpforgeError, explain
+from opforge.base.errors import ConfigError, OpforgeError, explain
 from opforge.toolchain.platforms import require_supported_host
 
 if TYPE_CHECKING:
@@ -104,7 +104,13 @@ def _reporting_errors() -> Iterator[Context]:
     context = Context.of_this_process()
     try:
         require_supported_host()
-        yield context
+        try:
+            yield context
+        except ModuleNotFoundError as problem:  # only a build without isolation can lack one
+            raise ConfigError(
+                f"opforge needs the module {problem.name}, which is not installed",
+                fix="build with isolation, or install opforge and its dependencies here first",
+            ) from None
     except (OpforgeError, OSError, RuntimeError) as problem:
         error = explain(problem)
         context.log.error(str(error))

@@ -123,3 +123,10 @@ def test_a_project_with_its_own_copy_of_opforge_need_not_list_newer_dependencies
     """
     output = run(project.python, "-c", script, cwd=project.root).stdout
     assert output.count("pyproject-metadata>=") == 2
+
+
+def test_a_build_without_isolation_names_a_missing_dependency(release, python, tmp_path):
+    script = "import sys; sys.modules['pyproject_metadata'] = None; import opforge.backend as b; "
+    project = release.project("stored", tmp_path / "project", python)
+    result = run(project.python, "-c", f"{script}b.build_sdist('..')", cwd=project.root, expect=2)
+    assert "needs the module pyproject_metadata" in result.stderr

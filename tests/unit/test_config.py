@@ -74,6 +74,7 @@ def test_a_mistake_is_named_with_its_fix(project, old, new, expected):
 def test_metadata_that_only_setuptools_accepts_is_left_to_it(project):
     project.write("README.txt", "")
     lenient = 'readme = "README.txt"\nlicense.text = "MIT"\nlicense-files = ["COPYING*"]'
+    lenient += '\ndynamic = ["version"]'
     project.edit("pyproject.toml", 'version = "1.0"', f'version = "1.0"\n{lenient}')
     assert load(project.root).name == "demo"
 

@@ -62,6 +62,10 @@ def check(file: Path, document: dict[str, Any], cache: ProbeCache) -> None:
     }
     limits.check_versions(f"{file}: [project]", table)
     limits.check_versions(f"{file}: [build-system]", document.get("build-system"))
+    # setuptools lets a static value win over `dynamic`, and the library would not.
+    table["dynamic"] = (
+        ["version"] if "version" not in table and "version" in table.get("dynamic", ()) else []
+    )
     cache.get(("[project]", table), lambda: _check_standard(file, table))
     if "version" not in table and "version" not in directives(document):
         raise ConfigError(f"{file}: [project] has no version", fix=_FIXES["project.version"])
