@@ -60,6 +60,7 @@ def test_hidden_files_and_prebuilt_libraries_ship_on_request(project):
 def test_an_sdist_has_what_its_build_reads_and_nothing_built(dynamic, tmp_path):
     for name in ("vendor/libx.so", "src/demo/_C.so", "src/top.so", "build/compile_commands.json"):
         dynamic.write(name, "")
+    dynamic.write("src/demo/_opforge_libs/libhelper.so.1", "")
     (dynamic.root / "compile_commands.json").symlink_to("build/compile_commands.json")
     (dynamic.root / "dangling").symlink_to("nowhere")
     with tarfile.open(

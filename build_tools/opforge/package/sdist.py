@@ -19,6 +19,7 @@ from opforge.package import contents, packing, submodules
 from opforge.package.contents import Contents
 from opforge.package.packing import Identity, Metadata
 from opforge.package.placement import Placement
+from opforge.plan.model import HELPER_FOLDER
 from opforge.project import prebuilt
 from opforge.project.globs import matching, walk
 from opforge.project.metadata import named_files
@@ -133,6 +134,7 @@ def _is_source(project: Project, path: Path) -> bool:
     # A link into the build folder, as to compile_commands.json, dangles or names this machine.
     is_built = path.is_symlink() and path.resolve().is_relative_to(project.root / "build")
     is_built |= path.suffix in (".o", ".pyc") or path.name.startswith("_opforge")
+    is_built |= path.is_relative_to(project.in_place(f"{project.package}/{HELPER_FOLDER}"))
     return path.is_file() and not is_built
 
 

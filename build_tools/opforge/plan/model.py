@@ -14,6 +14,8 @@ from opforge.toolchain.target import Target
 
 Purpose = Literal["rebuild", "wheel"]
 
+HELPER_FOLDER = "_opforge_libs"
+
 
 class WheelTag(NamedTuple):
     python: str
@@ -100,4 +102,4 @@ class BuildPlan:
     @property
     def helper_folder(self) -> str:
         """Where a wheel holds the project's shared libraries that the declared ones need."""
-        return f"{self.project.package}/_opforge_libs"
+        return f"{self.project.package}/{HELPER_FOLDER}"
