@@ -106,3 +106,14 @@ def test_only_a_new_dynamic_version_counts_as_one(dynamic, source):
 
     dynamic.edit("pyproject.toml", 'file = ".version"', source)
     assert text("1", "a = 1") == text("1", "a = 2") != text("2", "a = 2")
+
+
+def test_an_sdist_has_the_declared_inputs_that_lie_in_the_project(project, tmp_path):
+    project.write("vendor/member.o", "")
+    project.write("../outside.sh", "")
+    project.configure(inputs=["vendor/*.o", "../outside.sh"])
+    built = sdist.build(load(project.root), tmp_path / "out", packing.Identity(), context())
+    with tarfile.open(built) as archive:
+        names = archive.getnames()
+    assert "demo-1.0/vendor/member.o" in names
+    assert not any("outside" in name for name in names)

@@ -1,17 +1,23 @@
-"""The one place that starts other programs. No command goes through a shell."""
+"""The one place that starts other programs. No command goes through a shell.
+
+`subprocess` is imported on use, because a rebuild with nothing to do starts no program.
+"""
 
 import os
 import shlex
 import shutil
 import signal
-import subprocess
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from opforge.base.context import Environ
 from opforge.base.errors import BuildError
+
+if TYPE_CHECKING:
+    import subprocess
 
 Command = Sequence[str | Path]
 
@@ -42,8 +48,10 @@ def for_other_python(environ: Environ, **extra: str) -> dict[str, str]:
 
 def attempt(
     command: Command, *, env: Environ, cwd: Path | None = None
-) -> subprocess.CompletedProcess[str]:
+) -> "subprocess.CompletedProcess[str]":
     """Run quietly and leave the verdict to the caller."""
+    import subprocess
+
     with _started(command, cwd, env, subprocess.PIPE, subprocess.PIPE) as child:
         stdout, stderr = child.communicate()
     return subprocess.CompletedProcess(child.args, child.returncode, stdout, stderr)
@@ -77,6 +85,8 @@ def stream(
     env: Environ,
 ) -> int:
     """Run and return the exit status. Output goes to `on_line`, or straight to the user."""
+    import subprocess
+
     pipes = (subprocess.PIPE, subprocess.STDOUT) if on_line else (None, None)
     with _started(command, cwd, env, *pipes) as child:
         if on_line and child.stdout:
@@ -92,7 +102,9 @@ def _started(
     env: Environ,
     stdout: int | None,
     stderr: int | None,
-) -> Iterator[subprocess.Popen[str]]:
+) -> "Iterator[subprocess.Popen[str]]":
+    import subprocess
+
     try:
         child = subprocess.Popen(
             command,

@@ -22,7 +22,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     passed_on: list[str] = []
     if words[:1] == ["test"] and "--" in words:
         words, passed_on = words[: words.index("--")], words[words.index("--") + 1 :]
-    arguments = make_parser().parse_args(words, argparse.Namespace(passed_on=passed_on))
+    parser = make_parser(words[0] if words else "")
+    arguments = parser.parse_args(words, argparse.Namespace(passed_on=passed_on))
     context = Context.of_this_process()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

@@ -3,89 +3,90 @@
 import argparse
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 from opforge import __version__
 from opforge.base.context import Context
 from opforge.cli import commands
 
+Parser = argparse.ArgumentParser
 
-def make_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+
+class _Command(NamedTuple):
+    run: Callable[[argparse.Namespace, Context], None]
+    add_options: Callable[[Parser], None]
+    help: str
+
+
+def make_parser(first_word: str = "") -> Parser:
+    """If `first_word` is a command, the others are left out, which makes start-up quicker."""
+    parser = Parser(
         prog="opforge", description="Build, check and release PyTorch C++/CUDA extensions."
     )
     parser.add_argument("--version", action="version", version=f"opforge {__version__}")
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-
-    def command(
-        name: str, run: Callable[[argparse.Namespace, Context], None], does: str
-    ) -> argparse.ArgumentParser:
-        added = subparsers.add_parser(name, help=does, description=does)
-        added.set_defaults(run=run)
-        return added
-
-    rebuild = command(
-        "rebuild", commands.rebuild, "build what changed, and make the package importable"
-    )
-    _add_build_options(rebuild)
-    rebuild.add_argument("--watch", action="store_true", help="rebuild whenever a file is saved")
-    rebuild.add_argument("--no-link", action="store_true", help="write nothing into the target")
-
-    wheel = command("wheel", commands.wheel, "build one wheel, for the current flags")
-    _add_build_options(wheel)
-    wheel.add_argument("--out", type=Path, metavar="DIR", help="default: PROJECT/wheels/{variant}")
-
-    smoke = command("smoke", commands.smoke, "install a wheel away from its sources, and run it")
-    smoke.add_argument("wheel", type=Path, metavar="WHEEL", help="or a folder, for its newest")
-    _add_python(smoke)
-    smoke.add_argument("--project", type=Path, default=Path(), help="whose target is the default")
-    smoke.add_argument("--require-gpu", action="store_true", help="fail unless CUDA kernels ran")
-
-    test = command(
-        "test", commands.test, "rebuild; run ctest, the operator contract and pytest (-- ARGS)"
-    )
-    _add_build_options(test)
-    test.add_argument(
-        "--with", dest="extra", action="append", default=[], metavar="REQ", help="install it too"
-    )
-
-    audit = command(
-        "audit", commands.audit, "check any torch extension wheel's contents, ABI and tags"
-    )
-    audit.add_argument("wheel", type=Path, metavar="WHEEL")
-    audit.add_argument("--json", action="store_true", help="print the result as JSON")
-    audit.add_argument("--max-size", type=_megabytes, metavar="MB", help="default: PyPI's limit")
-
-    release = command(
-        "release", commands.release, "build, audit and test every variant; add to the index"
-    )
-    _add_release_options(release)
-
-    snapshot = command("snapshot", commands.snapshot, "record the operators' schemas as released")
-    _add_project(snapshot)
-
-    info = command("info", commands.info, "show the plan, and where each flag's value came from")
-    _add_build_options(info, builds=False)
-    info.add_argument("--json", action="store_true", help="print it as JSON")
-
-    clean = command("clean", commands.clean, "remove what opforge made")
-    _add_project(clean)
-    clean.add_argument("--ignored", action="store_true", help="also remove what git ignores")
-    clean.add_argument("--dry-run", action="store_true", help="only list it")
-
-    init = command("init", commands.init, "write a small working project; it overwrites nothing")
-    init.add_argument("folder", type=Path, metavar="DIR", help="its name names the package")
-    init.add_argument("--cuda", dest="gpu_kernel", action="store_true", help="add a CUDA kernel")
-
-    migrate = command(
-        "migrate", commands.migrate, "convert a setup.py project; this runs its setup.py"
-    )
-    _add_project(migrate)
-    _add_python(migrate)
-    migrate.add_argument("--dry-run", action="store_true", help="only show the changes")
+    for name in [first_word] if first_word in _COMMANDS else _COMMANDS:
+        command = _COMMANDS[name]
+        added = subparsers.add_parser(name, help=command.help, description=command.help)
+        added.set_defaults(run=command.run)
+        command.add_options(added)
     return parser
 
 
-def _add_release_options(parser: argparse.ArgumentParser) -> None:
+def _add_rebuild_options(parser: Parser) -> None:
+    _add_build_options(parser)
+    parser.add_argument("--watch", action="store_true", help="rebuild whenever a file is saved")
+    parser.add_argument("--no-link", action="store_true", help="write nothing into the target")
+
+
+def _add_wheel_options(parser: Parser) -> None:
+    _add_build_options(parser)
+    parser.add_argument("--out", type=Path, metavar="DIR", help="default: PROJECT/wheels/{variant}")
+
+
+def _add_smoke_options(parser: Parser) -> None:
+    parser.add_argument("wheel", type=Path, metavar="WHEEL", help="or a folder, for its newest")
+    _add_python(parser)
+    parser.add_argument("--project", type=Path, default=Path(), help="whose target is the default")
+    parser.add_argument("--require-gpu", action="store_true", help="fail unless CUDA kernels ran")
+
+
+def _add_test_options(parser: Parser) -> None:
+    _add_build_options(parser)
+    parser.add_argument(
+        "--with", dest="extra", action="append", default=[], metavar="REQ", help="install it too"
+    )
+
+
+def _add_audit_options(parser: Parser) -> None:
+    parser.add_argument("wheel", type=Path, metavar="WHEEL")
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+    parser.add_argument("--max-size", type=_megabytes, metavar="MB", help="default: PyPI's limit")
+
+
+def _add_info_options(parser: Parser) -> None:
+    _add_build_options(parser, builds=False)
+    parser.add_argument("--json", action="store_true", help="print it as JSON")
+
+
+def _add_clean_options(parser: Parser) -> None:
+    _add_project(parser)
+    parser.add_argument("--ignored", action="store_true", help="also remove what git ignores")
+    parser.add_argument("--dry-run", action="store_true", help="only list it")
+
+
+def _add_init_options(parser: Parser) -> None:
+    parser.add_argument("folder", type=Path, metavar="DIR", help="its name names the package")
+    parser.add_argument("--cuda", dest="gpu_kernel", action="store_true", help="add a CUDA kernel")
+
+
+def _add_migrate_options(parser: Parser) -> None:
+    _add_project(parser)
+    _add_python(parser)
+    parser.add_argument("--dry-run", action="store_true", help="only show the changes")
+
+
+def _add_release_options(parser: Parser) -> None:
     _add_project(parser)
     add = parser.add_argument
     add("--variant", action="append", default=[], metavar="NAME", help="only this; may be repeated")
@@ -108,17 +109,17 @@ def _megabytes(text: str) -> float:
     return float(text)
 
 
-def _add_project(parser: argparse.ArgumentParser) -> None:
+def _add_project(parser: Parser) -> None:
     parser.add_argument(
         "project", nargs="?", type=Path, default=Path(), metavar="PROJECT", help="default: ."
     )
 
 
-def _add_python(parser: argparse.ArgumentParser) -> None:
+def _add_python(parser: Parser) -> None:
     parser.add_argument("--python", metavar="PY", help="an interpreter or environment with torch")
 
 
-def _add_build_options(parser: argparse.ArgumentParser, *, builds: bool = True) -> None:
+def _add_build_options(parser: Parser, *, builds: bool = True) -> None:
     _add_project(parser)
     _add_python(parser)
     parser.add_argument(
@@ -127,3 +128,44 @@ def _add_build_options(parser: argparse.ArgumentParser, *, builds: bool = True) 
     parser.set_defaults(explain=False, no_link=False)
     if builds:
         parser.add_argument("--explain", action="store_true", help="say why each step runs")
+
+
+_COMMANDS = {
+    "rebuild": _Command(
+        commands.rebuild,
+        _add_rebuild_options,
+        "build what changed, and make the package importable",
+    ),
+    "wheel": _Command(commands.wheel, _add_wheel_options, "build one wheel, for the current flags"),
+    "smoke": _Command(
+        commands.smoke, _add_smoke_options, "install a wheel away from its sources, and run it"
+    ),
+    "test": _Command(
+        commands.test,
+        _add_test_options,
+        "rebuild; run ctest, the operator contract and pytest (-- ARGS)",
+    ),
+    "audit": _Command(
+        commands.audit,
+        _add_audit_options,
+        "check any torch extension wheel's contents, ABI and tags",
+    ),
+    "release": _Command(
+        commands.release,
+        _add_release_options,
+        "build, audit and test every variant; add to the index",
+    ),
+    "snapshot": _Command(
+        commands.snapshot, _add_project, "record the operators' schemas as released"
+    ),
+    "info": _Command(
+        commands.info, _add_info_options, "show the plan, and where each flag's value came from"
+    ),
+    "clean": _Command(commands.clean, _add_clean_options, "remove what opforge made"),
+    "init": _Command(
+        commands.init, _add_init_options, "write a small working project; it overwrites nothing"
+    ),
+    "migrate": _Command(
+        commands.migrate, _add_migrate_options, "convert a setup.py project; this runs its setup.py"
+    ),
+}

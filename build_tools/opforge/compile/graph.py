@@ -6,17 +6,14 @@ from typing import NamedTuple
 from opforge.base.context import Context
 from opforge.compile import folder
 from opforge.compile.cmake import commands, configure, lists
-from opforge.compile.cmake.project_code import KEPT_FOLDERS, ProjectCode
+from opforge.compile.cmake.project_code import KEPT_FOLDERS
 from opforge.compile.narration import Narrator
 from opforge.compile.ninja import manifest
 from opforge.compile.ninja.deps_log import DepsLog
 from opforge.compile.paths import is_built
 from opforge.compile.staleness import reasons
-from opforge.compile.staleness.ledger import Ledger
-from opforge.compile.staleness.reasons import Reason
-from opforge.compile.staleness.unreported import UnreportedInputs
+from opforge.compile.state import Changes, FolderState
 from opforge.compile.steps import Step
-from opforge.plan.model import BuildPlan
 
 
 class Graph(NamedTuple):
@@ -25,43 +22,38 @@ class Graph(NamedTuple):
 
 
 class GraphKeeper:
-    def __init__(
-        self, plan: BuildPlan, ledger: Ledger, narrator: Narrator, context: Context
-    ) -> None:
-        self._plan, self._ledger, self._narrator, self._context = plan, ledger, narrator, context
-        self._folder = plan.build_dir
+    def __init__(self, state: FolderState, narrator: Narrator, context: Context) -> None:
+        self._state, self._narrator, self._context = state, narrator, context
+        self._plan, self._folder = state.plan, state.plan.build_dir
         self._has_configured = False
-        self.project_code = ProjectCode(plan)
 
-    def update(
-        self, changed: set[str], unreported: UnreportedInputs, observed: Reason | None
-    ) -> Graph | None:
-        """What CMake changes is added to `changed`. None if only an empty folder can be trusted.
-
-        `observed` is a change in something that the project's own CMake code looked at.
-        """
-        ledger, deps = self._ledger, DepsLog(self._folder)
+    def update(self, changes: Changes) -> Graph | None:
+        """What CMake changes is added to `changes`. None if only an empty folder can be trusted."""
+        changed, unreported, project_code = (
+            changes.files,
+            changes.unreported,
+            self._state.project_code,
+        )
+        ledger, deps = self._state.ledger, DepsLog(self._folder)
         (cmake,) = unreported.added_to([configure.as_step(self._folder)])
         is_intact = all(path in ledger.entries and path not in changed for path in cmake.outputs)
         steps = unreported.added_to(manifest.read_steps(self._folder, deps)) if is_intact else []
         change = reasons.reason_to_configure(self._folder, cmake, steps, changed, ledger)
-        change = change or observed or unreported.reason_to_run(cmake)
-        reason = change or (
-            None if self._has_configured else self.project_code.reason_to_ask_again()
-        )
+        change = change or changes.seen_by_cmake or unreported.reason_to_run(cmake)
+        reason = change or (None if self._has_configured else project_code.reason_to_ask_again())
         if reason is None:
             return Graph(steps, deps)
 
         code = {*cmake.inputs} - {str(self._folder / "CMakeLists.txt")}
         is_same_code = is_intact and bool(code) and changed.isdisjoint(code)
-        if self.project_code.has_run and not is_same_code and self._reads_undeclared_outputs(steps):
+        if project_code.has_run and not is_same_code and self._reads_undeclared_outputs(steps):
             return None
         generated = self.generated(steps)
         reasons.discard(cmake)
         deps.remove_if_unreadable()
         self._narrator.announce("configure", reason)
-        if self._plan.project.settings.cmake or self.project_code.has_run:
-            self.project_code.run(self._context, afresh=change is not None)
+        if self._plan.project.settings.cmake or project_code.has_run:
+            project_code.run(self._context, afresh=change is not None)
         else:  # CMake's cache saves testing the compiler again
             configure.run(self._folder, self._context, forget_cache=not is_same_code, trace=None)
         self._has_configured = True
@@ -80,7 +72,7 @@ class GraphKeeper:
     def generated(self, steps: list[Step]) -> set[str]:
         """What these steps and CMake write, apart from objects and libraries."""
         made = (path for step in steps if step.kind == "generate" for path in step.outputs)
-        return {*made, *self.project_code.written}
+        return {*made, *self._state.project_code.written}
 
     def _reads_undeclared_outputs(self, steps: list[Step]) -> bool:
         """Nothing tells whether changed CMake code still makes such a file."""

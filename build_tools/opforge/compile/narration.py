@@ -2,8 +2,7 @@
 
 from opforge.base.log import Logger
 from opforge.compile.cmake.lists import OUTPUT_FOLDER
-from opforge.compile.staleness.reasons import Reason
-from opforge.compile.steps import Step
+from opforge.compile.steps import Reason, Step
 from opforge.plan.model import BuildPlan
 
 

@@ -24,3 +24,11 @@ class Step(NamedTuple):
     def source(self) -> str:
         """The file that a compile step compiles."""
         return self.inputs[0]
+
+
+class Reason(NamedTuple):
+    """Why a step must run."""
+
+    text: str
+    path: str = ""
+    """The file that `text` speaks of."""

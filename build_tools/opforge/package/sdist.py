@@ -22,6 +22,7 @@ from opforge.package.placement import Placement
 from opforge.plan.model import HELPER_FOLDER
 from opforge.project import prebuilt
 from opforge.project.globs import matching, walk
+from opforge.project.inputs import declared_inputs
 from opforge.project.metadata import named_files
 from opforge.project.model import Project, underscored
 from opforge.toolchain.platforms import LIBRARY_SUFFIXES
@@ -80,7 +81,7 @@ def _renamed(project: Project, name: str, version: str) -> bytes:
 def _sources(project: Project, skip: list[Path], context: Context) -> Contents:
     """What git does not ignore, and whatever the settings name even if it does."""
     root, settings = project.root, project.settings
-    placed = Placement(project).paths
+    placed = Placement(project).paths_not_to_pack(contents.last_read(project), context.environ)
     outputs = [*(folder.resolve() for folder in skip), *(root / name for name in _OUTPUT_FOLDERS)]
     names = {name for name in walk(root, outputs) if ".egg-info/" not in name}
     visible = Git(root, context.environ).list_files("--cached", "--others", "--exclude-standard")
@@ -99,6 +100,8 @@ def _sources(project: Project, skip: list[Path], context: Context) -> Contents:
     named += [path for paths in project.matches.values() for path in paths]
     named += [str(file) for file in contents.written(project, placed).values()]
     named += _linked_files(project)
+    inputs = (os.path.relpath(path, root) for path in declared_inputs(project))
+    named += [path for path in inputs if not path.startswith(("../", "build/"))]
     folders = [*settings.headers, *([settings.protos.root] if settings.protos else [])]
     folders += project.include_dirs
     for folder in folders:

@@ -97,7 +97,8 @@ def _named_paths(project: Project, git: Git) -> list[Path]:
     names = [*settings.packages, *settings.headers, *project.include_dirs]
     names += filter(None, (settings.ops, settings.smoke, settings.cmake))
     names += [settings.protos.root] if settings.protos else []
-    for pattern in (p for part in parts for p in (*part.sources, *part.isa_sources)):
+    sources = (pattern for part in parts for pattern in (*part.sources, *part.isa_sources))
+    for pattern in (*sources, *settings.inputs):
         # Only a pattern with a wildcard in its folders reaches below the folder that it names.
         names.append(re.sub(r"[^/]*[*?[].*/.*", "", pattern))
     named = [Path(os.path.realpath(root / name)) for name in names]

@@ -1,6 +1,5 @@
 """The build plan. Every decision is made in it, so that a stage only has to carry it out."""
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -70,8 +69,7 @@ class TestProgram(NamedTuple):
     loads: tuple[Library, ...]
 
 
-@dataclass(frozen=True)
-class BuildPlan:
+class BuildPlan(NamedTuple):
     project: Project
     toolchain: Toolchain
     abi: Abi

@@ -1,8 +1,7 @@
 """Which libraries and tests a set of flags turns on, and with which files."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 from opforge.project import flags
 from opforge.project.flags import Switch
@@ -14,8 +13,7 @@ from opforge.toolchain.accelerators.interface import Accelerator
 SettingsT = TypeVar("SettingsT", bound=BinarySettings, covariant=True)
 
 
-@dataclass(frozen=True)
-class Selected(Generic[SettingsT]):
+class Selected(NamedTuple, Generic[SettingsT]):
     name: str
     settings: SettingsT
     """With the lists of each `add-when` whose flag is on appended."""

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
-from opforge.base import files
+from opforge.base import ownership
 from opforge.base.context import Context
 from opforge.base.locks import locked
 from opforge.base.probe_cache import Findings, ProbeCache
@@ -22,11 +22,10 @@ from opforge.toolchain import accelerators, survey, target_choice
 from opforge.toolchain.target import Target
 
 
-@dataclass(frozen=True)
-class BuildRequest:
+class BuildRequest(NamedTuple):
     root: Path
-    python: str | Target | None = None
-    flags: Mapping[str, str] = field(default_factory=dict)
+    python: str | Target | None
+    flags: Mapping[str, str]
     flags_origin: str = "command line"
     explain: bool = False
     link: bool = True
@@ -42,7 +41,7 @@ def planned_build(request: BuildRequest, purpose: Purpose, context: Context) -> 
     project = load(request.root, check_files=False)
     with project_lock(project, context):
         for folder in (project.state_root, project.build_root):
-            files.write_if_changed(folder / ".gitignore", "*\n")
+            ownership.create(folder / ".gitignore", "*\n")
         project = load(request.root)  # only now: files may come and go while we wait
         plan = _plan(request, project, purpose, target_choice.target_installing_if_needed, context)
         report.show_plan(plan, context.log)

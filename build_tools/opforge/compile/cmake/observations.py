@@ -25,7 +25,7 @@ _TESTS_A_PATH = ("EXISTS", "IS_DIRECTORY", "IS_SYMLINK", "IS_READABLE", "IS_EXEC
 _VARIABLE = re.compile(rb"\bENV(?:\{|\s+)(\w+)")
 
 
-class Observation(NamedTuple):
+class CMakeInput(NamedTuple):
     kind: Kind
     subject: str
     """A path, a pattern, the name of a variable, or the file that runs a program."""
@@ -46,8 +46,8 @@ class Observation(NamedTuple):
         return files.fingerprint(seen)
 
 
-def read_trace(trace: Path, root: Path, build_dir: Path) -> list[Observation]:
-    found = {Observation("variable", "SOURCE_DATE_EPOCH")}  # string(TIMESTAMP) reads it
+def read_trace(trace: Path, root: Path, build_dir: Path) -> list[CMakeInput]:
+    found = {CMakeInput("variable", "SOURCE_DATE_EPOCH")}  # string(TIMESTAMP) reads it
     scripts: set[str] = set()
     folders: dict[int, str] = {}  # the current source folder, by the depth at which it was entered
     with open(trace, "rb") as lines:
@@ -62,13 +62,13 @@ def read_trace(trace: Path, root: Path, build_dir: Path) -> list[Observation]:
             name, folder = call["cmd"].lower(), folders.get(depth, os.path.dirname(file))
             for kind, path in _paths_in(name, words):
                 if path and not (path := os.path.join(folder, path)).startswith(f"{build_dir}/"):
-                    found.add(Observation(kind, path))
+                    found.add(CMakeInput(kind, path))
             # An installed package's CMake files ask programs only about that package.
             if name in ("execute_process", "exec_program") and file.startswith(f"{root}/"):
-                found.add(Observation("program", file))
+                found.add(CMakeInput("program", file))
     for script in filter(os.path.isfile, scripts):
         names = _VARIABLE.findall(Path(script).read_bytes())
-        found |= {Observation("variable", name.decode()) for name in names}
+        found |= {CMakeInput("variable", name.decode()) for name in names}
     return sorted(found)
 
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from opforge.base import files
 from opforge.base.context import Context, Environ
 from opforge.compile.cmake import configure
-from opforge.compile.cmake.observations import Observation, read_trace
-from opforge.compile.staleness.reasons import Reason
+from opforge.compile.cmake.observations import CMakeInput, read_trace
+from opforge.compile.steps import Reason
 from opforge.plan.model import BuildPlan
 
 # CMake's own files, and downloads that would take long to fetch again.
@@ -75,8 +75,8 @@ class ProjectCode:
             files.save_state(self._file, _FORMAT, self._state)
 
     @property
-    def _observations(self) -> dict[Observation, str]:
-        return {Observation(kind, name): state for kind, name, state in self._state.get("seen", ())}
+    def _observations(self) -> dict[CMakeInput, str]:
+        return {CMakeInput(kind, name): state for kind, name, state in self._state.get("seen", ())}
 
     def _files(self) -> set[str]:
         found: set[str] = set()

@@ -8,7 +8,6 @@ import functools
 import os
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
 from opforge.base import files
 from opforge.base.context import Environ
@@ -16,13 +15,7 @@ from opforge.compile.ninja import run
 from opforge.compile.ninja.deps_log import DepsLog
 from opforge.compile.paths import is_built
 from opforge.compile.staleness.ledger import Ledger
-from opforge.compile.steps import Step
-
-
-class Reason(NamedTuple):
-    text: str
-    path: str = ""
-    """The file that `text` speaks of."""
+from opforge.compile.steps import Reason, Step
 
 
 def reason_to_run(step: Step, changed: set[str], ledger: Ledger) -> Reason | None:

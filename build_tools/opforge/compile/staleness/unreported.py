@@ -11,8 +11,7 @@ from opforge.compile.staleness import directives
 from opforge.compile.staleness.directives import ProjectFiles, Questions
 from opforge.compile.staleness.folders import FolderWatch, Scope
 from opforge.compile.staleness.ledger import Ledger, clues_in
-from opforge.compile.staleness.reasons import Reason
-from opforge.compile.steps import Step
+from opforge.compile.steps import Reason, Step
 from opforge.plan.model import BuildPlan
 from opforge.project.globs import is_environment
 from opforge.project.inputs import declared_inputs

@@ -3,7 +3,6 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 
@@ -19,18 +18,20 @@ class InstructionSet(NamedTuple):
 BASELINE = InstructionSet("baseline")
 
 
-@dataclass(frozen=True)
 class Platform(ABC):
-    name: str
-    """Such as linux-x86_64."""
-    machine: str
-
     library_suffix: ClassVar[str]
     library_patterns: ClassVar[tuple[str, ...]]
     """The names of shared libraries, versioned ones too."""
     abi3_module_suffix: ClassVar[str]
     refuse_undefined_symbols: ClassVar[str]
     """The linker's option for that."""
+
+    def __init__(self, name: str, machine: str) -> None:
+        """Such as "linux-x86_64" and "x86_64"."""
+        self.name, self.machine = name, machine
+
+    def __repr__(self) -> str:
+        return self.name  # the same in every process, as a fingerprint needs
 
     @property
     def wheel_tag(self) -> str:

@@ -1,0 +1,130 @@
+"""Runs the stale steps. ninja schedules the work; the ledger says what is stale."""
+
+from collections import Counter
+
+from opforge.base.context import Context
+from opforge.base.errors import BuildError
+from opforge.compile.caches import compiler_cache, key
+from opforge.compile.graph import Graph, GraphKeeper
+from opforge.compile.narration import Narrator
+from opforge.compile.ninja import run
+from opforge.compile.staleness import reasons
+from opforge.compile.staleness.recording import Recorder, Verdict, objects_with_lost_inputs
+from opforge.compile.staleness.unreported import UnreportedInputs
+from opforge.compile.state import PACKAGE_TARGET, Changes, FolderState
+from opforge.compile.steps import Step, StepKind
+
+_MOST_PASSES = 4
+
+
+class Passes:
+    def __init__(self, state: FolderState, context: Context, *, explain: bool) -> None:
+        self.state, self.context = state, context
+        self.plan, self.folder = state.plan, state.plan.build_dir
+        self.steps_run: Counter[StepKind] = Counter()
+        self.cache_counts: Counter[str] = Counter()
+        self.narrator = Narrator(self.plan, context.log, explain=explain)
+        self.graph_keeper = GraphKeeper(state, self.narrator, context)
+
+    def run(self, first_changes: Changes) -> None:
+        changes: Changes | None = first_changes
+        for _ in range(_MOST_PASSES):
+            if changes is None or self._make_pass(changes):
+                return
+            changes = self.state.changes()
+        raise BuildError(
+            "the sources keep changing during the build", fix="run it again when they rest"
+        )
+
+    def _make_pass(self, changes: Changes) -> bool:
+        """False if another is needed, as when files changed under this one."""
+        running, ledger, unreported = self.state.running, self.state.ledger, changes.unreported
+        was_killed = running.exists()
+        running.touch()
+        recorder = Recorder(self.folder, ledger, running.stat().st_ctime_ns, self.context.environ)
+        graph = self.graph_keeper.update(changes)
+        if graph is None:
+            self.state.start_over()
+            return False
+        changed = changes.files | objects_with_lost_inputs(ledger, graph.deps)
+        if was_killed:  # it may have compiled other text, with other includes, to the same bytes
+            changed |= {path for path in ledger.rewritten if path in graph.deps}
+        self._discard_stale_outputs(graph, changed, unreported)
+        failure = None
+        try:
+            self._run_ninja(graph.steps, recorder, unreported)
+        except (BuildError, KeyboardInterrupt) as error:
+            failure = error
+        verdict = self._record(recorder, unreported, succeeded=failure is None)
+        if isinstance(failure, KeyboardInterrupt):
+            raise failure  # `running` stays, in case a compiler ignored the signal
+        running.unlink()
+        if verdict.edited:  # a failure may be that of a half-saved file, so it gets another pass
+            edited = self.narrator.name(min(verdict.edited))
+            self.context.log.diagnostic(f"{edited} changed during the build")
+        elif failure and not verdict.embedding:
+            raise failure
+        return not (verdict.edited or verdict.discarded or verdict.embedding)
+
+    def _discard_stale_outputs(
+        self, graph: Graph, changed: set[str], unreported: UnreportedInputs
+    ) -> None:
+        for step in graph.steps:
+            hidden = unreported.reason_to_run(step)
+            if reason := reasons.reason_to_run(step, changed, self.state.ledger) or hidden:
+                self.narrator.expect(step, reason)
+                reasons.discard(step)
+        reasons.refresh_unchanged_outputs(
+            self.folder, graph.steps, graph.deps, self.context.environ
+        )
+
+    def _run_ninja(
+        self, steps: list[Step], recorder: Recorder, unreported: UnreportedInputs
+    ) -> None:
+        recorder.note_outputs(steps)
+        self.narrator.follow(steps)
+        plan, environ = self.plan, self.context.environ
+
+        def surroundings() -> str:
+            return key.surroundings(plan, unreported, self.graph_keeper.generated(steps), environ)
+
+        with compiler_cache.in_use(plan, surroundings, self.cache_counts, environ) as variables:
+            context = self.context.with_variables(variables)
+            run.build(
+                self.folder, self.state.target, plan.jobs.value, context, self.narrator.step_ended
+            )
+
+    def _record(
+        self, recorder: Recorder, unreported: UnreportedInputs, *, succeeded: bool
+    ) -> Verdict:
+        """Leaves in `embedding` only the steps that must run again, because a cache took part."""
+        ledger = self.state.ledger
+        verdict = recorder.update_ledger(unreported.added_to, succeeded=succeeded)
+        unmarked = [
+            step for step in verdict.embedding if compiler_cache.bypass_for(step.main_output)
+        ]
+        verdict.embedding = unmarked if self.plan.toolchain.cache_program else []
+        for step in verdict.embedding:
+            reasons.discard(step)
+            ledger.entries.pop(step.main_output, None)
+        unreported.after_building(verdict.read)
+        unreported.write_notes()
+        is_final = verdict.complete and not verdict.embedding and not self._always_has_work()
+        ledger.finished = [self.state.target, PACKAGE_TARGET] if is_final else []
+        ledger.save()
+        self.steps_run += verdict.steps
+        for source in verdict.unwatched[:1]:
+            self.context.log.warn(
+                f"{self.narrator.name(source)} will compile every time, because a file that the "
+                "compiler reports having read cannot be found"
+            )
+        return verdict
+
+    def _always_has_work(self) -> bool:
+        """Only a project's own CMake code can add a program that must run in every build."""
+        if not self.plan.project.settings.cmake:
+            return False
+        asks_again = self.state.project_code.reason_to_ask_again() is not None
+        return asks_again or run.has_step_that_always_runs(
+            self.folder, self.state.target, self.context.environ
+        )
