@@ -143,7 +143,7 @@ def tests(session: nox.Session) -> None:
 
 @nox.session
 def long_tests(session: nox.Session) -> None:
-    """Run the tool's longer tests: migrations, random changes, and the CUDA kernels' checks."""
+    """Run the tool's longer tests, such as migrations, CUDA builds, faults and random changes."""
     tool_tests(session, "-m", "long and not slow", *ON_ALL_CORES, *session.posargs)
 
 

@@ -9,6 +9,8 @@ import pytest
 
 from harness import members, need, opforge, run
 
+pytestmark = pytest.mark.long
+
 KERNEL = """
 #include "scale.cuh"
 __global__ void scale(float* data) { data[threadIdx.x] *= kScale; }

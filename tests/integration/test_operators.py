@@ -14,6 +14,8 @@ from opforge.base.errors import BuildError, ConfigError
 from opforge.codegen.operators import python, schema, spec
 from opforge.verify.contract import rules
 
+pytestmark = pytest.mark.long
+
 PACKAGE = "operators_demo"
 INIT = f"src/{PACKAGE}/__init__.py"
 

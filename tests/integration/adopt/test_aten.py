@@ -9,6 +9,8 @@ import tomlkit
 from harness import REPOSITORY, members, need, opforge, run
 from opforge.package.torch_check import with_check
 
+pytestmark = pytest.mark.long
+
 MODULE = {"sources": ["csrc/module.cpp"], "python-module": True}
 COMMON = {"include-dirs": ["csrc"], "defines": ["OFFSET=2"], "cxx-flags": ["-fopenmp"]}
 

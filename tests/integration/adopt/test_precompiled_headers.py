@@ -10,6 +10,8 @@ import tomlkit
 from harness import Project, make_environment, need, run
 from opforge.compile.precompiled import store
 
+pytestmark = pytest.mark.long
+
 HEADER = """
 #pragma once
 #include <ATen/value.h>

@@ -9,6 +9,7 @@ import itertools
 import os
 import re
 import shutil
+from abc import ABC, abstractmethod
 from pathlib import Path
 
 import tomlkit
@@ -49,7 +50,7 @@ def change(method):
     return method
 
 
-class BasicModel:
+class BasicModel(ABC):
     def __init__(self, folder, real_torch, base_python, random, can_cache):
         self.folder, self.random, self.can_cache = folder, random, can_cache
         self.numbers = itertools.count()
@@ -85,8 +86,9 @@ class BasicModel:
         self.change_ldflags()
         self.upgrade_torch()
 
+    @abstractmethod
     def prepare_surroundings(self):
-        raise NotImplementedError
+        """Make the SDK, the script and the thin archive that `_MAIN` and the flags name."""
 
     @property
     def project(self):

@@ -14,6 +14,8 @@ import pytest
 from harness import REPOSITORY, Project, need, opforge_command, run
 from integration.rebuilds.support import Compiler, compiled, tree, wait_for, write
 
+pytestmark = pytest.mark.long
+
 # Dies just before the Nth time that the tool changes a file or starts a program.
 KILLER = """
 import itertools, os, sys

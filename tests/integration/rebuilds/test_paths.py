@@ -7,6 +7,8 @@ import pytest
 from harness import members, need, run
 from integration.rebuilds.support import compiled, steps
 
+pytestmark = pytest.mark.long
+
 REFUSED = '"$;\\|'
 WORKING = "".join(sorted(set(string.punctuation) - set(REFUSED) - {"/"})) + " é字"
 MISREAD_BY_NINJA = "*<>^`"
