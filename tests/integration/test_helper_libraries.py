@@ -98,6 +98,21 @@ def test_the_shared_targets_of_a_projects_cmake_ship(with_cmake):
     assert answer_elsewhere(project, wheel) == 52
 
 
+def test_cmake_warns_only_of_what_the_project_asks_for(demo):
+    demo.write("CMakeLists.txt", """
+        cmake_minimum_required(VERSION 3.15)
+        mark_as_advanced(QUIET_BY_DEFAULT)
+        set(CMAKE_POLICY_WARNING_CMP0102 ON)
+        mark_as_advanced(ASKED_FOR)
+        message(AUTHOR_WARNING "our own")
+    """)  # fmt: skip
+    demo.configure(cmake="CMakeLists.txt")
+    output = demo.rebuild().output
+    assert "ASKED_FOR" in output
+    assert "our own" in output
+    assert output.count("CMake Warning") == 2
+
+
 def test_a_test_program_finds_torch_and_the_helpers(with_cmake):
     add_test_program(with_cmake)
     with_cmake.opforge("test")

@@ -9,6 +9,17 @@ if(NOT DEFINED OPFORGE_TORCH_DIR)
   message(FATAL_ERROR "This CMakeLists.txt is run by opforge: use `opforge rebuild`.")
 endif()
 
+# opforge has CMake trace its commands, and tracing turns on the policy warnings that are off by
+# default. A project can still ask for one by setting its variable.
+foreach(number RANGE 10000 19999)
+  string(SUBSTRING ${number} 1 4 digits)
+  if(NOT POLICY CMP${digits})
+    break()
+  endif()
+  set(CMAKE_POLICY_WARNING_CMP${digits} OFF)
+endforeach()
+unset(digits)
+
 add_custom_target(opforge-package)    # what a wheel needs; `all` adds the tests
 add_custom_target(opforge-generated)  # headers that must exist before anything compiles
 
