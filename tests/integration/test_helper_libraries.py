@@ -146,6 +146,21 @@ def test_a_prebuilt_library_ships_with_its_own_needs(project, tmp_path, folder, 
     assert answer_elsewhere(project, wheel) == 42
 
 
+def test_two_libraries_with_one_soname_must_be_equal(project):
+    first, second = (project.root / f"{folder}/libhelper.so" for folder in ("v1", "v2"))
+    prebuild(first, ALONE, "-Wl,-soname,libhelper.so")
+    prebuild(second, ALONE.replace("42", "43"), "-Wl,-soname,libhelper.so")
+    link(project, "-Lv1", "-lhelper")
+    project.configure(
+        "libraries", "demo._D", sources=["csrc/answer.cpp"], link_flags=["-Lv2", "-lhelper"]
+    )
+    output = project.opforge("rebuild", expect=1).stderr
+    assert "v1/libhelper.so" in output
+    assert "v2/libhelper.so" in output
+    shutil.copy(first, second)
+    project.rebuild()
+
+
 def test_what_points_into_the_project_or_is_excluded_is_refused(project):
     vendor = project.root / "vendor"
     prebuild(vendor / "libhelper.so", ALONE)

@@ -8,6 +8,8 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from opforge.base import files
+from opforge.base.errors import BuildError
 from opforge.base.probe_cache import Findings, ProbeCache
 from opforge.compile.cmake import lists
 from opforge.compile.ninja import manifest
@@ -42,6 +44,7 @@ class _Search:
             library.file: plan.build_dir / lists.output_of(library) for library in plan.libraries
         }
         self._found: dict[str, Path] = {}
+        self._meant: dict[str, Path] = {}
         self._looked_at = {plan.build_dir / name for name in manifest.FILES}
 
     def run(self) -> Findings:
@@ -74,16 +77,34 @@ class _Search:
             if "/" in name or provided_libraries.is_provided(name):
                 continue
             places = [os.path.normpath(f"{folder}/{name}") for folder in searched]
-            if any(place in self._declared or place in self._found for place in places):
+            held = next((p for p in places if p in self._declared or p in self._found), None)
+            if held and not self._is_ours(held):
                 continue
-            place, source = self._in_package(places) or (
-                self._destination(name, places),
-                self._source(name, inputs, [*map(Path, near), file.parent]),
+            meant = self._source(name, inputs, [*map(Path, near), file.parent])
+            place, source = (None if held else self._in_package(places)) or (
+                held or self._destination(name, places),
+                meant or self._source(name, inputs, self._folders),
             )
-            excluded = any(fnmatchcase(place, p) for p in self._plan.project.settings.exclude)
-            if source and not excluded and place not in self._found:
+            if not source or any(
+                fnmatchcase(place, p) for p in self._plan.project.settings.exclude
+            ):
+                continue
+            if meant and self._is_ours(place):
+                # It replaces a file that was taken only for its name.
+                source = self._meant.setdefault(place, meant)
+                self._require_alike(name, source, meant)
+            if place not in self._found or (meant and self._found[place] != source):
                 self._found[place] = source
                 self._follow(place, source, [*searched, *inherited], linked)
+
+    def _require_alike(self, name: str, first: Path, second: Path) -> None:
+        if first != second and files.sha256(first) != files.sha256(second):
+            raise BuildError(
+                f"two different libraries are both needed as {name}, and a process loads only one",
+                *(os.path.relpath(file, self._plan.project.root) for file in (first, second)),
+                fix="link the same one everywhere, or give one another file name and soname; "
+                "for a prebuilt library run: patchelf --set-soname NAME FILE",
+            )
 
     def _in_package(self, places: list[str]) -> tuple[str, Path] | None:
         """A library that already lies where the loader will look ships from there."""
@@ -106,9 +127,9 @@ class _Search:
         for file in inputs:
             if (linkage := self._read(file)) and (linkage.soname or file.name) == name:
                 return file if self._is_own(file) else None
-        files = [folder / name for folder in (*near, *self._folders) if folder.is_absolute()]
-        self._looked_at.update(files)
-        return next((file for file in files if self._read(file) and self._is_own(file)), None)
+        named = [folder / name for folder in near if folder.is_absolute()]
+        self._looked_at.update(named)
+        return next((file for file in named if self._read(file) and self._is_own(file)), None)
 
     def _is_own(self, file: Path) -> bool:
         tops = (self._plan.project.root, self._plan.build_dir, *self._folders)
