@@ -146,6 +146,17 @@ def test_a_prebuilt_library_ships_with_its_own_needs(project, tmp_path, folder, 
     assert answer_elsewhere(project, wheel) == 42
 
 
+def test_a_prebuilt_library_loads_though_its_run_path_leads_elsewhere(project):
+    prebuild(project.root / "vendor/deep/libdeep.so", DEEP)
+    run_path = "-Wl,--enable-new-dtags,-rpath,$ORIGIN/../deep"
+    prebuild(project.root / "vendor/lib/libhelper.so", HELPER, "-L../deep", "-ldeep", run_path)
+    link(project, "-Lvendor/lib", "-lhelper")
+    project.rebuild()
+    assert project.call() == 42
+    assert "Up to date" in project.rebuild().output
+    assert answer_elsewhere(project, project.wheel()) == 42
+
+
 def test_two_libraries_with_one_soname_must_be_equal(project):
     first, second = (project.root / f"{folder}/libhelper.so" for folder in ("v1", "v2"))
     prebuild(first, ALONE, "-Wl,-soname,libhelper.so")

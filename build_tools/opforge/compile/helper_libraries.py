@@ -45,6 +45,7 @@ class _Search:
         }
         self._found: dict[str, Path] = {}
         self._meant: dict[str, Path] = {}
+        self._cut_off: set[str] = set()
         self._looked_at = {plan.build_dir / name for name in manifest.FILES}
 
     def run(self) -> Findings:
@@ -56,8 +57,19 @@ class _Search:
         }
         for member, file in self._declared.items():
             self._follow(member, file, [], linked)
-        answer = {member: str(file) for member, file in self._found.items()}
+        answer = {member: str(self._shipped(member)) for member in self._found}
         return Findings(answer, map(str, self._looked_at))
+
+    def _shipped(self, member: str) -> Path:
+        """A helper is copied and changed if its RUNPATH would hide the helpers beside it."""
+        from opforge.toolchain.platforms.elf import with_rpath_for_runpath
+
+        if member not in self._cut_off:
+            return self._found[member]
+        copy = self._plan.build_dir / "helpers" / os.path.basename(member)
+        files.write_if_changed(copy, with_rpath_for_runpath(self._found[member]))
+        self._looked_at.add(copy)
+        return copy
 
     def _follow(
         self, member: str, file: Path, inherited: list[str], linked: dict[Path, list[Path]]
@@ -89,6 +101,8 @@ class _Search:
                 fnmatchcase(place, p) for p in self._plan.project.settings.exclude
             ):
                 continue
+            if linkage.runpath and self._is_ours(member) and place not in places:
+                self._cut_off.add(member)
             if meant and self._is_ours(place):
                 # It replaces a file that was taken only for its name.
                 source = self._meant.setdefault(place, meant)

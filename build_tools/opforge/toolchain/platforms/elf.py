@@ -2,6 +2,7 @@
 
 import os
 import re
+import struct
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ try:
     from elftools.elf.constants import P_FLAGS
     from elftools.elf.dynamic import DynamicSegment
     from elftools.elf.elffile import ELFFile
+    from elftools.elf.enums import ENUM_D_TAG
 except ImportError:  # a project's own copy of opforge, in a build without isolation
     raise ConfigError(
         "opforge needs pyelftools to read libraries", fix="run `pip install pyelftools`"
@@ -58,6 +60,22 @@ def read_linkage(path: Path) -> Linkage | None:
             return _linkage(ELFFile(file))
         except Exception as problem:  # on a damaged file, pyelftools raises errors of every kind
             raise DamagedBinaryError(problem) from None
+
+
+def with_rpath_for_runpath(path: Path) -> bytes:
+    """The library, changed so that it also searches the RPATH of the libraries that load it."""
+    content = bytearray(path.read_bytes())
+    with open(path, "rb") as file:
+        elf = ELFFile(file)
+        entry = struct.Struct(
+            ("<" if elf.little_endian else ">") + ("q8x" if elf.elfclass == 64 else "i4x")
+        )
+        for segment in elf.iter_segments("PT_DYNAMIC"):
+            start = segment["p_offset"]
+            for at in range(start, start + segment["p_filesz"], entry.size):
+                if entry.unpack_from(content, at) == (ENUM_D_TAG["DT_RUNPATH"],):
+                    struct.pack_into(entry.format[:2], content, at, ENUM_D_TAG["DT_RPATH"])
+    return bytes(content)
 
 
 def from_origin(entry: str, binary: str) -> str | None:
