@@ -113,6 +113,29 @@ def test_cmake_warns_only_of_what_the_project_asks_for(demo):
     assert output.count("CMake Warning") == 2
 
 
+def test_a_helper_with_a_symbol_that_nothing_defines_is_refused(with_cmake):
+    project = with_cmake
+    project.edit("CMakeLists.txt", "target_link_libraries(helper PRIVATE deep)", "")
+    project.write("vendor/helper.cpp", HELPER + """
+        extern "C" int aoti_torch_dtype_float32(), Py_IsInitialized(), __asan_init();
+        extern "C" __attribute__((weak)) int optional();
+        int others() {
+          return aoti_torch_dtype_float32() + Py_IsInitialized() + __asan_init() + optional();
+        }
+    """)  # fmt: skip
+    assert "libhelper.so.1 uses deep, which" in refusal(project)
+    project.write("csrc/deep.cpp", DEEP.replace('extern "C"', EXPORTED))
+    project.wheel()
+
+
+def test_a_prebuilt_library_with_a_symbol_that_nothing_defines_is_refused(project):
+    prebuild(project.root / "vendor/libhelper.so", HELPER)
+    link(project, "vendor/libhelper.so")
+    assert "libhelper.so uses deep, which" in refusal(project)
+    project.write("src/demo/first.py", "import ctypes\nctypes.CDLL('x', ctypes.RTLD_GLOBAL)")
+    project.wheel()
+
+
 def test_a_test_program_finds_torch_and_the_helpers(with_cmake):
     add_test_program(with_cmake)
     with_cmake.opforge("test")

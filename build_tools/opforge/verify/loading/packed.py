@@ -12,13 +12,16 @@ from opforge.base.errors import BuildError
 from opforge.package.contents import Contents
 from opforge.plan.model import BuildPlan
 from opforge.project import metadata, prebuilt
-from opforge.verify.loading import faults, payload
+from opforge.verify.loading import faults, payload, providers, symbols
 from opforge.verify.loading.resolution import Need
 
 
 def check(plan: BuildPlan, members: Contents, context: Context) -> None:
     project, target = plan.project, plan.target
     failure = f"a wheel of {project.name} would not load on another machine"
+    variable = context.environ.get("LD_LIBRARY_PATH", "").split(":")
+    prefixes = (target.torch.prefix, os.path.dirname(os.path.dirname(target.python.executable)))
+    folders = [*filter(os.path.isabs, variable), *(f"{prefix}/lib" for prefix in prefixes)]
 
     def is_source(folder: Path) -> bool:
         whole = project.root / folder
@@ -27,10 +30,7 @@ def check(plan: BuildPlan, members: Contents, context: Context) -> None:
 
     def supplies(need: Need) -> bool:
         """auditwheel bundles a library from any of these folders, so they must not stop a build."""
-        variable = context.environ.get("LD_LIBRARY_PATH", "").split(":")
-        prefixes = (target.torch.prefix, os.path.dirname(os.path.dirname(target.python.executable)))
-        folders = [*need.fixed, *filter(os.path.isabs, variable), *(f"{p}/lib" for p in prefixes)]
-        for folder in folders:
+        for folder in (*need.fixed, *folders):
             if os.path.isfile(f"{folder}/{need.name}") and not is_source(Path(folder)):
                 context.log.warn(
                     f"{need.member} needs {need.name} from {folder}, which another machine may "
@@ -59,4 +59,20 @@ def check(plan: BuildPlan, members: Contents, context: Context) -> None:
     native = {member: item for member, item in found.binaries.items() if item.machine == machine}
     search_path = [*target.python.search_path, *sys.path]  # pip's isolation has its own folders
     surroundings = faults.Surroundings(search_path, is_source, supplies)
-    faults.require_loadable(replace(found, binaries=native), surroundings, failure)
+    found = replace(found, binaries=native)
+    faults.require_loadable(found, surroundings, failure)
+
+    def installed() -> list[Path]:
+        names = filter(
+            prebuilt.is_library, providers.installed_files(found.requirements, search_path)
+        )
+        paths = [Path(folder, name) for name in names for folder in search_path]
+        paths = [
+            Path(target.python.executable),
+            *Path(target.torch.prefix).glob("lib/*.so*"),
+            *paths,
+        ]
+        return [path.resolve() for path in paths if os.path.isfile(path)]
+
+    if undefined := list(symbols.undefined_symbols(found, members, folders, installed)):
+        raise BuildError(failure, *(f.text for f in undefined), fix=faults.fixes_of(undefined))

@@ -19,6 +19,7 @@ SITE_PACKAGES = "/environment/lib/python/site-packages"
 
 _SCHEMES = {"data": "/environment", "scripts": "/environment/bin"}
 _LOADS_A_LIBRARY = re.compile(r"CDLL|LoadLibrary|load_library|dlopen")
+_SHARES_SYMBOLS = re.compile(r"RTLD_GLOBAL|RTLD_LAZY|setdlopenflags")
 _LISTS_A_FOLDER = re.compile(r"listdir|iterdir|scandir|walk")
 _QUOTED_NAME = re.compile(r"""["'/]([\w.*?+-]{2,200})(?=["'])""")
 _FORMATTED = re.compile(r"\{[\w.]*\}|%s")
@@ -33,6 +34,8 @@ class Payload:
     """The quoted names and patterns in its Python code, if that loads any library itself."""
     declared: Sequence[str]
     """The libraries that opforge's loader loads."""
+    shares_symbols: bool = False
+    """Whether its Python code may load a library whose symbols then serve every other."""
 
     @cached_property
     def by_location(self) -> dict[str, str]:
@@ -69,7 +72,8 @@ def read(
         quoted = set(_QUOTED_NAME.findall(_FORMATTED.sub("*", text)))
         names |= {name for name in quoted if "*" not in name or ".so" in name or "lib" in name}
         names |= {"*.so*"} if ".so" in quoted and _LISTS_A_FOLDER.search(text) else set()
-    return Payload(binaries, requirements, frozenset(names), declared)
+    shares_symbols = any(map(_SHARES_SYMBOLS.search, texts))
+    return Payload(binaries, requirements, frozenset(names), declared, shares_symbols)
 
 
 def of_wheel(file: WheelFile, folder: Path) -> Payload:

@@ -17,9 +17,13 @@ _SYSTEM_FOLDERS = ("/lib*", "/usr/lib*", "/usr/local/lib*", "/lib/*-linux-*", "/
 _LOADER_CACHE = Path("/etc/ld.so.cache")
 
 
+def system_folders() -> list[str]:
+    return [folder for pattern in _SYSTEM_FOLDERS for folder in glob.glob(pattern)]
+
+
 def system_has(name: str) -> bool:
     """Whether this machine's loader finds it with no run path and no variable."""
-    folders = [folder for pattern in _SYSTEM_FOLDERS for folder in glob.glob(pattern)]
+    folders = system_folders()
     if os.path.isabs(name):
         return os.path.dirname(name) in folders and os.path.isfile(name)
     if "/" in name:

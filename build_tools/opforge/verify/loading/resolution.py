@@ -17,20 +17,20 @@ class Need(NamedTuple):
     """The absolute folders in which it looks, which another machine need not have."""
 
 
-class _Load(NamedTuple):
+class Load(NamedTuple):
     members: set[str]
     unmet: list[Need]
 
 
 def unmet_needs(payload: Payload) -> list[Need]:
     libraries = [member for member, linkage in payload.binaries.items() if not linkage.is_program]
-    loads = {member: _load(payload, member) for member in libraries}
+    loads = {member: load(payload, member) for member in libraries}
     # Once a library is in the process, it answers to its soname wherever it lies.
     preloaded = {
         payload.binaries[member].soname
-        for first, load in loads.items()
+        for first, result in loads.items()
         if first in payload.declared or payload.python_names(os.path.basename(first))
-        for member in load.members
+        for member in result.members
     }
     # A library that another one loads may rely on that one's run path, so the largest load counts.
     unmet, reached = dict[tuple[str, str], Need](), set[str]()
@@ -41,9 +41,9 @@ def unmet_needs(payload: Payload) -> list[Need]:
     return sorted(unmet.values())
 
 
-def _load(payload: Payload, first: str) -> _Load:
+def load(payload: Payload, first: str) -> Load:
     """Breadth first, as glibc does it."""
-    load, known = _Load({first}, []), {payload.binaries[first].soname}
+    result, known = Load({first}, []), {payload.binaries[first].soname}
     queue = deque[tuple[str, tuple[tuple[str, str], ...]]]([(first, ())])
     while queue:
         member, inherited = queue.popleft()
@@ -63,9 +63,9 @@ def _load(payload: Payload, first: str) -> _Load:
             )
             found = next(filter(None, (payload.by_location.get(p or "") for p in places)), None)
             if found is None:
-                load.unmet.append(Need(member, name, searched, fixed))
-            elif found not in load.members:
-                load.members.add(found)
+                result.unmet.append(Need(member, name, searched, fixed))
+            elif found not in result.members:
+                result.members.add(found)
                 known.add(payload.binaries[found].soname)
                 queue.append((found, inherited if linkage.runpath else entries))
-    return load
+    return result
