@@ -97,3 +97,18 @@ def test_a_header_that_it_writes_comes_and_goes(project, writing):
     project.write("cmake/CMakeLists.txt", f"{ADD_FOLDER}{writing}\nmistake()")
     project.rebuild(expect=1)
     assert rebuilt(project, ADD_FOLDER) == 0
+
+
+def test_a_link_is_turned_under_a_language_that_only_it_enables(project, tmp_path):
+    project.write("cmake/part.c", "#include <part.h>\nint part(void) { return PART; }")
+    project.write(
+        "csrc/answer.cpp", f'extern "C" int part();\n{EXPORT} int answer() {{ return part(); }}'
+    )
+    code = "enable_language(C)\nadd_library(part STATIC part.c)\n"
+    code += f"target_include_directories(part SYSTEM PRIVATE {tmp_path}/current/include)\n"
+    code += "target_link_libraries(demo._C PRIVATE part)"
+    for version in (1, 2):
+        write(tmp_path / f"{version}/include/part.h", f"#define PART {version}\n")
+        (tmp_path / "current").unlink(missing_ok=True)
+        (tmp_path / "current").symlink_to(str(version))
+        assert rebuilt(project, code) == version

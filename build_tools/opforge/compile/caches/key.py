@@ -37,7 +37,11 @@ def surroundings(
     # A custom target stands for the headers that it may write without declaring them.
     inside += sorted(portable(path) for path in generated if "/CMakeFiles/" in path)
     outside = [
-        [name for name in walk(Path(folder)) if is_among(name, own.words)]
+        [
+            name
+            for name in walk(Path(folder), [plan.project.build_root])
+            if is_among(name, own.words)
+        ]
         for folder in folders
         if not folder.startswith((*own.folders, build))
     ]

@@ -40,6 +40,7 @@ class UnreportedInputs:
         self.mattered = set[str](ledger.notes.get("mattered", ()))
         """The files whose coming or going has ever made a step run."""
         self._note_come_or_gone(self._come_or_gone)
+        self._note_turned_links()
         if self._epoch != ledger.notes.get("epoch"):
             has_date = "uses the date" in clues_in(os.fsencode(self.facts.macros))
             dated = ledger.entries if has_date else ledger.with_clue("uses the date")
@@ -93,6 +94,7 @@ class UnreportedInputs:
         self._ledger.notes |= {
             "commands": self.facts,
             "folders": self._watch.as_json(),
+            "real folders": {path: os.path.realpath(path) for path in self.facts.include_folders},
             "mattered": sorted(self.mattered),
             "declared": self.declared,
             "epoch": self._epoch,
@@ -125,6 +127,14 @@ class UnreportedInputs:
             for path in sorted(paths):
                 if self._may_answer(path, reader, questions):
                     self._reasons[reader].append(Reason(_ASKED_FOR, path))
+
+    def _note_turned_links(self) -> None:
+        """For a compiler that reports a header by its real path, and not as it found it."""
+        for folder, real in self._ledger.notes.get("real folders", {}).items():
+            if os.path.realpath(folder) != real:
+                for path in self._ledger.entries:
+                    if path.startswith(f"{real}/"):
+                        self._reasons[path].append(Reason("leads to another folder", folder))
 
     def _may_answer(self, path: str, reader: str, questions: Questions) -> bool:
         if os.path.basename(path) in map(os.path.basename, questions.paths):
