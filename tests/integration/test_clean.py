@@ -147,3 +147,16 @@ def test_clean_ignored_stops_at_a_pattern_that_it_cannot_read(repository):
     repository.write("run.log", "")
     assert ".gitignore" in repository.opforge("clean", "--ignored", expect=2).stderr
     assert (repository.root / "run.log").exists()
+
+
+def test_clean_ignored_keeps_inputs_that_no_build_has_read_yet(repository):
+    inputs = ["cache/table.bin", "cache/prebuilt.a", "cache/include/made.h"]
+    for name in [*inputs, "cache/waste"]:
+        repository.write(name, "")
+    repository.configure(inputs=["cache/*.bin"])
+    repository.configure(
+        "libraries", "demo._C", link_flags=["cache/prebuilt.a"], include_dirs=["cache/include"]
+    )
+    repository.opforge("clean", "--ignored")
+    assert all((repository.root / name).exists() for name in inputs)
+    assert not (repository.root / "cache/waste").exists()

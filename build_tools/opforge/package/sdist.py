@@ -20,9 +20,8 @@ from opforge.package.contents import Contents
 from opforge.package.packing import Identity, Metadata
 from opforge.package.placement import Placement
 from opforge.plan.model import HELPER_FOLDER
-from opforge.project import prebuilt
 from opforge.project.globs import matching, walk
-from opforge.project.inputs import declared_inputs
+from opforge.project.inputs import declared_inputs, linked_files
 from opforge.project.metadata import named_files
 from opforge.project.model import Project, underscored
 from opforge.toolchain.platforms import LIBRARY_SUFFIXES
@@ -99,7 +98,7 @@ def _sources(project: Project, skip: list[Path], context: Context) -> Contents:
         named += [name for name in matching(root, pattern) if (root / name).is_file()]
     named += [path for paths in project.matches.values() for path in paths]
     named += [str(file) for file in contents.written(project, placed).values()]
-    named += _linked_files(project)
+    named += linked_files(project)
     inputs = (os.path.relpath(path, root) for path in declared_inputs(project))
     named += [path for path in inputs if not path.startswith(("../", "build/"))]
     folders = [*settings.headers, *([settings.protos.root] if settings.protos else [])]
@@ -109,23 +108,6 @@ def _sources(project: Project, skip: list[Path], context: Context) -> Contents:
             named += [f"{folder}/{name}" for name in walk(root / folder, outputs)]
     names |= {_inside(project, path) for path in named if path}
     return {name: root / name for name in names if root / name not in placed}
-
-
-def _linked_files(project: Project) -> list[str]:
-    """The project's objects, libraries and linker scripts that `link-flags` name."""
-    parts = [part for binary in project.binaries for part in binary.all_inputs]
-    words = [word for part in parts for word in part.link_flags]
-    folders = [word[2:] for word in words if word.startswith("-L")]
-    names = [f"lib{word[2:]}{end}" for word in words if word[:2] == "-l" for end in (".a", ".so")]
-    paths = [*words, *(f"{folder}/{name}" for folder in folders for name in names)]
-    # A prebuilt library may need its neighbours, and is itself needed under its versioned name.
-    for folder in prebuilt.library_folders(project.root, words):
-        libraries = filter(prebuilt.is_library, os.listdir(folder))
-        if not any(map(folder.samefile, filter(Path.is_dir, project.packages.values()))):
-            paths += [os.path.relpath(folder / name, project.root) for name in libraries]
-    paths = [*map(os.path.normpath, paths)]
-    own = (path for path in paths if not path.startswith(("/", "../", "build/")))
-    return [path for path in own if os.path.isfile(project.root / path)]
 
 
 def _is_source(project: Project, path: Path) -> bool:

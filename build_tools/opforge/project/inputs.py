@@ -1,14 +1,16 @@
-"""The `inputs` key: files that a build depends on, though no tool reports reading them."""
+"""The files that the settings make a build depend on, besides its sources and headers."""
 
 import os
+from pathlib import Path
 
 from opforge.base.errors import ConfigError
+from opforge.project import prebuilt
 from opforge.project.globs import matching
 from opforge.project.model import BUILD_FOLDER, Project
 
 
 def declared_inputs(project: Project) -> list[str]:
-    """Absolute, and spelled as the settings spell them."""
+    """Those of the `inputs` key, which no tool reports reading. The paths are absolute."""
     found = []
     for pattern in project.settings.inputs:
         paths = [
@@ -21,3 +23,20 @@ def declared_inputs(project: Project) -> list[str]:
             )
         found += matches
     return found
+
+
+def linked_files(project: Project) -> list[str]:
+    """The project's objects, libraries and linker scripts that `link-flags` name."""
+    parts = [part for binary in project.binaries for part in binary.all_inputs]
+    words = [word for part in parts for word in part.link_flags]
+    folders = [word[2:] for word in words if word.startswith("-L")]
+    names = [f"lib{word[2:]}{end}" for word in words if word[:2] == "-l" for end in (".a", ".so")]
+    paths = [*words, *(f"{folder}/{name}" for folder in folders for name in names)]
+    # A prebuilt library may need its neighbours, and is itself needed under its versioned name.
+    for folder in prebuilt.library_folders(project.root, words):
+        libraries = filter(prebuilt.is_library, os.listdir(folder))
+        if not any(map(folder.samefile, filter(Path.is_dir, project.packages.values()))):
+            paths += [os.path.relpath(folder / name, project.root) for name in libraries]
+    paths = [*map(os.path.normpath, paths)]
+    own = (path for path in paths if not path.startswith(("/", "../", "build/")))
+    return [path for path in own if os.path.isfile(project.root / path)]

@@ -11,6 +11,8 @@ from opforge.base.log import counted
 from opforge.base.ownership import Remover
 from opforge.package import contents, editable, leftovers
 from opforge.package.placement import Placement
+from opforge.project.globs import walk
+from opforge.project.inputs import declared_inputs, linked_files
 from opforge.project.loading import load
 from opforge.project.model import Project
 from opforge.workflows.building import project_lock
@@ -57,6 +59,13 @@ def _inputs(project: Project, placed: set[Path]) -> set[Path]:
     root, settings = project.root, project.settings
     names = [project.file.name, settings.ops, settings.cmake, *contents.last_read(project)]
     names += [name for paths in project.matches.values() for name in paths]
+    with suppress(ConfigError):
+        names += declared_inputs(project)
+    names += linked_files(project)
+    # A folder that holds the project's packages holds far more than headers.
+    for folder in (root / name for name in project.include_dirs):
+        if not any(path.is_relative_to(folder.resolve()) for path in (root, *project.import_roots)):
+            names += [f"{folder}/{n}" for n in walk(folder) if folder / n not in placed]
     copies = [(member, file) for member, file in contents.copies(project) if file not in placed]
     # A copy is no loss for as long as its original is there.
     spare = {project.in_place(member) for member, _ in copies} & placed
