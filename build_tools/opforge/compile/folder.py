@@ -6,6 +6,7 @@ from pathlib import Path
 from opforge.base import files, ownership
 from opforge.compile.caches import compiler_cache
 from opforge.compile.cmake import lists
+from opforge.compile.paths import is_really_built
 from opforge.compile.steps import Step
 from opforge.plan.model import BuildPlan
 
@@ -41,7 +42,7 @@ def remove_orphans(folder: Path, old_steps: list[Step], new_steps: list[Step]) -
     """A generated header that no step writes any more must not be found by an #include."""
     kept = {path for step in new_steps for path in step.outputs}
     for path in {path for step in old_steps for path in step.outputs} - kept:
-        if path.startswith(f"{folder}/") and os.path.isfile(path):
+        if is_really_built(path, folder) and os.path.isfile(path):
             os.unlink(path)
 
 

@@ -49,7 +49,7 @@ class GraphKeeper:
         if project_code.has_run and not is_same_code and self._reads_undeclared_outputs(steps):
             return None
         generated = self.generated(steps)
-        reasons.discard(cmake)
+        reasons.discard(cmake, self._folder)
         deps.remove_if_unreadable()
         self._narrator.announce("configure", reason)
         if self._plan.project.settings.cmake or project_code.has_run:

@@ -10,6 +10,7 @@ class Narrator:
     def __init__(self, plan: BuildPlan, log: Logger, *, explain: bool) -> None:
         self._folder, self._root = plan.build_dir, plan.project.root
         self._log, self._explain = log, explain
+        self._has_own_cmake = plan.project.settings.cmake is not None
         self._wider_levels = [level.name for level in plan.target.platform.instruction_sets[1:]]
         self._steps: dict[str, Step] = {}
         self._reasons: dict[str, Reason] = {}
@@ -51,7 +52,8 @@ class Narrator:
                 return Reason("was compiled", earlier.source)
             if earlier:
                 return Reason("was built anew", path)
-        touched = "" if step.kind == "compile" else ", or an input was touched"
+        is_sure = step.kind == "compile" and not self._has_own_cmake
+        touched = "" if is_sure else ", or an input was touched"
         return Reason(f"its command changed{touched}")
 
     def _title(self, step: Step) -> str | None:

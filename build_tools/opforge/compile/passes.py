@@ -73,7 +73,7 @@ class Passes:
             hidden = unreported.reason_to_run(step)
             if reason := reasons.reason_to_run(step, changed, self.state.ledger) or hidden:
                 self.narrator.expect(step, reason)
-                reasons.discard(step)
+                reasons.discard(step, self.folder)
         reasons.refresh_unchanged_outputs(
             self.folder, graph.steps, graph.deps, self.context.environ
         )
@@ -105,7 +105,7 @@ class Passes:
         ]
         verdict.embedding = unmarked if self.plan.toolchain.cache_program else []
         for step in verdict.embedding:
-            reasons.discard(step)
+            reasons.discard(step, self.folder)
             ledger.entries.pop(step.main_output, None)
         unreported.after_building(verdict.read)
         unreported.write_notes()

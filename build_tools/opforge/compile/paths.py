@@ -26,3 +26,8 @@ def as_spelled(build_dir: str, path: str) -> str:
 
 def is_built(path: str, build_dir: object) -> bool:
     return path.startswith(f"{build_dir}/") and not path.startswith(f"{build_dir}/{TORCH_LINK}/")
+
+
+def is_really_built(path: str, build_dir: object) -> bool:
+    """Whether it lies in the build folder with links followed, so that it may be deleted."""
+    return f"{os.path.realpath(os.path.dirname(path))}/".startswith(f"{build_dir}/")

@@ -39,9 +39,15 @@ def rebuilt(project, code=None, **env):
             1,
             2,
         ),
+        (
+            "find_path(found c.bin PATHS ${CMAKE_CURRENT_LIST_DIR}/../data/deep NO_DEFAULT_PATH)\n"
+            "set(value $<BOOL:${found}>)",
+            0,
+            1,
+        ),
         ("set(value $ENV{FROM_OUTSIDE})", 7, 8),
     ],
-    ids=["glob", "recursive glob", "read", "exists", "variable"],
+    ids=["glob", "recursive glob", "read", "exists", "find", "variable"],
 )
 def test_what_it_looked_at_changes(project, code, before, after):
     project.write("data/a.txt", "5")
@@ -112,3 +118,24 @@ def test_a_link_is_turned_under_a_language_that_only_it_enables(project, tmp_pat
         (tmp_path / "current").unlink(missing_ok=True)
         (tmp_path / "current").symlink_to(str(version))
         assert rebuilt(project, code) == version
+
+
+def test_an_output_in_the_source_tree_is_never_deleted(project):
+    project.write("data/default.h", "#define VALUE 1\n")
+    project.write("csrc/include/value.h", "#define VALUE 7  // my own\n")
+    root = "${CMAKE_CURRENT_LIST_DIR}/.."
+    code = f"""
+        add_custom_command(OUTPUT {root}/csrc/include/value.h DEPENDS {root}/data/default.h
+          COMMAND sh -c "grep -q own csrc/include/value.h || cp data/default.h csrc/include/value.h"
+          WORKING_DIRECTORY {root} VERBATIM)
+        add_custom_target(copy DEPENDS {root}/csrc/include/value.h)
+        add_dependencies(demo._C copy)
+    """
+    assert rebuilt(project, code) == 7
+    write(project.root / "data/default.h", "#define VALUE 2\n", "old")
+    assert rebuilt(project) == 7
+    project.write("csrc/include/value.h", "")
+    assert rebuilt(project) == 2
+    write(project.root / "data/default.h", "#define VALUE 3\n", "old")
+    assert rebuilt(project) == 3
+    assert steps(project.rebuild()) == {}

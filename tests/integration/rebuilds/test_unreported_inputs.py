@@ -109,8 +109,7 @@ def test_a_new_file_hides_another(demo, included, hiding):
     assert rebuilt(demo) == 2
     demo.write(hiding, "#define VALUE 3\n")
     assert rebuilt(demo) == 3
-    if not included.startswith(".."):
-        assert rebuilt_from_the_cache(demo) == 3
+    assert rebuilt_from_the_cache(demo) == 3
     (demo.root / hiding).unlink()
     assert rebuilt(demo) == 1
 
@@ -255,3 +254,35 @@ def test_ninjas_log_loses_the_record_of_an_embedded_file(demo):
     log.write_bytes(log.read_bytes()[:-1])
     write(demo.root / "csrc/include/blob.bin", bytes([2]), "old")
     assert rebuilt(demo) == 2
+
+
+def test_a_dangling_link_gains_and_loses_its_target(demo):
+    asks = '#if __has_include("maybe.h")\n#define MORE 10\n#else\n#define MORE 0\n#endif'
+    returning(demo, "VALUE + MORE", f'#include "lib/value.h"\n{asks}')
+    demo.write("csrc/include/lib/value.h", "#define VALUE 1\n")
+    (demo.root / "csrc/lib").symlink_to("../submodule/lib")
+    (demo.root / "csrc/maybe.h").symlink_to("../submodule/maybe.h")
+    assert rebuilt(demo) == 1
+    demo.write("submodule/lib/value.h", "#define VALUE 2\n")
+    demo.write("submodule/maybe.h", "")
+    assert (rebuilt(demo), rebuilt_from_the_cache(demo)) == (12, 12)
+    (demo.root / "submodule/maybe.h").unlink()
+    assert rebuilt(demo) == 2
+
+
+def test_a_link_that_pragma_once_hid_is_turned(demo):
+    returning(demo, "VALUE", '#include "first.h"\n#include "link.h"')
+    demo.write("csrc/first.h", "#pragma once\n#define VALUE 1\n")
+    demo.write("csrc/second.h", "#undef VALUE\n#define VALUE 2\n")
+    for target, value in (("first.h", 1), ("second.h", 2)):
+        (demo.root / "csrc/link.h").unlink(missing_ok=True)
+        (demo.root / "csrc/link.h").symlink_to(target)
+        assert rebuilt(demo) == value
+
+
+def test_a_folder_in_a_nested_file_of_options_is_searched(demo, tmp_path):
+    write(tmp_path / "outer", f"@{tmp_path}/inner")
+    write(tmp_path / "inner", f"-iquote {tmp_path}/new")
+    assert rebuilt(demo, CXXFLAGS=f"@{tmp_path}/outer") == 42
+    write(tmp_path / "new/answer.h", "constexpr int kAnswer = 7;\n")
+    assert rebuilt(demo, CXXFLAGS=f"@{tmp_path}/outer") == 7

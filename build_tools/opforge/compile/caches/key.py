@@ -5,6 +5,7 @@ found before one of them, and it knows nothing of the `inputs` key.
 """
 
 import os
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from opforge.base import files
@@ -36,15 +37,27 @@ def surroundings(
     inside = sorted(portable(path) for path in {*own.paths, *generated} if may_be_included(path))
     # A custom target stands for the headers that it may write without declaring them.
     inside += sorted(portable(path) for path in generated if "/CMakeFiles/" in path)
-    outside = [
-        [
-            name
-            for name in walk(Path(folder), [plan.project.build_root])
-            if is_among(name, own.words)
-        ]
-        for folder in folders
-        if not folder.startswith((*own.folders, build))
+    links = [
+        (portable(path), os.readlink(path))
+        for path in sorted(unreported.possible_links)
+        if path.startswith(own.folders) and os.path.islink(path)
     ]
+    packages = [f"{folder}/" for folder in plan.project.packages.values()]
+
+    def is_code(folder: str) -> bool:
+        return os.path.isdir(folder) and folder not in (*packages, f"{root}build/")
+
+    def names_in(candidates: Iterable[str], counts: Callable[[str], bool]) -> list[list[str]]:
+        return [
+            list(filter(counts, _files_below(folder, plan)))
+            for folder in candidates
+            if not folder.startswith((*own.folders, build))
+        ]
+
+    # Such as third_party, which an include of "../third_party/x.h" names.
+    named = [f"{root}{name}/" for name in sorted(own.words.intersection(os.listdir(root)))]
+    outside = names_in(folders, lambda name: is_among(name, own.words))
+    outside += names_in(filter(is_code, named), may_be_included)
     others = [
         (portable(path), os.path.exists(path))
         for path in sorted(unreported.mattered)
@@ -58,4 +71,13 @@ def surroundings(
     ]
     epoch = environ.get(EPOCH)
     is_dated = epoch and any("uses the date" in clues_in(text) for text in own.texts)
-    return files.fingerprint(inside, outside, others, declared, epoch if is_dated else None)
+    return files.fingerprint(inside, links, outside, others, declared, epoch if is_dated else None)
+
+
+def _files_below(folder: str, plan: BuildPlan) -> list[str]:
+    names = (
+        walk(Path(folder), [plan.project.build_root, *plan.project.packages.values()])
+        if os.path.isdir(folder)
+        else []
+    )
+    return [name for name in names if os.path.exists(folder + name)]

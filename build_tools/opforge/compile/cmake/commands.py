@@ -73,14 +73,19 @@ def values_of(options: Iterable[str], words: list[str]) -> list[str]:
     ]
 
 
-def _words(command: str, build_dir: Path) -> Iterator[str]:
+def _words(command: str, build_dir: Path, entered: tuple[str, ...] = ()) -> Iterator[str]:
     """With the options that are passed on to another tool, and those of response files."""
     for word in _split(command):
         is_passed_on = word.startswith(("-Wl,", "-Wa,", "-Wp,", "-Xcompiler="))
         for part in re.split("[,=]", word, maxsplit=1)[1].split(",") if is_passed_on else [word]:
             yield part
-            if part.startswith("@") and os.path.isfile(build_dir / part[1:]):
-                yield from _split(os.fsdecode((build_dir / part[1:]).read_bytes()))
+            if (
+                part.startswith("@")
+                and part not in entered
+                and os.path.isfile(build_dir / part[1:])
+            ):
+                text = os.fsdecode((build_dir / part[1:]).read_bytes())
+                yield from _words(text, build_dir, (*entered, part))
 
 
 def _split(text: str) -> list[str]:

@@ -22,6 +22,7 @@ Kind = Literal["glob", "recursive glob", "content", "existence", "variable", "pr
 _CMAKES_OWN = re.compile(r"/share/cmake[^/]*/Modules/")
 _READS_A_FILE = re.compile(r"READ|READ_SYMLINK|STRINGS|MD5|SHA\w+|SIZE|TIMESTAMP|COPY_FILE")
 _TESTS_A_PATH = ("EXISTS", "IS_DIRECTORY", "IS_SYMLINK", "IS_READABLE", "IS_EXECUTABLE")
+_SEARCH_VARIABLES = {"CMAKE_REQUIRED_INCLUDES", "CMAKE_PREFIX_PATH", "CMAKE_INCLUDE_PATH"}
 _VARIABLE = re.compile(rb"\bENV(?:\{|\s+)(\w+)")
 
 
@@ -36,7 +37,8 @@ class CMakeInput(NamedTuple):
         if self.kind == "variable":
             seen = environ.get(self.subject)
         elif self.kind == "existence":
-            seen = (os.path.exists(self.subject), os.path.isdir(self.subject))
+            path = self.subject
+            seen = (os.path.exists(path), os.path.isdir(path), os.path.realpath(path))
         elif self.kind == "content":
             below = walk(Path(self.subject), [build_root]) if os.path.isdir(self.subject) else []
             paths = [f"{self.subject}/{name}" for name in below] or [self.subject]
@@ -60,7 +62,7 @@ def read_trace(trace: Path, root: Path, build_dir: Path) -> list[CMakeInput]:
             scripts.add(file)
             words = [word for argument in call["args"] for word in argument.split(";")]
             name, folder = call["cmd"].lower(), folders.get(depth, os.path.dirname(file))
-            for kind, path in _paths_in(name, words):
+            for kind, path in _paths_in(name, words, root):
                 if path and not (path := os.path.join(folder, path)).startswith(f"{build_dir}/"):
                     found.add(CMakeInput(kind, path))
             # An installed package's CMake files ask programs only about that package.
@@ -72,12 +74,17 @@ def read_trace(trace: Path, root: Path, build_dir: Path) -> list[CMakeInput]:
     return sorted(found)
 
 
-def _paths_in(command: str, words: list[str]) -> Iterator[tuple[Kind, str]]:
+def _paths_in(command: str, words: list[str], root: Path) -> Iterator[tuple[Kind, str]]:
     pairs = list(pairwise(words))
     if command in ("if", "elseif", "while"):
         yield from (("existence", path) for test, path in pairs if test in _TESTS_A_PATH)
     elif command == "include" and "OPTIONAL" in words:
         yield "existence", words[0]
+    elif command in ("get_filename_component", "file") and {"REALPATH", "REAL_PATH"} & set(words):
+        yield "existence", words[1]
+    elif command.startswith("find_") or _SEARCH_VARIABLES.intersection(words[:2]):
+        own = (word for word in words if f"{word}/".startswith(f"{root}/"))
+        yield from (("recursive glob", f"{folder}/*") for folder in own)
     elif command == "aux_source_directory":
         yield "glob", f"{words[0]}/*"
     elif command == "file" and words[0] in ("GLOB", "GLOB_RECURSE"):

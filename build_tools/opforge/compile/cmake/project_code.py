@@ -8,6 +8,7 @@ from opforge.base import files
 from opforge.base.context import Context, Environ
 from opforge.compile.cmake import configure
 from opforge.compile.cmake.observations import CMakeInput, read_trace
+from opforge.compile.paths import is_really_built
 from opforge.compile.steps import Reason
 from opforge.plan.model import BuildPlan
 
@@ -88,7 +89,7 @@ class ProjectCode:
     def _remove(self, paths: list[str]) -> dict[str, tuple[str, int]]:
         """Returns the digest and the mtime that each had."""
         removed = {}
-        for path in paths:
+        for path in (path for path in paths if is_really_built(path, self._folder)):
             with suppress(OSError):
                 removed[path] = (files.sha256(path), files.mtime(path))
             Path(path).unlink(missing_ok=True)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from opforge.base import process
+from opforge.base import files, process
 from opforge.base.context import Context, Environ
 from opforge.compile import programs
 from opforge.compile.diagnosis import diagnose
@@ -63,3 +63,13 @@ def accept_new_mtimes(
     outputs = [os.path.relpath(path, build_dir) for path in mtimes]
     command = [programs.find("ninja", environ), "-t", "restat", *outputs]
     process.capture(command, cwd=build_dir, env=environ, failure="ninja could not update its log")
+
+
+def forget_command(build_dir: Path, output: str) -> None:
+    """ninja runs a step of which its log has no line, even if the output exists."""
+    log = build_dir / ".ninja_log"
+    if log.is_file():
+        names = (output, os.path.relpath(output, build_dir))
+        marks = [os.fsencode(f"\t{name}\t") for name in names]
+        lines = log.read_bytes().splitlines(keepends=True)
+        files.write_if_changed(log, b"".join(x for x in lines if not any(m in x for m in marks)))

@@ -6,6 +6,7 @@ change what `__has_include` answers.
 
 import os
 from collections.abc import Collection
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from opforge.base import files
@@ -34,6 +35,13 @@ class _Listing(NamedTuple):
     files: str = ""
     subfolders: str = ""
     is_in_tree: bool = False
+    links: str = ""
+    """Those whose targets can come or go unseen: in a tree all, elsewhere the dangling ones."""
+    link_states: str = ""
+
+    def is_current(self, folder: str) -> bool:
+        is_same = files.signature(folder) == self.signature
+        return is_same and _link_states(folder, self.links) == self.link_states
 
 
 class FolderWatch:
@@ -51,10 +59,14 @@ class FolderWatch:
     def files_in_trees(self) -> set[str]:
         return _files_in({path: seen for path, seen in self._listings.items() if seen.is_in_tree})
 
+    def links_in_trees(self) -> list[str]:
+        in_trees = (item for item in self._listings.items() if item[1].is_in_tree)
+        return [f"{folder}/{n}" for folder, seen in in_trees for n in seen.links.split("/") if n]
+
     def look_again(self) -> set[str]:
         """Returns the files that have come or gone since the last look."""
         before = self._listings
-        if all(files.signature(path) == listing.signature for path, listing in before.items()):
+        if all(listing.is_current(path) for path, listing in before.items()):
             return set()
         self._listings = self._scan(trust_known=False)
         differing = {path for path, _ in before.items() ^ self._listings.items()}
@@ -80,28 +92,44 @@ class FolderWatch:
                 if folder in listings or folder in skipped:
                     continue
                 listing = self._listings.get(folder)
-                if listing is None or not (
-                    trust_known or files.signature(folder) == listing.signature
-                ):
-                    listing = self._read(folder)
-                listings[folder] = listing._replace(is_in_tree=is_tree)
+                is_known = listing is not None and listing.is_in_tree == is_tree
+                if not (listing and is_known and (trust_known or listing.is_current(folder))):
+                    listing = self._read(folder, is_tree)
+                listings[folder] = listing
                 if (real := os.path.realpath(folder)) in entered or real in skipped:
                     continue  # through a link, which may lead in a circle
                 entered.add(real)
                 for name in filter(None, listing.subfolders.split("/")):
                     path = os.path.join(folder, name)
-                    if (name[0] != "." and not is_environment(path)) if is_tree else name in names:
+                    if not is_environment(path) if is_tree else name in names:
                         pending.append(path)
         return listings
 
-    def _read(self, folder: str) -> _Listing:
-        if not os.path.exists(folder):
-            return _Listing(None)
-        signature = settled_signature(folder)
-        _, subfolders, names = next(os.walk(folder), (folder, [], []))
-        kept = (n for n in names if _may_be_included(n) and f"{folder}/{n}" not in self._placed)
-        entered = (name for name in subfolders if name != "__pycache__")
-        return _Listing(signature, "/".join(sorted(kept)), "/".join(sorted(entered)))
+    def _read(self, folder: str, is_tree: bool) -> _Listing:
+        signature = settled_signature(folder) if os.path.exists(folder) else None
+        entries: list[os.DirEntry[str]] = []
+        with suppress(OSError):
+            entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
+        names: list[str] = []
+        subfolders: list[str] = []
+        links: list[str] = []
+        for entry in entries:
+            if not _may_be_included(entry.name) or entry.path in self._placed:
+                continue
+            is_link = entry.is_symlink()
+            exists = not is_link or os.path.exists(entry.path)
+            if is_link and (is_tree or not exists):
+                links.append(entry.name)
+            if exists:
+                (subfolders if entry.is_dir() else names).append(entry.name)
+        linked = "/".join(links)
+        states = _link_states(folder, linked)
+        return _Listing(signature, "/".join(names), "/".join(subfolders), is_tree, linked, states)
+
+
+def _link_states(folder: str, links: str) -> str:
+    paths = (f"{folder}/{name}" for name in links.split("/") if name)
+    return "".join("d" if os.path.isdir(p) else "f" if os.path.exists(p) else "-" for p in paths)
 
 
 def _files_in(listings: dict[str, _Listing]) -> set[str]:
@@ -116,4 +144,5 @@ def _files_in(listings: dict[str, _Listing]) -> set[str]:
 def _may_be_included(name: str) -> bool:
     """Python files and editors' scratch files come and go all day."""
     is_scratch = name.startswith(".") and not name.endswith(HEADER_SUFFIXES)
-    return not (is_scratch or name.endswith((".py", ".pyc", "~")) or name.startswith("_opforge"))
+    is_python = name.endswith((".py", ".pyc")) or name.startswith(("_opforge", "__pycache__"))
+    return not (is_scratch or is_python or name.endswith("~"))

@@ -18,7 +18,7 @@ from opforge.base import files
 Clue = Literal["asks for headers", "embeds files", "uses the date"]
 """A sign in a file's text that compiling it depends on something which no depfile lists."""
 
-_FORMAT = 3
+_FORMAT = 4
 _LARGEST_HASHED = 32 << 20  # reading torch's own libraries would cost more than relinking
 _CLUES: dict[Clue, tuple[bytes, ...]] = {
     "asks for headers": (b"has_include", b"HAS_INCLUDE"),

@@ -13,7 +13,7 @@ from opforge.base import files
 from opforge.base.context import Environ
 from opforge.compile.ninja import run
 from opforge.compile.ninja.deps_log import DepsLog
-from opforge.compile.paths import is_built
+from opforge.compile.paths import is_built, is_really_built
 from opforge.compile.staleness.ledger import Ledger
 from opforge.compile.steps import Reason, Step
 
@@ -44,8 +44,13 @@ def reason_to_configure(
     return Reason("is missing or was altered", min(written_by_cmake)) if written_by_cmake else None
 
 
-def discard(step: Step) -> None:
-    """The other outputs stay: if they come out the same, their readers need not run."""
+def discard(step: Step, folder: Path) -> None:
+    """Make ninja run the step. Its other outputs stay, so their readers run only if they change."""
+    if not is_really_built(
+        step.main_output, folder
+    ):  # it is the user's, and may be their only copy
+        run.forget_command(folder, step.main_output)
+        return
     with suppress(FileNotFoundError, IsADirectoryError):
         os.unlink(step.main_output)
 
@@ -58,7 +63,7 @@ def refresh_unchanged_outputs(
     refreshed = {}
     for step in steps:
         output = step.main_output
-        if mtime(output) == deps.mtime(output):
+        if mtime(output) == deps.mtime(output) and step.kind == "compile":
             newest = max(map(mtime, step.inputs), default=0)
             if newest > mtime(output):
                 os.utime(output, ns=(newest, newest))

@@ -101,7 +101,7 @@ class Recorder:
                 trusted = succeeded or output in compiled
                 verdict.steps[step.kind] += 1
             if not trusted or not verdict.edited.isdisjoint(step.inputs):
-                reasons.discard(step)
+                reasons.discard(step, folder)
                 verdict.discarded = True
             elif step.kind == "compile" and not absent.isdisjoint(step.inputs):
                 verdict.unwatched.append(step.source)

@@ -48,6 +48,10 @@ class UnreportedInputs:
                 self._reasons[path].append(Reason("changed", f"${EPOCH}"))
 
     @property
+    def possible_links(self) -> list[str]:
+        return [*self.facts.include_folders, *self._watch.links_in_trees()]
+
+    @property
     def affect_the_build(self) -> bool:
         return bool(self._reasons or self._declared_come_or_gone)
 
@@ -94,7 +98,7 @@ class UnreportedInputs:
         self._ledger.notes |= {
             "commands": self.facts,
             "folders": self._watch.as_json(),
-            "real folders": {path: os.path.realpath(path) for path in self.facts.include_folders},
+            "real paths": {path: os.path.realpath(path) for path in self.possible_links},
             "mattered": sorted(self.mattered),
             "declared": self.declared,
             "epoch": self._epoch,
@@ -129,12 +133,15 @@ class UnreportedInputs:
                     self._reasons[reader].append(Reason(_ASKED_FOR, path))
 
     def _note_turned_links(self) -> None:
-        """For a compiler that reports a header by its real path, and not as it found it."""
-        for folder, real in self._ledger.notes.get("real folders", {}).items():
-            if os.path.realpath(folder) != real:
+        """A compiler may report a header under another name than the one that led to it.
+
+        Some give its real path, and `#pragma once` hides each name of a file but the first.
+        """
+        for link, real in self._ledger.notes.get("real paths", {}).items():
+            if os.path.realpath(link) != real:
                 for path in self._ledger.entries:
-                    if path.startswith(f"{real}/"):
-                        self._reasons[path].append(Reason("leads to another folder", folder))
+                    if f"{os.path.realpath(path)}/".startswith(f"{real}/"):
+                        self._reasons[path].append(Reason("leads elsewhere now", link))
 
     def _may_answer(self, path: str, reader: str, questions: Questions) -> bool:
         if os.path.basename(path) in map(os.path.basename, questions.paths):
