@@ -286,3 +286,19 @@ def test_a_folder_in_a_nested_file_of_options_is_searched(demo, tmp_path):
     assert rebuilt(demo, CXXFLAGS=f"@{tmp_path}/outer") == 42
     write(tmp_path / "new/answer.h", "constexpr int kAnswer = 7;\n")
     assert rebuilt(demo, CXXFLAGS=f"@{tmp_path}/outer") == 7
+
+
+@pytest.mark.parametrize("is_optional", [False, True])
+@pytest.mark.parametrize("folder", ["csrc/include", "../outside"])
+def test_a_new_build_folder_finds_a_file_whose_name_macros_join(demo, folder, is_optional):
+    include = "#include NAME(val, ue)"
+    if is_optional:
+        include = f"#if __has_include(NAME(val, ue))\n{include}\n#else\n#define VALUE 1\n#endif"
+    else:
+        demo.write("../last/value.cfg", "#define VALUE 1\n")
+    returning(demo, "VALUE", f"#define NAME(start, end) <start##end.cfg>\n{include}")
+    demo.write("../outside/other.cfg", "")
+    flags = f"-I{demo.root.parent}/outside -I{demo.root.parent}/last"
+    assert rebuilt(demo, CXXFLAGS=flags) == 1
+    demo.write(f"{folder}/value.cfg", "#define VALUE 2\n")
+    assert rebuilt_from_the_cache(demo, CXXFLAGS=flags) == 2

@@ -10,7 +10,6 @@ from pathlib import Path
 
 from opforge.base import files
 from opforge.base.context import Environ
-from opforge.compile.staleness.directives import is_among
 from opforge.compile.staleness.folders import HEADER_SUFFIXES
 from opforge.compile.staleness.ledger import clues_in
 from opforge.compile.staleness.unreported import EPOCH, ONLY_LINKED, UnreportedInputs
@@ -29,10 +28,13 @@ def surroundings(
     def portable(path: str) -> str:
         return path.removeprefix(build).removeprefix(root)
 
+    def is_named(path: str) -> bool:
+        return own.may_name(path) and not path.endswith(ONLY_LINKED)
+
     def may_be_included(path: str) -> bool:
         like_a_standard_header = "." not in os.path.basename(path) and path.startswith(searched)
         is_header = path.lower().endswith(HEADER_SUFFIXES) or like_a_standard_header
-        return is_header or is_among(path, own.words)
+        return is_header or is_named(path)
 
     inside = sorted(portable(path) for path in {*own.paths, *generated} if may_be_included(path))
     # A custom target stands for the headers that it may write without declaring them.
@@ -56,7 +58,7 @@ def surroundings(
 
     # Such as third_party, which an include of "../third_party/x.h" names.
     named = [f"{root}{name}/" for name in sorted(own.words.intersection(os.listdir(root)))]
-    outside = names_in(folders, lambda name: is_among(name, own.words))
+    outside = names_in(folders, is_named)
     outside += names_in(filter(is_code, named), may_be_included)
     others = [
         (portable(path), os.path.exists(path))

@@ -13,6 +13,7 @@ from opforge.project.globs import SOURCE_SUFFIXES
 _QUESTION = re.compile(rb"""(?i)has_include\w*\s*\(\s*(?:[<"]([^>"\n]+))?""")
 _DEFINED_NAME = re.compile(rb"""#\s*define\s+\w+\s+[<"]([^>"\n]+)""")
 _DIRECTIVE = re.compile(rb"#[ \t]*(?:include|import|embed|define|if|elif)(?:.*\\\r?\n)*.*")
+_COMPUTED_INCLUDE = re.compile(rb"(?m)^[ \t]*#[ \t]*(?:include\w*|import|embed)[ \t]+[A-Za-z_]")
 _WORD = re.compile(r"[\w.+-]+")
 _LARGEST_READ = 32 << 20
 
@@ -41,6 +42,13 @@ class ProjectFiles:
             texts = [text_of(path) for path in code]
             self.texts += texts
             self.words |= words_in(texts)
+        self._computes_names = any(
+            _COMPUTED_INCLUDE.search(text) or questions_in(text).is_computed for text in self.texts
+        )
+
+    def may_name(self, path: str) -> bool:
+        """Once macros supply a name, it can be any name, since they may join it from pieces."""
+        return self._computes_names or is_among(path, self.words)
 
 
 def questions_in(text: bytes) -> Questions:
