@@ -44,8 +44,10 @@ class GraphKeeper:
         if reason is None:
             return Graph(steps, deps)
 
-        code = {*cmake.inputs} - {str(self._folder / "CMakeLists.txt")}
-        is_same_code = is_intact and bool(code) and changed.isdisjoint(code)
+        # It is among the inputs unless CMake's list of them is lost or damaged.
+        top_file = str(self._folder / "CMakeLists.txt")
+        code = {*cmake.inputs} - {top_file}
+        is_same_code = is_intact and top_file in cmake.inputs and changed.isdisjoint(code)
         if project_code.has_run and not is_same_code and self._reads_undeclared_outputs(steps):
             return None
         generated = self.generated(steps)

@@ -115,6 +115,18 @@ def test_a_compiler_upgraded_in_place_misses_the_cache(demo, tmp_path):
     assert demo.call() == 2
 
 
+def test_a_file_of_cmake_is_damaged_along_with_the_list_that_names_it(demo):
+    demo.write("table.bin", "")
+    demo.configure(inputs=["table.bin"])
+    demo.rebuild()
+    folder = next(demo.root.glob("build/opforge/cpu-*"))
+    for pattern in ("CMakeFiles/*/CMakeCXXCompiler.cmake", ".cmake/**/cmakeFiles-v1-*.json"):
+        next(folder.glob(pattern)).write_bytes(bytes(100))
+    write(demo.root / "csrc/include/answer.h", "constexpr int kAnswer = 7;")
+    demo.rebuild()
+    assert demo.call() == 7
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("damage", ["deleted", "halved", "zeroed"])
 def test_each_file_of_the_build_folder_damaged_in_turn(demo, damage):
