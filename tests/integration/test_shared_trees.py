@@ -104,7 +104,7 @@ def was_killed(action, moment, target):
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_link_that_is_cut_short_is_finished_or_removed(linkable, tmp_path):
     python, empty = linkable.python, everything_in(linkable.python)
-    plan = plan_without_building(BuildRequest(linkable.root, str(python)), context())
+    plan = plan_without_building(BuildRequest(linkable.root, str(python), flags={}), context())
     wheel = pack_editable(plan, None, tmp_path / "wheel", os.environ)
 
     def link():
