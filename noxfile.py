@@ -102,10 +102,9 @@ def aten_tests(session: nox.Session) -> None:
 
 @nox.session
 def published_projects(session: nox.Session) -> None:
-    """Compare the builds of published setup.py projects with their own. It needs a CUDA torch."""
-    tool_tests(
-        session, "-m", "slow", "tests/integration/test_published_setup_py.py", *session.posargs
-    )
+    """Build published setup.py projects, and compare with their own. It needs a CUDA torch."""
+    files = (f"tests/integration/test_published_{name}.py" for name in ("setup_py", "builds"))
+    tool_tests(session, "-m", "slow", *files, *session.posargs)
 
 
 @nox.session

@@ -40,6 +40,13 @@ def torch_python():
 
 
 @pytest.fixture(scope="session")
+def cuda_python():
+    if python := os.environ.get("OPFORGE_TEST_CUDA_PYTHON"):
+        return python
+    pytest.skip("set OPFORGE_TEST_CUDA_PYTHON to a Python with a CUDA build of torch")
+
+
+@pytest.fixture(scope="session")
 def target(tmp_path_factory, torch_python):
     """A shared environment with torch, for builds that link nothing into it."""
     return make_environment(tmp_path_factory.mktemp("target"), torch_python)

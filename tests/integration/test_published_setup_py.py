@@ -56,13 +56,6 @@ NOT_COMPARED = re.compile(
 
 
 @pytest.fixture(scope="module")
-def cuda_python():
-    if python := os.environ.get("OPFORGE_TEST_CUDA_PYTHON"):
-        return python
-    pytest.skip("set OPFORGE_TEST_CUDA_PYTHON to a Python with a CUDA build of torch")
-
-
-@pytest.fixture(scope="module")
 def stand_ins(tmp_path_factory):
     """The variables under which both builds find the stand-ins."""
     need("nvcc")

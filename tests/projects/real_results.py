@@ -1,7 +1,13 @@
-"""Checks one real project's compiled operators against plain torch: `real_results.py NAME`."""
+"""Checks one real project's compiled operators against plain torch.
 
+Usage: real_results.py NAME [LIBRARY...], with the libraries to load by their paths in the wheel.
+"""
+
+import ctypes
 import importlib
+import os
 import sys
+import sysconfig
 
 import torch
 from torch.testing import assert_close
@@ -60,7 +66,27 @@ def torch_discounted_cumsum(module):
     assert_close(module.discounted_cumsum_right(x, gammas), x @ discounts)
 
 
+def torch_linear_assignment(module):
+    """Its compiled code is all for the GPU."""
+    assert importlib.import_module("torch_linear_assignment._backend").has_cuda()
+    assert module.batch_linear_assignment(1 - torch.eye(3)[None]).tolist() == [[0, 1, 2]]
+
+
+def inplace_abn(module):
+    x = torch.randn(6, 3, 4, 4)
+    normalized = torch.nn.functional.batch_norm(x, None, None, training=True)
+    assert_close(module.InPlaceABN(3)(x.clone()), torch.nn.functional.leaky_relu(normalized))
+
+
+def torchlpc(module):
+    assert module.EXTENSION_LOADED
+    x = torch.randn(2, 9)
+    assert_close(module.sample_wise_lpc(x, -torch.ones(2, 9, 1)), x.cumsum(1))
+
+
 if __name__ == "__main__":
     name = sys.argv[1].replace("-", "_")
     torch.manual_seed(0)
     globals()[name](importlib.import_module(name))
+    for library in sys.argv[2:]:
+        ctypes.CDLL(os.path.join(sysconfig.get_path("platlib"), library), os.RTLD_NOW)

@@ -1,0 +1,45 @@
+"""Published projects, built by their own setup.py with real compilers, installed and run.
+
+`nox -s published_projects` runs this. It takes about half an hour on two cores.
+"""
+
+import pytest
+
+from harness import PROJECTS, Project, make_environment, members, need, run
+from real_projects import pip, unpack_from_index
+
+pytestmark = pytest.mark.slow
+
+# Each with what it imports beside torch.
+WITH_CUDA = {
+    "chamferdist==1.0.3": [],
+    "torch-discounted-cumsum==1.1.0": [],
+    "torch-linear-assignment==0.1.0rc0": ["scipy"],
+    "torchsort==0.1.10": [],
+}
+FOR_THE_CPU = {
+    "inplace-abn==1.1.0": [],
+    "torch-scatter==2.1.2": [],
+    "torch-spline-conv==1.2.2": [],
+    "torchlpc==0.7.2": ["numba"],
+}
+VARIABLES = {"TORCH_CUDA_ARCH_LIST": "8.0", "TLA_BUILD_LEGACY_CUDA": "1"}
+
+
+@pytest.mark.parametrize("requirement", WITH_CUDA | FOR_THE_CPU)
+def test_it_builds_loads_and_gives_right_results(requirement, request, tmp_path):
+    uses_cuda = requirement in WITH_CUDA
+    need(*["nvcc"] * uses_cuda)
+    torch_python = request.getfixturevalue("cuda_python" if uses_cuda else "torch_python")
+    python = make_environment(tmp_path / "env", torch_python)
+    project = Project(unpack_from_index(requirement, tmp_path / "project"), python)
+
+    wheel = project.wheel(USE_CUDA=int(uses_cuda), **VARIABLES)
+    libraries = {name: data for name, data in members(wheel).items() if name.endswith(".so")}
+    assert any(b".nv_fatbin" in data for data in libraries.values()) == uses_cuda
+
+    run(*pip(python), "install", "--no-deps", wheel)
+    if others := (WITH_CUDA | FOR_THE_CPU)[requirement]:
+        run(*pip(python), "install", *others)
+    name = requirement.partition("==")[0]
+    run(python, PROJECTS / "real_results.py", name, *libraries, cwd="/")
