@@ -16,6 +16,9 @@ SOURCES = {str(path.relative_to(PACKAGE)): path.read_text() for path in PACKAGE.
 # These run in another Python, or in the process of setuptools.
 SCRIPTS = {
     "adopt/describe_setup.py",
+    "adopt/guards.py",
+    "adopt/serve_runs.py",
+    "setup_py/pretence.py",
     "codegen/run_script.py",
     "package/staged_setup.py",
     "setup_py/driver.py",

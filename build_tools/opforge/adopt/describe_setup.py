@@ -1,7 +1,7 @@
 """Runs a setup.py under the target's Python, and records what it would build instead of building.
 
-It runs in a copy of the project. Arguments: the file for the JSON answer; the machine to pretend to
-be (`cuda`, `cpu`, or `off`: `cpu` with the variables that ask for CUDA at 0); the project's folder.
+It runs in a copy of the project. Arguments: the file for the JSON answer; the value of the
+variables that ask for CUDA, or nothing to leave them unset; the project's folder.
 """
 
 import ast
@@ -12,7 +12,6 @@ import re
 import runpy
 import sys
 import sysconfig
-import types
 from contextlib import suppress
 from importlib.metadata import distributions
 from pathlib import Path
@@ -24,10 +23,9 @@ from setuptools.command.build_ext import build_ext
 _CUDA_SWITCH = re.compile(
     r"(?!(\w+_)?(NO|NOT|DONT|SKIP|DISABLE)_)(\w+_)?(FORCE|USE|WITH|BUILD|ENABLE)_CUDA(_EXT|_OPS)?"
 )
-_SWITCH_VALUES = {"cuda": "1", "off": "0"}
 _BUILD_VARIABLES = (
     *("CC", "CXX", "CFLAGS", "CXXFLAGS", "CPPFLAGS", "LDFLAGS", "CPATH", "LIBRARY_PATH"),
-    *("TORCH_CUDA_ARCH_LIST", "NVCC_APPEND_FLAGS", "NVCC_PREPEND_FLAGS"),
+    *("NVCC_APPEND_FLAGS", "NVCC_PREPEND_FLAGS"),
 )
 _METADATA = (
     *("name", "version", "description", "long_description", "long_description_content_type"),
@@ -45,35 +43,24 @@ _KNOWN_MODULES = (
 )
 _COMMANDS_OF_A_WHEEL = re.compile(r"build.*|bdist_wheel|egg_info|install.*|develop")
 
-answer: dict[str, Any] = {"variables": [], "asks_for_cuda": False, "notes": []}
+answer: dict[str, Any] = {"variables": [], "switches": [], "setup_requires": [], "notes": []}
+answer["usual_flags"] = []
 root = os.getcwd()
 original = sys.argv[-1]
 at_start = {name: os.environ.get(name) for name in _BUILD_VARIABLES}
+architectures_at_start = os.environ.get("TORCH_CUDA_ARCH_LIST")
 nvcc_defaults: list[str] = []
 
 
-def pretend(with_cuda: bool) -> None:
-    torch: Any = importlib.import_module("torch")
+def leave_out_torchs_part() -> None:
+    """Its flags and checks, that is. What a subclass of its BuildExtension adds stays."""
     extension: Any = importlib.import_module("torch.utils.cpp_extension")
-    extension.CUDA_HOME = os.environ.get("CUDA_HOME")
-    torch.version.cuda = os.environ.get("CUDA_VERSION")
-    torch.cuda.is_available = torch.backends.cuda.is_built = lambda: with_cuda
-    torch.has_cuda = with_cuda
-    torch.cuda.device_count = lambda: int(with_cuda)
-    if with_cuda:
-        gpu = types.SimpleNamespace(name="GPU", major=8, minor=0, total_memory=1 << 34)
-        torch.cuda.current_device = lambda: 0
-        torch.cuda.get_arch_list = lambda: ["sm_80"]
-        torch.cuda.get_device_name = lambda *_: gpu.name
-        torch.cuda.get_device_properties = lambda *_: gpu
-        torch.cuda.get_device_capability = lambda *_: (gpu.major, gpu.minor)
     extension.is_ninja_available = lambda: True
     nvcc_defaults.extend(extension.COMMON_NVCC_FLAGS)
-    # This leaves out torch's own flags and checks, and keeps what a subclass adds.
     extension.BuildExtension.build_extensions = lambda command: None
 
 
-def watch_environment(switch: str | None) -> None:
+def watch_environment(switch: str) -> None:
     """Note the variables that the project's code reads, and answer those that ask for CUDA."""
     environ: Any = type(os.environ)
     read = environ.__getitem__
@@ -85,7 +72,7 @@ def watch_environment(switch: str | None) -> None:
         file = Path(frame.f_code.co_filename).absolute()
         if file.is_relative_to(root) and file.is_file() and isinstance(name, str):
             if _CUDA_SWITCH.fullmatch(name):
-                answer["asks_for_cuda"] = True
+                answer["switches"].append(name)
                 return ({name: switch} if switch else {})[name]
             if name in re.findall(r"\w+", file.read_text(errors="replace")):  # not a mere copy
                 answer["variables"].append(name)
@@ -154,6 +141,7 @@ def run_without_compiling(command: Any) -> tuple[dict[str, list[Any]], list[str]
     if not usual_flags:
         return {"include_dirs": command.distribution.include_dirs or []}, []
     compiler = command.compiler
+    answer["usual_flags"] = [*usual_flags, *compiler.linker_so]
     pythons = (os.path.join(sys.exec_prefix, "include"), sysconfig.get_config_var("LIBDIR"))
     shared = {
         "include_dirs": [path for path in compiler.include_dirs if path not in pythons],
@@ -189,14 +177,17 @@ def past_new_links(path: str) -> str:
 
 
 def note_own_commands(distribution: Any) -> None:
-    for name, command in distribution.cmdclass.items():
+    for name in filter(_COMMANDS_OF_A_WHEEL.fullmatch, list(distribution.cmdclass)):
+        command = distribution.cmdclass[name]
+        if not isinstance(command, type):  # a function that makes the command
+            command = type(command(distribution))
         own = [
             f"{base.__name__}.{method}"
             for base in command.__mro__
             for method in ("run", "build_extension")
             if method in vars(base) and base.__module__.partition(".")[0] not in _KNOWN_MODULES
         ]
-        if own and _COMMANDS_OF_A_WHEEL.fullmatch(name):
+        if own:
             answer["notes"].append(f"the code in {', '.join(own)} (cmdclass '{name}')")
 
 
@@ -204,6 +195,8 @@ def note_surroundings() -> None:
     for name, before in at_start.items():
         if (value := os.environ.get(name)) and value != before:
             answer["notes"].append(f"{name}={value!r:.200}, which setup.py sets: set it yourself")
+    listed = os.environ.get("TORCH_CUDA_ARCH_LIST")
+    answer["architectures"] = listed if listed != architectures_at_start else None
     statements = ast.parse(Path(root, "setup.py").read_bytes()).body
     calls = [item.value for item in statements if isinstance(item, ast.Expr)]
     if sum(bool(re.match(r"([\w.]+\.)?setup\(", ast.unparse(call))) for call in calls) > 1:
@@ -213,11 +206,13 @@ def note_surroundings() -> None:
 def intercept(**attributes: Any) -> None:
     if "files" in answer:  # a bare `except` around setup(), which tries again with less
         raise Intercepted
-    answer["setup_requires"] = attributes.pop("setup_requires", None) or []
+    required = attributes.pop("setup_requires", None) or []
+    lines = map(str.strip, required.splitlines() if isinstance(required, str) else required)
+    answer["setup_requires"] = [line for line in lines if line and not line.startswith("#")]
     answer["scm_options"] = None
     answer["states_version"] = bool(attributes.get("version") or attributes.get("use_scm_version"))
     if options := attributes.get("use_scm_version"):
-        answer["setup_requires"] = ["setuptools_scm"]
+        answer["setup_requires"].append("setuptools_scm")
         options = options() if callable(options) else options
         options = options if isinstance(options, dict) else {}
         if not any(map(callable, options.values())):  # TOML cannot hold a function
@@ -234,6 +229,8 @@ def intercept(**attributes: Any) -> None:
         if value := getattr(distribution, key, None) or attributes.get(key):
             answer["notes"].append(f"{key}={value!r:.200}")
     note_own_commands(distribution)
+    floor = distribution.get_option_dict("bdist_wheel").get("py_limited_api")
+    answer["limited_api"] = floor[1] if floor else None
     answer["metadata"] = metadata
     answer["extensions"] = describe_extensions(distribution)
     answer["files"] = describe_files(distribution)
@@ -245,10 +242,10 @@ class Intercepted(BaseException):
     """Ends setup.py, whose later lines would expect a finished build."""
 
 
-def main(answer_file: str, machine: str) -> None:
-    sys.path[0], sys.argv = root, ["setup.py", "bdist_wheel"]
-    pretend(machine == "cuda")
-    watch_environment(_SWITCH_VALUES.get(machine))
+def main(answer_file: str, switch: str) -> None:
+    sys.path[:0], sys.argv = [root], ["setup.py", "bdist_wheel"]
+    leave_out_torchs_part()
+    watch_environment(switch)
     for module in ("setuptools", "distutils.core"):
         vars(importlib.import_module(module))["setup"] = intercept
     try:
@@ -256,9 +253,10 @@ def main(answer_file: str, machine: str) -> None:
     except BaseException:
         if "files" not in answer:
             raise
+    finally:
+        Path(answer_file).write_text(json.dumps(answer, default=str))
     if "files" not in answer:
         sys.exit("setup.py ended without calling setup()")
-    Path(answer_file).write_text(json.dumps(answer, default=str))
 
 
 if __name__ == "__main__":

@@ -51,4 +51,5 @@ def cache_keys(settings: dict[str, Any]) -> list[dict[str, Any]]:
     # Never `**` from the top, which would take in the build folder and .venv.
     patterns = [f"*.{_SUFFIXES}" if top == "." else f"{top}/**/*.{_SUFFIXES}" for top in tops]
     keys: list[dict[str, Any]] = [{"file": n} for n in ("pyproject.toml", *sorted(patterns))]
-    return [*keys, {"file": "uv.lock"}, *({"env": name} for name in _VARIABLES)]
+    variables = (*_VARIABLES, *settings.get("flags", ()))
+    return [*keys, {"file": "uv.lock"}, *({"env": name} for name in variables)]

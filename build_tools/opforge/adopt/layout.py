@@ -8,14 +8,14 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from opforge.adopt.observe import Observation
+from opforge.adopt.worlds import Observation
 from opforge.base.errors import ConfigError
+from opforge.base.log import some
 from opforge.package.contents import BUILT_FILES
 from opforge.project.globs import walk
 from opforge.project.model import underscored
 
 _SHIPPED_ON_REQUEST = (*BUILT_FILES, "*/.*")
-_MOST_NAMES = 8
 _READ_BY_COMPILERS = re.compile(r".*\.(c|cc|cpp|cxx|cu|cuh|h|hh|hpp|inc|inl)")
 
 
@@ -38,7 +38,8 @@ def find(
 ) -> Layout:
     """Each build writes `version_files` anew, and ships them."""
     shipped = {m: p for m, p in _shipped(root, seen, libraries).items() if p not in version_files}
-    layout = Layout(new_files=_generated(root, seen.written, set(shipped.values()), notes))
+    written = {name: data for name, data in seen.written.items() if name not in version_files}
+    layout = Layout(new_files=_generated(root, written, set(shipped.values()), notes))
     places = {top: place for top, place in _places(shipped).items() if _can_import(top)}
     owners = {name.partition(".")[0] for name in libraries if "." in name}
     for package in sorted(owners - places.keys()):
@@ -63,7 +64,7 @@ def find(
             layout.links[link] = os.path.relpath(f"/{target}", f"/{os.path.dirname(link)}")
             present |= _files(root, folder, target, layout.new_files)
     if lost := sorted(member for member, path in shipped.items() if present.get(member) != path):
-        notes.append(f"files that the wheel will lack: {_some(lost)}")
+        notes.append(f"files that the wheel will lack: {some(lost)}")
     present = {member: path for member, path in present.items() if path not in version_files}
     special = {member for member in present if _matches(member, _SHIPPED_ON_REQUEST)}
     layout.include = sorted(map(glob.escape, special & shipped.keys()))
@@ -97,11 +98,6 @@ def _graft(
             fits = target != source and not target.startswith("../")
             return (link, "/".join([top, *inside[:depth]]), target) if fits else None
     return None
-
-
-def _some(names: list[str]) -> str:
-    more = len(names) - _MOST_NAMES
-    return ", ".join(names[:_MOST_NAMES]) + (f" and {more} more" if more > 0 else "")
 
 
 def _shipped(root: Path, seen: Observation, libraries: Collection[str]) -> dict[str, str]:
@@ -139,9 +135,9 @@ def _generated(
     needed = [name for name in written if name in shipped or _READ_BY_COMPILERS.fullmatch(name)]
     new = {name: written[name] for name in needed if not os.path.lexists(root / name)}
     if rewritten := [name for name in needed if name not in new]:
-        notes.append(f"the code that rewrites {_some(rewritten)}: what is there now stays")
+        notes.append(f"the code that rewrites {some(rewritten)}: what is there now stays")
     if new:
-        notes.append(f"the code that generates {_some(list(new))}: written once, for you to commit")
+        notes.append(f"the code that generates {some(list(new))}: written once, for you to commit")
     return new
 
 

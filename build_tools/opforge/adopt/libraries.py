@@ -9,12 +9,12 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
+from opforge.adopt import conditions
 from opforge.adopt.extension import ExtensionReader, Lists, uses_cuda
-from opforge.adopt.observe import Observation
+from opforge.adopt.worlds import Extension, Observation, Toggle, WorldKind
 from opforge.base.versions import release_of
 from opforge.project.globs import walk
 from opforge.project.settings import FIRST_STABLE_TORCH
-from opforge.toolchain.target import Target
 
 _TARGET_VERSION = re.compile(
     r"(?i)(?:-D)?TORCH_TARGET_VERSION=0x([\da-f]{1,2})([\da-f]{2})0{12}[UL]*"
@@ -22,15 +22,16 @@ _TARGET_VERSION = re.compile(
 _FEWEST_FILES_FOR_A_PATTERN = 3
 
 
-def convert(root: Path, seen: Observation, target: Target, notes: list[str]) -> dict[str, Any]:
-    """The keys `abi`, `min-torch`, `common` and `libraries`."""
-    reader = ExtensionReader(root, seen, target, notes)
-    with_cuda = {item["name"]: item for item in seen.cuda.extensions} if seen.cuda else {}
-    without = {name: item for name, item in with_cuda.items() if not uses_cuda(item)}
-    if seen.cpu:
-        listed = {item["name"]: item for item in seen.cpu.extensions}
-        without = {name: item for name, item in listed.items() if not uses_cuda(item)}
-        with_cuda = {name: listed[name] for name in listed.keys() - without.keys()} | with_cuda
+def convert(
+    root: Path, seen: Observation, reader: ExtensionReader, notes: list[str]
+) -> dict[str, Any]:
+    """The keys of [tool.opforge] that say what is compiled."""
+    toggles = conditions.usable_toggles(seen, notes)
+    with_cuda, listed = _extensions(seen, "cuda", toggles), _extensions(seen, "cpu", toggles)
+    without = {
+        n: e for n, e in (listed if seen.usual("cpu") else with_cuda).items() if not uses_cuda(e)
+    }
+    with_cuda = {name: listed[name] for name in listed.keys() - without.keys()} | with_cuda
     libraries = {}
     for name in sorted(without | with_cuda):
         cpu, cuda = without.get(name), with_cuda.get(name)
@@ -39,19 +40,39 @@ def convert(root: Path, seen: Observation, target: Target, notes: list[str]) -> 
             extension = cuda = cpu
         if not reader.can_build(cpu or extension):
             continue
-        table: dict[str, Any] = {}
-        if not cpu or (seen.cuda and not cuda):
-            table["when"] = "USE_CUDA" if cuda else "NO_CUDA"
-        table["python-module"] = _module_kind(extension["file"])
-        table |= (
-            _either(reader.read(cpu), reader.read(cuda)) if cpu and cuda else reader.read(extension)
-        )
-        libraries[name.replace("/", ".")] = table
+        when = conditions.of_library(name, seen, toggles)
+        if not cpu or (seen.usual("cuda") and not cuda):
+            when.insert(0, "USE_CUDA" if cuda else "NO_CUDA")
+        given: dict[WorldKind, Extension | None] = {"cpu": cpu, "cuda": cuda}
+        forms = {kind: reader.read(item) for kind, item in given.items() if item}
+        additions = conditions.additions(name, forms, seen, toggles, reader.read)
+        lists: dict[str, Any] = _either(*forms.values()) if cpu and cuda else forms.popitem()[1]
+        libraries[name.replace("/", ".")] = {
+            "when": when[0] if len(when) == 1 else when,
+            "python-module": _module_kind(extension["file"]),
+            "cuda-archs": conditions.architectures(name, seen, notes),
+            **lists,
+            "add-when": lists.get("add-when", {}) | additions,
+        }
     if not any(map(uses_cuda, with_cuda.values())):
         _note_unused_kernels(root, seen, notes)
     abi = _choose_abi(list(libraries.values()))
     common = _take_shared(list(libraries.values())) if len(libraries) > 1 else {}
-    return abi | {"common": _tidy(root, common), "libraries": _tidy(root, libraries)}
+    libraries = _tidy(root, libraries)
+    runs = [*seen.of_kind("cpu").values(), *seen.of_kind("cuda").values()]
+    return abi | {
+        "libraries-optional": not all(run.extensions for run in runs),
+        "flags": conditions.declarations(toggles, libraries),
+        "common": _tidy(root, common),
+        "libraries": libraries,
+    }
+
+
+def _extensions(seen: Observation, kind: WorldKind, toggles: list[Toggle]) -> dict[str, Extension]:
+    """Each as it is in the first world of this kind that has it."""
+    runs = [*seen.machines(kind).values()]
+    runs += [toggle.runs[kind] for toggle in toggles if kind in toggle.runs]
+    return {name: item for run in reversed(runs) for name, item in run.by_name.items()}
 
 
 def _choose_abi(tables: list[dict[str, Any]]) -> dict[str, Any]:
@@ -76,7 +97,7 @@ def _choose_abi(tables: list[dict[str, Any]]) -> dict[str, Any]:
 
 
 def _note_unused_kernels(root: Path, seen: Observation, notes: list[str]) -> None:
-    if seen.cuda and any(name.endswith(".cu") for name in walk(root)):
+    if seen.usual("cuda") and any(name.endswith(".cu") for name in walk(root)):
         notes.append(
             "the .cu files: setup.py built none, even with CUDA; does a variable ask for them?"
         )

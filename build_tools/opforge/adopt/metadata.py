@@ -9,7 +9,7 @@ from typing import Any
 from packaging.licenses import InvalidLicenseExpression, canonicalize_license_expression
 from packaging.utils import canonicalize_name, canonicalize_version
 
-from opforge.adopt.observe import SetupRun
+from opforge.adopt.worlds import SetupRun
 from opforge.base.errors import ConfigError
 
 _CONTENT_TYPES = {".md": "text/markdown", ".rst": "text/x-rst"}
@@ -78,25 +78,16 @@ def _normalized(version: str) -> str:
 
 
 def require_version_tools(seen: SetupRun, build_requires: list[str], python: str) -> None:
-    """pip would install them for the build. Without them, the version is silently 0.0.0."""
-    lines = [*_lines(seen.setup_requires), *build_requires]
+    """Without them, the version is silently 0.0.0."""
+    lines = [*seen.setup_requires, *build_requires]
     names = {canonicalize_name(re.split(r"[^\w.-]", line)[0]) for line in lines}
     absent = names - {canonicalize_name(name) for name in seen.installed if name}
     tools = " ".join(sorted(filter(_VERSION_TOOL.search, absent)))
     if tools and seen.metadata["version"] in (None, "0.0.0"):
         raise ConfigError(
-            f"setup.py takes its version from {tools}, which {python} lacks",
-            fix=f"install it there for the migration: pip install {tools}",
+            f"setup.py takes its version from {tools}, which could not be installed",
+            fix=f"check the network and pip's settings, or install it for {python} yourself",
         )
-
-
-def cuda_differences(cpu: SetupRun, cuda: SetupRun) -> list[str]:
-    """[project] is the same for every build."""
-    return [
-        f"{key}={cuda.metadata[key]!r:.200}, which setup.py gives only with CUDA"
-        for key in ("name", "install_requires", "extras_require", "entry_points")
-        if cpu.metadata[key] != cuda.metadata[key]
-    ]
 
 
 def version_attribute(root: Path, files: dict[str, str], version: str) -> str | None:

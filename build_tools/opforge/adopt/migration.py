@@ -1,28 +1,30 @@
 """Works out the pyproject.toml that builds what an observed setup.py does."""
 
 import os
-import tempfile
+import re
 import tomllib
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any
 
-from opforge.adopt import layout, libraries, metadata, pyproject
+from opforge.adopt import layout, libraries, machine_values, metadata, pyproject
+from opforge.adopt.comparison import Comparison
+from opforge.adopt.extension import ExtensionReader
 from opforge.adopt.layout import Layout
-from opforge.adopt.observe import Observation
+from opforge.adopt.observe import HANDLED_VARIABLES, observe
 from opforge.adopt.pyproject import VersionSource
-from opforge.base import documents, files
+from opforge.adopt.stage import Stage
+from opforge.adopt.worlds import Observation, SetupRun, World
+from opforge.base import documents, files, ownership, process
 from opforge.base.context import Environ
 from opforge.base.errors import BuildError, ConfigError
+from opforge.project import requirements
 from opforge.project.loading import load
 from opforge.project.metadata import check_types
+from opforge.project.model import Project
 from opforge.toolchain.target import Target
-
-# Either opforge reads these too, or they describe the machine and not the build.
-_HANDLED_VARIABLES = {
-    *("CC", "CXX", "CFLAGS", "CXXFLAGS", "LDFLAGS", "MAX_JOBS", "TORCH_CUDA_ARCH_LIST"),
-    *("CUDA_HOME", "CUDA_PATH", "HOME", "PATH"),
-}
 
 
 @dataclass(frozen=True)
@@ -34,42 +36,66 @@ class Migration:
     library_count: int
     notes: list[str]
     """What could not be carried over."""
+    worlds: list[World]
+    differences: list[str]
+    """Between the plans of the new settings and the builds of setup.py, in those worlds."""
 
 
-def convert(
-    root: Path, before: str, seen: Observation, target: Target, environ: Environ
-) -> Migration:
+def convert(stage: Stage, before: str, target: Target) -> Migration:
     """`before` is the text of the project's pyproject.toml, if it has one."""
-    notes = [*seen.notes, *(note for run in seen.runs for note in run.notes)]
-    built = libraries.convert(root, seen, target, notes)
+    root, existing, environ = stage.copy.original, tomllib.loads(before), stage.context.environ
+    observed = observe(stage)
+    notes = [*observed.notes, *(note for run in observed.runs for note in run.notes)]
+    seen = machine_values.without_them(observed, str(root), notes)
+    reader = ExtensionReader(root, seen, target, notes)
+    built = libraries.convert(root, seen, reader, notes)
     if not built["libraries"]:
         raise BuildError(
             "setup.py has no C++ or CUDA extension that opforge can build",
-            *dict.fromkeys(notes + _variable_notes(seen, environ)),
+            *dict.fromkeys(notes + _variable_notes(seen, set(), environ)),
             fix="if a variable turns the extensions on, set it and run this again",
         )
-    existing = tomllib.loads(before)
-    scm = _scm_options(root, existing, seen)
+    scm = _scm_options(root, existing, seen, notes, environ)
     # setuptools-scm goes on writing its files, so they must not be committed.
     options = existing.get("tool", {}).get("setuptools_scm", {}) | scm if scm is not None else {}
     its_files = [os.path.normpath(options[k]) for k in ("version_file", "write_to") if k in options]
-    seen = replace(seen, written={n: v for n, v in seen.written.items() if n not in its_files})
     found = layout.find(root, seen, built["libraries"], notes, its_files)
     project, attribute = _describe(root, existing, seen, target, notes, has_scm=scm is not None)
     settings: dict[str, Any] = {key: built.pop(key) for key in ("abi", "min-torch") if key in built}
     settings["packages"] = found.packages
     optional = {"include": found.include, "exclude": found.exclude, **built}
     settings |= {key: value for key, value in optional.items() if value}
+    requires = _requirements_for(reader.packages, seen)
     after = pyproject.updated(
-        root, before, project, VersionSource(attribute, scm), settings, found.new_files
+        root, before, project, VersionSource(attribute, scm), settings, requires, found.new_files
     )
     _refuse_taken_names(root, found)
-    _refuse_invalid(root / "pyproject.toml", after)
-    notes = list(dict.fromkeys(notes + _variable_notes(seen, environ)))
-    return Migration(after, found, len(built["libraries"]), notes)
+    # A reader of its own, so that comparing adds no note and no package.
+    second_reader = ExtensionReader(root, observed, target, [])
+    second_reader.packages |= reader.packages
+    comparison = Comparison(stage, observed, target, second_reader)
+    written = {name: seen.written[name] for name in its_files if name in seen.written}
+    differences = comparison.differences(_on_trial(stage.copy.folder, after, found, written))
+    spelled = re.findall(r"""["'](\w+)["']""", (root / "setup.py").read_text(errors="replace"))
+    notes += _variable_notes(seen, comparison.variables & {*spelled}, environ)
+    count = len(built["libraries"])
+    return Migration(after, found, count, [*dict.fromkeys(notes)], comparison.worlds, differences)
 
 
-def _scm_options(root: Path, existing: dict[str, Any], seen: Observation) -> dict[str, Any] | None:
+def _requirements_for(packages: Mapping[str, str], seen: Observation) -> list[str]:
+    """For build-system.requires: the distributions whose folders the settings name."""
+    stated = {requirements.name_of(text): text for text in seen.requirements}
+    found = []
+    for package, folder in sorted(packages.items()):
+        for distribution in distributions(path=[os.path.dirname(folder)]):
+            if any(file.parts[0] == package for file in distribution.files or ()):
+                found.append(stated.get(requirements.name_of(distribution.name), distribution.name))
+    return [*dict.fromkeys(found)]
+
+
+def _scm_options(
+    root: Path, existing: dict[str, Any], seen: Observation, notes: list[str], environ: Environ
+) -> dict[str, Any] | None:
     """What to add to [tool.setuptools_scm]; None if the version does not come from there."""
     run, tools = seen.runs[0], existing.get("tool", {})
     if "version" not in existing.get("project", {}).get("dynamic", ["version"]):
@@ -79,12 +105,24 @@ def _scm_options(root: Path, existing: dict[str, Any], seen: Observation) -> dic
         for key in {"root", "version_file", "write_to"} & given.keys():
             given[key] = os.path.relpath(root / given[key], root)
         return given
+    if _is_described_by_git(root, run, environ):
+        notes.append("how setup.py spells a version between tags: setuptools-scm now does that")
+        return {}
     has_table = isinstance(tools.get("setuptools_scm"), dict) and not run.states_version
     return (
         {}
         if has_table and "version" not in tools.get("setuptools", {}).get("dynamic", {})
         else None
     )
+
+
+def _is_described_by_git(root: Path, run: SetupRun, environ: Environ) -> bool:
+    """Whether setup.py asks git for the last tag, and its version begins with that."""
+    if not any(re.search(r"\bgit\b.* describe\b", program) for program in run.programs):
+        return False
+    tag = process.attempt(["git", "describe", "--tags", "--abbrev=0"], cwd=root, env=environ).stdout
+    number, version = re.search(r"\d[\d.]*\d", tag), str(run.metadata["version"])
+    return bool(number and version.startswith(number[0])) and metadata.is_computed(root, version)
 
 
 def _describe(
@@ -98,13 +136,10 @@ def _describe(
 ) -> tuple[dict[str, Any], str | None]:
     """`[project]`, and the attribute that holds the version."""
     run, stated = seen.runs[0], existing.get("project", {})
-    required = existing.get("build-system", {}).get("requires", [])
-    metadata.require_version_tools(run, required, target.python.executable)
+    metadata.require_version_tools(run, requirements.declared(existing), target.python.executable)
     project = metadata.project_table(
         root, run.metadata, {*stated, *(["version"] if has_scm else [])}, notes
     )
-    if seen.cpu and seen.cuda:
-        notes += metadata.cuda_differences(seen.cpu, seen.cuda)
     version = project["version"]
     if has_scm or not run.metadata["version"]:
         return project, None
@@ -118,20 +153,25 @@ def _describe(
     return project, attribute
 
 
-def _refuse_invalid(file: Path, text: str) -> None:
-    """Before anything is written, since a project with [tool.opforge] cannot migrate again."""
-    with tempfile.TemporaryDirectory(prefix="opforge-") as folder:
-        draft = Path(folder).resolve() / file.name
-        files.write_if_changed(draft, text)
-        try:
-            load(draft.parent, check_files=False)
-        except ConfigError as error:
-            raise ConfigError(
-                "what setup.py describes is no valid project, so nothing was changed",
-                error.message.replace(str(draft), f"the new {file.name}"),
-                *error.details,
-                fix=f"correct setup.py and migrate again: {error.fix}",
-            ) from None
+def _on_trial(copy: Path, text: str, found: Layout, version_files: dict[str, bytes]) -> Project:
+    """The migrated project, in the copy. A real one with [tool.opforge] could not migrate again."""
+    file = copy / "pyproject.toml"
+    for name, content in {file.name: text.encode(), **found.new_files, **version_files}.items():
+        if (copy / name).parent.resolve().is_relative_to(copy):
+            files.remove(copy / name)
+            files.write_if_changed(copy / name, content)
+    for name, folder in found.links.items():
+        if (copy / name).parent.resolve().is_relative_to(copy):
+            ownership.create_link(copy / name, folder)
+    try:
+        return load(copy)
+    except ConfigError as error:
+        raise ConfigError(
+            "what setup.py describes is no valid project, so nothing was changed",
+            error.message.replace(str(file), f"the new {file.name}"),
+            *error.details,
+            fix=f"correct setup.py and migrate again: {error.fix}",
+        ) from None
 
 
 def read_pyproject(root: Path) -> str:
@@ -154,8 +194,12 @@ def read_pyproject(root: Path) -> str:
     return documents.read_text(file)
 
 
-def _variable_notes(seen: Observation, environ: Environ) -> list[str]:
-    names = sorted({name for run in seen.runs for name in run.variables} - _HANDLED_VARIABLES)
+def _variable_notes(seen: Observation, more: set[str], environ: Environ) -> list[str]:
+    """For those whose effect no world has shown."""
+    results = seen.results.values()
+    read = more | {name for result in results for name in result.variables}
+    read -= {name for result in results for name in result.switches}
+    names = sorted(read - HANDLED_VARIABLES - {toggle.name for toggle in seen.toggles})
     states = [f"{name} ({'set' if name in environ else 'unset'})" for name in names]
     return [f"the effect of changing {', '.join(states)}"] if names else []
 

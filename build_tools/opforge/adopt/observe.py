@@ -1,156 +1,145 @@
-"""Runs a project's setup.py on a copy of the project, as on a machine without CUDA and with it."""
+"""Chooses the worlds in which to run a setup.py, by what it did in the ones before."""
 
-import json
-import os
-import tempfile
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, TypedDict
+import re
+from collections.abc import Iterator
 
 from opforge.adopt import project_copy
-from opforge.base import defaults, files, process
-from opforge.base.context import Environ
+from opforge.adopt.stage import Stage
+from opforge.adopt.stand_ins import VARIABLES_OF_THE_MACHINE
+from opforge.adopt.worlds import (
+    PRETENDED,
+    Observation,
+    SetupFailure,
+    SetupRun,
+    Toggle,
+    World,
+    WorldKind,
+)
 from opforge.base.errors import BuildError
-from opforge.project.globs import walk
-from opforge.toolchain.accelerators.cuda import Cuda
-from opforge.toolchain.target import Target
+from opforge.base.log import some
+from opforge.project.flags import WORDS
 
-_CUDA_VARIABLES = ("CUDA_HOME", "CUDA_PATH", "CUDA_VERSION")
-_SHOWN_LINES = 12
+HANDLED_VARIABLES = {*VARIABLES_OF_THE_MACHINE, "CC", "CXX", "HOME", "PATH"}
+"""Either opforge reads these too, or they describe the machine and not the build."""
 
+_NEITHER_ON_NOR_OFF = "7"
+_STOPPED = {
+    "write": "what setup.py changes outside its folder, which was stopped: {}",
+    "install": "what setup.py installs or removes, which was stopped: {}",
+    "toolkit": "what setup.py seeks in the CUDA toolkit, or copies from there: {}",
+}
 
-class Extension(TypedDict):
-    """One of setuptools' extensions, with what `build_ext` adds to it."""
-
-    name: str
-    file: str
-    sources: list[str]
-    include_dirs: list[str]
-    define_macros: list[tuple[str, str | None]]
-    undef_macros: list[str]
-    library_dirs: list[str]
-    libraries: list[str]
-    runtime_library_dirs: list[str]
-    extra_objects: list[str]
-    extra_link_args: list[str]
-    cxx: list[str]
-    nvcc: list[str]
-    uses_ninja: bool
+_Results = dict[World, SetupRun | SetupFailure]
 
 
-@dataclass(frozen=True)
-class SetupRun:
-    """What `describe_setup.py` found, with the project's real paths."""
-
-    metadata: dict[str, Any]
-    extensions: list[Extension]
-    files: dict[str, str]
-    setup_requires: str | list[str]
-    scm_options: dict[str, Any] | None
-    """`use_scm_version`, if [tool.setuptools_scm] can say the same."""
-    states_version: bool
-    """setup.py computes it in some other way."""
-    installed: list[str]
-    variables: list[str]
-    asks_for_cuda: bool
-    """It reads a variable such as FORCE_CUDA."""
-    notes: list[str]
-
-
-@dataclass(frozen=True)
-class SetupFailure:
-    output: list[str]
-
-
-@dataclass(frozen=True)
-class Observation:
-    cpu: SetupRun | None
-    cuda: SetupRun | None
-    written: dict[str, bytes]
-    """The files that setup.py made or changed."""
-    notes: list[str]
-
-    @property
-    def runs(self) -> list[SetupRun]:
-        return [run for run in (self.cpu, self.cuda) if run]
-
-
-def observe(root: Path, target: Target, environ: Environ) -> Observation:
-    with tempfile.TemporaryDirectory(prefix="opforge-") as folder:
-        scratch = Path(folder).resolve()
-        copy = project_copy.copy_project(root, scratch / "tree")
-        project_copy.guard_git(scratch / "bin", environ)
-        before = {name: files.signature(copy / name) for name in walk(copy)}
-        # The CPU run comes last, so that a file that both write is as it leaves it.
-        cuda = _run(copy, scratch, target, "cuda", _with_cuda(scratch / "cuda", target, environ))
-        cpu = _run(copy, scratch, target, "cpu", _without_cuda(scratch, environ))
-        if isinstance(cpu, SetupFailure) and isinstance(cuda, SetupRun) and cuda.asks_for_cuda:
-            # The variable that asks for CUDA is on by default.
-            cpu = _run(copy, scratch, target, "off", _without_cuda(scratch, environ))
-        project_copy.require_submodules(root, scratch / "bin")
-        touched = (name for name in walk(copy) if files.signature(copy / name) != before.get(name))
-        written = {name: (copy / name).read_bytes() for name in touched if ".egg-info/" not in name}
-    if isinstance(cpu, SetupFailure) and isinstance(cuda, SetupFailure):
-        fix = "install what it imports there, or set the variables that it needs"
-        if "'pkg_resources'" in cuda.output[-1]:
-            fix = "install 'setuptools<81' there for the migration: it still has pkg_resources"
+def observe_usual(stage: Stage) -> Observation:
+    """Without CUDA and with it, and with none of the user's on/off variables."""
+    results, environ = _usual_results(stage), stage.context.environ
+    while True:
+        read = {name for result in results.values() for name in result.variables}
+        own = {name for name in read - stage.hidden if environ.get(name, "").lower() in WORDS}
+        stage.hidden |= own
+        if not own or not _any_ran(again := _usual_results(stage)):
+            stage.hidden -= own  # it cannot run without them
+            break
+        results = again
+    project_copy.require_submodules(stage.copy.original, stage.scratch / "bin")
+    if not _any_ran(results):
         raise BuildError(
-            f"{root / 'setup.py'} fails under {target.python.executable}",
-            *cuda.output,
-            fix=fix,
+            f"{stage.copy.original / 'setup.py'} fails, with CUDA and without",
+            *next(r.output for r in reversed(results.values()) if isinstance(r, SetupFailure)),
+            fix="list what it imports in build-system.requires, or set the variables that it needs",
         )
-    notes = [
-        f"the build {machine} CUDA, for which setup.py fails: {run.output[-1]}"
-        for machine, run in (("without", cpu), ("with", cuda))
-        if isinstance(run, SetupFailure)
-    ]
-    succeeded = [run if isinstance(run, SetupRun) else None for run in (cpu, cuda)]
-    return Observation(succeeded[0], succeeded[1], written, notes)
+    return Observation(results, [], [], stage.tools.requirements)
 
 
-def _with_cuda(home: Path, target: Target, environ: Environ) -> dict[str, str]:
-    """A toolkit whose nvcc only tells its version."""
-    version = Cuda().version_in(target.torch) or defaults.table("cuda")["toolkit-to-pretend"]
-    nvcc = home / "bin" / "nvcc"
-    banner = f"Cuda compilation tools, release {version}, V{version}.0"
-    files.write_if_changed(nvcc, f"#!/bin/sh\necho '{banner}'\n")
-    nvcc.chmod(0o755)
-    for name in ("include", "lib64"):
-        (home / name).mkdir()
-    path = os.pathsep.join([str(nvcc.parent), *os.get_exec_path(environ)])
-    return process.for_other_python(
-        environ, CUDA_HOME=str(home), CUDA_PATH=str(home), CUDA_VERSION=version, PATH=path
+def observe(stage: Stage) -> Observation:
+    results = observe_usual(stage).results
+    cpu, cuda = usual = list(results)
+    machines = [cuda._replace(version=version) for version in PRETENDED["cuda"][1:]]
+    machines += [cuda._replace(gpu=gpu) for gpu in PRETENDED["gpus"]]
+    machines += [world._replace(is_another_computer=True) for world in usual]
+    for world in (*machines, World("rocm", PRETENDED["rocm"])):
+        results[world] = stage.describe(world)
+    toggles = []
+    read = {name for world in usual for name in results[world].variables}
+    for name in sorted(read - HANDLED_VARIABLES - (stage.context.environ.keys() - stage.hidden)):
+        if toggle := _as_toggle(stage, name, usual, results):
+            toggles.append(toggle)
+    together = tuple((t.name, t.value) for t in toggles if _only_adds(t, usual, results))
+    for world in usual if len(together) > 1 else ():
+        results[world._replace(variables=together)] = stage.describe(
+            world._replace(variables=together)
+        )
+    notes = [*_failure_notes(results, cpu, cuda), *_stopped_notes(stage)]
+    return Observation(results, toggles, notes, stage.tools.requirements)
+
+
+def _usual_results(stage: Stage) -> _Results:
+    cpu, cuda = World("cpu"), World("cuda", PRETENDED["cuda"][0], switch="1")
+    with_cuda, without = stage.describe(cuda), stage.describe(cpu)
+    if isinstance(without, SetupFailure) and with_cuda.switches:  # such as USE_CUDA, on by default
+        cpu = cpu._replace(switch="0")
+        without = stage.describe(cpu)
+    return {cpu: without, cuda: with_cuda}
+
+
+def _any_ran(results: _Results) -> bool:
+    return any(isinstance(result, SetupRun) for result in results.values())
+
+
+def _as_toggle(stage: Stage, name: str, usual: list[World], results: _Results) -> Toggle | None:
+    """None if it changes nothing, or takes text. Its worlds are added to `results`."""
+    reading = [world for world in usual if name in results[world].variables]
+    before = [results[world] for world in reading]
+
+    def outcomes(value: str) -> _Results:
+        worlds = (world._replace(variables=((name, value),)) for world in reading)
+        return {world: stage.describe(world) for world in worlds}
+
+    for turns_on in (True, False):
+        for value in _spellings(stage, is_on=turns_on):
+            found = outcomes(value)
+            after = list(found.values())
+            if not any(isinstance(r, SetupRun) and r not in before for r in after):
+                continue
+            other = outcomes(_NEITHER_ON_NOR_OFF).values()
+            if any(isinstance(r, SetupRun) and r not in (*before, *after) for r in other):
+                return None
+            results |= found
+            by_kind: dict[WorldKind, SetupRun | SetupFailure] = {
+                world.kind: result
+                for world, result in ({w: results[w] for w in usual} | found).items()
+            }
+            runs = {kind: run for kind, run in by_kind.items() if isinstance(run, SetupRun)}
+            return Toggle(name, value, turns_on, runs)
+    return None
+
+
+def _spellings(stage: Stage, *, is_on: bool) -> list[str]:
+    """Many a setup.py knows only one of them, such as TRUE."""
+    text = (stage.copy.original / "setup.py").read_text(errors="replace")
+    quoted = re.findall(r"""["'](\w+)["']""", text)
+    words = [word for word in quoted if WORDS.get(word.lower()) == is_on]
+    return list(dict.fromkeys([str(int(is_on)), *words]))[:3]
+
+
+def _only_adds(toggle: Toggle, usual: list[World], results: _Results) -> bool:
+    pairs = ((results[world], toggle.runs.get(world.kind)) for world in usual)
+    return all(
+        before.by_name.keys() <= after.by_name.keys()
+        for before, after in pairs
+        if after and isinstance(before, SetupRun)
     )
 
 
-def _without_cuda(scratch: Path, environ: Environ) -> dict[str, str]:
-    """A folder of PATH that holds nvcc is replaced by links to its other programs."""
-    folders = os.get_exec_path(environ)
-    for index, folder in enumerate(map(Path, folders)):
-        if (folder / "nvcc").exists():
-            folders[index] = tempfile.mkdtemp(dir=scratch)
-            for program in set(os.listdir(folder)) - {"nvcc"}:
-                Path(folders[index], program).symlink_to(folder.absolute() / program)
-    environment = process.for_other_python(environ, PATH=os.pathsep.join(folders))
-    return {name: value for name, value in environment.items() if name not in _CUDA_VARIABLES}
+def _failure_notes(results: _Results, cpu: World, cuda: World) -> Iterator[str]:
+    for word, world in (("without", cpu), ("with", cuda)):
+        if isinstance(result := results[world], SetupFailure):
+            yield f"the build {word} CUDA, for which setup.py fails: {result.output[-1]}"
 
 
-def _run(
-    copy: Path, scratch: Path, target: Target, machine: str, environment: dict[str, str]
-) -> SetupRun | SetupFailure:
-    answer = scratch / f"{machine}.json"
-    script = str(Path(__file__).with_name("describe_setup.py"))
-    command = [target.python.executable, "-B", script, str(answer), machine]
-    command.append(f"/{copy.relative_to(scratch / 'tree')}")
-    path = os.pathsep.join([str(scratch / "bin"), environment["PATH"]])
-    environment = environment | {"GIT_OPTIONAL_LOCKS": "0", "PATH": path}
-    result = process.attempt(command, cwd=copy, env=environment)
-
-    def as_at_home(text: str) -> str:
-        return text.replace(str(scratch / "tree"), "").replace(f"{scratch}/cuda", "/usr/local/cuda")
-
-    if answer.exists():
-        return SetupRun(**json.loads(as_at_home(answer.read_text())))
-    lines = as_at_home(result.stdout + result.stderr).strip().splitlines()
-    own = next((i for i, line in enumerate(lines) if '/setup.py", line' in line), 0)
-    return SetupFailure(lines[own:][-_SHOWN_LINES:] or [f"exit status {result.returncode}"])
+def _stopped_notes(stage: Stage) -> Iterator[str]:
+    for kind, sentence in _STOPPED.items():
+        if subjects := sorted({subject for logged, subject in stage.stopped if logged == kind}):
+            yield sentence.format(some(subjects))

@@ -11,13 +11,10 @@ PROVIDED = re.compile(
 )
 FOLDER = re.compile(r"(?:-I|-isystem|-iquote|-idirafter|--include-path|--system-include)[ =]?(.+)")
 
-_DROPPED = {
-    r"(-gencode|--generate-code|-arch|--gpu-architecture|-code|--gpu-code)\b.*": (
-        "the GPU architectures in nvcc's flags: set TORCH_CUDA_ARCH_LIST if the default is wrong"
-    ),
-    r"(-ccbin|--compiler-bindir)\b.*": "-ccbin: nvcc uses the C++ compiler, or CUDAHOSTCXX",
-    r"(-rdc|--relocatable-device-code|-dc|-dlto)\b.*": "relocatable device code (-rdc, dlink)",
-}
+_ARCHITECTURE = re.compile(
+    r"(-gencode|--generate-code|-arch|--gpu-architecture|-code|--gpu-code)\b.*"
+)
+_HOST_COMPILER = re.compile(r"(-ccbin|--compiler-bindir)\b.*")
 _NATIVE = re.compile(r"-m(arch|cpu)=native")
 _NATIVE_NOTE = (
     "-march=native: its wheels crash on other processors; for your own build set CXXFLAGS"
@@ -28,7 +25,7 @@ _DRAFTS = {"98": "03", "0x": "11", "1y": "14", "1z": "17", "2a": "20", "2b": "23
 _TAKES_A_VALUE = re.compile(
     r"-(I|L|isystem|iquote|idirafter|include|gencode|arch|code|ccbin|rdc|-?std|X[a-z]+)"
     r"|--(generate-code|gpu-architecture|gpu-code|compiler-bindir|[a-z]+-options)"
-    r"|--(relocatable-device-code|include-path|system-include)"
+    r"|--(relocatable-device-code|include-path|system-include|threads)|-t"
 )
 
 
@@ -45,11 +42,18 @@ def _split(word: str) -> list[str]:
     return [word] if word.startswith(("-Xcompiler=", "--compiler-options=")) else word.split()
 
 
+def is_settled_apart(option: list[str]) -> bool:
+    """Whether it names an architecture, a standard or a folder."""
+    return any(form.fullmatch(" ".join(option)) for form in (_ARCHITECTURE, _STANDARD, FOLDER))
+
+
 def kept(option: list[str], cxx_standard: int, notes: list[str]) -> list[str]:
     """What of an option belongs in pyproject.toml. `cxx_standard` is that of the target's torch."""
     text = " ".join(option)
-    if reasons := [why for form, why in _DROPPED.items() if re.fullmatch(form, text)]:
-        notes += reasons
+    if _ARCHITECTURE.fullmatch(text):
+        return []
+    if _HOST_COMPILER.fullmatch(text):
+        notes.append("-ccbin: nvcc uses the C++ compiler, or CUDAHOSTCXX")
         return []
     if _NATIVE.search(text):
         notes.append(_NATIVE_NOTE)

@@ -20,7 +20,43 @@ esac
 """
 
 
-def copy_project(root: Path, tree: Path) -> Path:
+class ProjectCopy:
+    def __init__(self, original: Path, tree: Path) -> None:
+        self.original, self.folder = original, _copy_project(original, tree)
+        self._signatures = self._listing()
+
+    def restore(self) -> dict[str, bytes]:
+        """Undo what a run has changed. Returns the files that it wrote."""
+        now, before = self._listing(), self._signatures
+        changed = sorted(name for name in now | before if now.get(name) != before.get(name))
+        plain = (name for name in changed if now.get(name, "").startswith("file"))
+        written = {n: (self.folder / n).read_bytes() for n in plain if ".egg-info/" not in n}
+        for name in changed:
+            files.remove(self.folder / name)
+            if before.get(name) == "folder":
+                (self.folder / name).mkdir()
+            elif name in before:
+                shutil.copy2(self.original / name, self.folder / name, follow_symlinks=False)
+        self._signatures = self._listing() if changed else now
+        return written
+
+    def _listing(self) -> dict[str, str]:
+        found, waiting = {}, [""]
+        while waiting:
+            prefix = waiting.pop()
+            for entry in os.scandir(self.folder / prefix):
+                name = prefix + entry.name
+                if entry.is_symlink():
+                    found[name] = f"link {os.readlink(entry)}"
+                elif entry.is_file():
+                    found[name] = f"file {files.signature(entry.path)}"
+                elif entry.is_dir() and name != ".git":
+                    found[name] = "folder"
+                    waiting.append(f"{name}/")
+        return found
+
+
+def _copy_project(root: Path, tree: Path) -> Path:
     """The copy lies among links to the project's surroundings, so that `../README.md` exists."""
     for folder in reversed(root.parents):
         mirror = tree / folder.relative_to("/")

@@ -26,12 +26,13 @@ def updated(
     project: dict[str, Any],
     version: VersionSource,
     settings: dict[str, Any],
+    requires: list[str],
     new_files: dict[str, bytes],
 ) -> str:
     """A file that the new text names is added to `new_files`."""
     document: dict[str, Any] = tomlkit.parse(f"{text.rstrip()}\n\n".lstrip("\n"))
     build_system = document.setdefault("build-system", tomlkit.table())
-    build_system["requires"] = [origin.requirement()]
+    build_system["requires"] = [origin.requirement(), *requires]
     build_system["build-backend"] = "opforge.backend"
     build_system.pop("backend-path", None)
     tools = document.get("tool", {})
@@ -103,6 +104,9 @@ def _table(values: dict[str, Any]) -> Table:
         if key == "add-when" and all(map(_fits, value.items())):
             for flag, inputs in value.items():
                 table.add(tomlkit.key([key, flag]), _inline(inputs))
+        elif key == "flags":
+            table[key] = tomlkit.table()
+            table[key].update({name: _inline(flag) for name, flag in value.items()})
         else:
             table[key] = _item(key, value)
     return table

@@ -11,7 +11,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, cast
 
 from opforge.base.context import Environ
 from opforge.base.errors import BuildError
@@ -96,12 +96,31 @@ def stream(
 
 
 @contextmanager
+def conversation(command: Command, *, cwd: Path, env: Environ) -> Iterator[Callable[[str], str]]:
+    """Yields a function that sends one line to the program, and returns its line in reply."""
+    import subprocess
+
+    with _started(command, cwd, env, subprocess.PIPE, subprocess.DEVNULL, subprocess.PIPE) as child:
+
+        def ask(line: str) -> str:
+            with suppress(BrokenPipeError):
+                os.write(cast(IO[str], child.stdin).fileno(), f"{line}\n".encode())
+            if reply := child.stdout and child.stdout.readline():
+                return reply
+            raise BuildError(f"{command[0]} ended early, with the exit status {child.wait()}")
+
+        yield ask
+        child.communicate()
+
+
+@contextmanager
 def _started(
     command: Command,
     cwd: Path | None,
     env: Environ,
     stdout: int | None,
     stderr: int | None,
+    stdin: int | None = None,
 ) -> "Iterator[subprocess.Popen[str]]":
     import subprocess
 
@@ -110,7 +129,7 @@ def _started(
             command,
             cwd=cwd,
             env=env,
-            stdin=subprocess.DEVNULL if stdout else None,  # pytest --pdb talks with the user
+            stdin=stdin or (subprocess.DEVNULL if stdout else None),  # pytest --pdb needs it
             stdout=stdout,
             stderr=stderr,
             encoding="utf-8",

@@ -14,7 +14,7 @@ from opforge.plan.model import FileGroup, Recipe
 from opforge.plan.selection import Selected, SelectedGroup
 from opforge.project.flags import Switch
 from opforge.project.model import Project
-from opforge.project.settings import BinarySettings, Inputs, LibrarySettings, joined
+from opforge.project.settings import BinarySettings, Flag, Inputs, LibrarySettings, joined
 from opforge.toolchain import accelerators
 from opforge.toolchain.compiler import split_words
 from opforge.toolchain.survey import Toolchain
@@ -120,7 +120,10 @@ class RecipeMaker(NamedTuple):
 
     def _defines(self, binary: _Binary) -> list[str]:
         settings, built_in = binary.settings, accelerators.built_in_flags().switches
-        defines = [f"{name}={int(s.on)}" for name, s in self.flags.items() if name not in built_in]
+        written = self.project.settings.flags.items()
+        quiet = {name for name, flag in written if isinstance(flag, Flag) and not flag.macro}
+        quiet |= built_in.keys()
+        defines = [f"{name}={int(s.on)}" for name, s in self.flags.items() if name not in quiet]
         built = {group.name for group in binary.groups}
         defines += [f"OPFORGE_HAS_{name.upper()}={int(name in built)}" for name in settings.groups]
         defines.append(self.abi.define(self.project, self.toolchain.target.torch))

@@ -88,7 +88,7 @@ class Selection:
         project, switches, active = self._project, self._switches, self._active
         for name, settings in table.items():
             required = [item for item in accelerators.ALL if item.is_required_by(project, settings)]
-            is_wanted = flags.is_on(settings.when, switches) if settings.when else True
+            is_wanted = all(flags.is_on(name, switches) for name in settings.conditions)
             if not is_wanted or (required and active not in required):
                 continue
             architectures = self._architectures(name, settings)

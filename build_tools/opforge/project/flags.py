@@ -23,7 +23,7 @@ CHANGE_NO_OBJECT = ("NO_TEST", "USE_CCACHE", RERUN_SETUP)
 
 ENVIRONMENT = "environment"
 _PYPROJECT = "pyproject.toml"
-_WORDS = dict.fromkeys(("1", "on", "true", "yes"), True) | dict.fromkeys(
+WORDS = dict.fromkeys(("1", "on", "true", "yes"), True) | dict.fromkeys(
     ("0", "off", "false", "no"), False
 )
 
@@ -76,7 +76,9 @@ def opposite(name: str) -> str | None:
 
 
 def is_on(name: str, switches: Mapping[str, Switch]) -> bool:
-    """The value of a flag under either of its spellings."""
+    """The value of a flag under either of its spellings. A leading `!` reverses it."""
+    if name.startswith("!"):
+        return not is_on(name[1:], switches)
     return switches[name].on if name in switches else not switches[opposite(name) or name].on
 
 
@@ -192,7 +194,8 @@ def _declarations(project: Project, built_in: BuiltIn) -> tuple[dict[str, Flag],
             )
     known = _spellings(declared)
     mentioned = [needed for flag in declared.values() for needed in _requirements(flag)]
-    mentioned += [name for item in project.binaries for name in (item.when, *item.add_when) if name]
+    for binary in project.binaries:
+        mentioned += [name.removeprefix("!") for name in (*binary.conditions, *binary.add_when)]
     for name in mentioned:
         if name not in known:
             raise ConfigError(f"{project.file}: unknown flag '{name}'", fix=suggest(name, known))
@@ -222,12 +225,12 @@ def _switches(
 
 
 def _parse(name: str, text: str, origin: str) -> bool:
-    if text.lower() not in _WORDS:
+    if text.lower() not in WORDS:
         raise ConfigError(
             f"{name} cannot be {text!r} ({origin})",
             fix="use 1 or 0 (on/off, true/false and yes/no work too), or leave it unset",
         )
-    return _WORDS[text.lower()]
+    return WORDS[text.lower()]
 
 
 def _warn_of_near_misses(known: set[str], context: Context) -> None:

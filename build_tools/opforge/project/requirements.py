@@ -2,6 +2,8 @@
 
 import re
 import sys
+from collections.abc import Mapping
+from typing import Any
 
 from opforge.base import defaults
 from opforge.base.versions import release_of
@@ -44,9 +46,9 @@ def for_wheel(project: Project) -> list[str]:
     return [*for_sdist(project), *_at_least_pinned(names)]
 
 
-def declared(project: Project) -> list[str]:
+def declared(document: Mapping[str, Any]) -> list[str]:
     """build-system.requires. What is not even text is left to the checks of the settings."""
-    table = project.document.get("build-system")
+    table = document.get("build-system")
     listed = table.get("requires") if isinstance(table, dict) else None
     return [text for text in listed if isinstance(text, str)] if isinstance(listed, list) else []
 
@@ -55,7 +57,7 @@ def for_target(project: Project) -> list[str]:
     """Those of build-system.requires that settings and generators may look for in the target."""
     has_copy = "backend-path" in project.document.get("build-system", {})
     others = ("torch", *_FOR_THE_BACKEND, *(_FOR_A_COPY_OF_OPFORGE if has_copy else ()))
-    return [text for text in declared(project) if name_of(text) not in others]
+    return [text for text in declared(project.document) if name_of(text) not in others]
 
 
 def name_of(requirement: str) -> str:

@@ -15,6 +15,7 @@ class Flag:
     default: bool = False
     help: str = ""
     requires: str | tuple[str, ...] = ()
+    macro: bool = True
 
 
 @dataclass(frozen=True)
@@ -51,9 +52,14 @@ class Group(Inputs):
 
 @dataclass(frozen=True)
 class BinarySettings(Group):
-    when: str | None = None
+    when: str | tuple[str, ...] = ()
     add_when: dict[str, Inputs] = field(default_factory=dict)
     groups: dict[str, Group] = field(default_factory=dict)
+
+    @property
+    def conditions(self) -> tuple[str, ...]:
+        """The flags that must all hold for it to be built."""
+        return tuple(filter(None, [self.when] if isinstance(self.when, str) else self.when))
 
     @property
     def all_inputs(self) -> list[Inputs]:

@@ -17,6 +17,8 @@ _WITH_A_FILE = ("-o", "-MF", "-MT", "--dependency-output")
 # setuptools names the include folder of the environment that it runs in, which has none.
 _OF_OUR_TOOLS = re.compile(r"-I.*/setup/tools-\w+/include")
 _HOST_COMPILER = ("-ccbin", "--compiler-bindir")
+_NAMES_CODE = re.compile(r"(?:^| )(?:(-arch|--gpu-architecture)[= ]|\S*code[= ](?!arch))(\S+)")
+_CODE = re.compile(r"(sm|compute)_(\d+)(\d[af]?)")
 
 
 class Compile(NamedTuple):
@@ -54,6 +56,17 @@ def link_options(extension: NotedExtension, target: Target) -> list[str]:
     unwanted = {*objects, f"-L{target.torch.folder}/lib", f"-Wl,-rpath,{of_python}/lib"}
     words = _without_files(_without_cache(extension.link)[1:])
     return [word for word in words if word not in unwanted]
+
+
+def architectures(options: Sequence[str], *, with_bare_ptx: bool = False) -> tuple[str, ...]:
+    """Those for which nvcc's options ask, as TORCH_CUDA_ARCH_LIST spells them."""
+    machine_code, ptx = [], []
+    for short_form, value in _NAMES_CODE.findall(" ".join(options)):
+        for kind, major, minor in _CODE.findall(value):
+            machine_code += [f"{major}.{minor}"] if kind == "sm" else []
+            ptx += [f"{major}.{minor}"] if kind == "compute" or short_form else []
+    names = dict.fromkeys([*machine_code, *(ptx if with_bare_ptx else ())])
+    return tuple(name + "+PTX" * (name in ptx) for name in names)
 
 
 def _without_cache(command: Sequence[str]) -> Sequence[str]:

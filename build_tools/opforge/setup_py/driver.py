@@ -10,12 +10,12 @@ import importlib
 import importlib.util
 import json
 import os
+import runpy
 import shlex
 import shutil
 import subprocess
 import sys
 import threading
-import types
 from pathlib import Path
 from typing import Any
 
@@ -38,23 +38,6 @@ def _load_watcher() -> Any:
     spec.loader.exec_module(watcher)
     watcher.our_files.append(__file__)
     return watcher
-
-
-def _pretend(gpu: "dict[str, Any] | None") -> None:
-    """Make torch report this GPU, or that there is neither a GPU nor a toolkit."""
-    torch: Any = importlib.import_module("torch")
-    extension: Any = importlib.import_module("torch.utils.cpp_extension")
-    extension.CUDA_HOME = gpu["home"] if gpu else None
-    torch.version.cuda = (torch.version.cuda or gpu["version"]) if gpu else None
-    torch.cuda.is_available = torch.backends.cuda.is_built = lambda: gpu is not None
-    torch.cuda.device_count = lambda: int(gpu is not None)
-    if gpu:
-        major, minor = gpu["capability"]
-        facts = types.SimpleNamespace(name="GPU", major=major, minor=minor, total_memory=1 << 34)
-        torch.cuda.current_device = lambda: 0
-        torch.cuda.get_device_name = lambda *_: facts.name
-        torch.cuda.get_device_properties = lambda *_: facts
-        torch.cuda.get_device_capability = lambda *_: (major, minor)
 
 
 def _take_over(words: "list[str]", folder: "str | None", watcher: Any) -> bool:
@@ -95,7 +78,8 @@ def _intercept_compiling(watcher: Any) -> None:
     def build_without_compiling(command: Any, extension: Any) -> None:
         sources = [os.path.abspath(source) for source in extension.sources]
         if not sources or not all(source.endswith(_SOURCE_SUFFIXES) for source in sources):
-            build_extension(command, extension)
+            if not request.get("only_notes"):
+                build_extension(command, extension)
             return
         name, was_forced = command.get_ext_fullname(extension.name), command.force
         output = os.path.abspath(command.get_ext_fullpath(extension.name))
@@ -161,8 +145,11 @@ def _follow_setuptools(watcher: Any) -> None:
         return []
 
     def note_and_run(distribution: Any) -> None:
+        if request.get("only_notes"):  # a bdist_wheel of its own may download a whole wheel
+            distribution.commands, distribution.libraries = ["build"], None
         try:
             run_commands(distribution)
+            answer["is_finished"] = True
         finally:
             builder = distribution.get_command_obj("build_ext")
             answer["names"] += [
@@ -188,7 +175,7 @@ def main(request_file: Path) -> None:
         _follow_setuptools(watcher)
         _intercept_compiling(watcher)
         if "gpu" in request:
-            _pretend(request["gpu"])
+            runpy.run_path(str(Path(__file__).with_name("pretence.py")))["pretend"](request["gpu"])
         watcher.run(script)
     finally:
         watcher.write_report(request["report"], script)

@@ -53,7 +53,7 @@ def describe(
         unset = (*switches, *_TOOLKIT_VARIABLES)
         variables = {name: value for name, value in variables.items() if name not in unset}
         variables["CUDA_VISIBLE_DEVICES"], pretence = "", {"gpu": None}
-        folders = [_without_nvcc(folder, project.build_root / "setup") for folder in folders]
+        folders = [without_nvcc(folder, project.build_root / "setup") for folder in folders]
     elif toolkit:
         architectures = architectures_of_build(choices, toolchain, purpose).names
         variables.setdefault("CUDA_HOME", toolkit.folder)
@@ -64,12 +64,13 @@ def describe(
             if not process.which("nvcc", environ):
                 folders.append(os.path.dirname(toolkit.compiler))
         if requested and not toolchain.local_gpus:
-            gpu = {"home": variables["CUDA_HOME"], "version": toolkit.version}
+            version = toolkit.accelerator.version_in(toolchain.target.torch) or toolkit.version
+            gpu = {"home": variables["CUDA_HOME"], "version": version}
             pretence = {"gpu": gpu | {"capability": release_of(architectures[-1])}}
     return Machine(variables | {"PATH": os.pathsep.join(folders)}, pretence, switches)
 
 
-def _without_nvcc(folder: str, scratch: Path) -> str:
+def without_nvcc(folder: str, scratch: Path) -> str:
     """A folder that holds nvcc is replaced by one with links to its other programs."""
     if not os.path.exists(f"{folder}/nvcc"):
         return folder

@@ -30,7 +30,6 @@ NEEDS_NO_TORCH = "0.0"
 # setuptools and torch have put these into the commands already.
 _APPLIED = ("CFLAGS", "CPPFLAGS", "CXXFLAGS", "CUDAFLAGS", "LDFLAGS")
 _GPU_LIBRARIES = {"-lcudart", "-lcuda", "-ltorch_cuda", "-lc10_cuda"}
-_GENERATED_CODE = re.compile(r"\b(sm|compute)_(\d+)(\d[af]?)")
 
 
 def _with_layout(project: Project, found: Description) -> Project:
@@ -115,7 +114,7 @@ def _with_libraries(
             sources=sources,
             link_flags=tuple(words),
             libraries=siblings,
-            when=FLAG if for_gpu or _GPU_LIBRARIES & {*words} else None,
+            when=FLAG if for_gpu or _GPU_LIBRARIES & {*words} else (),
             python_module="abi3",  # of the kinds of module, this one adds nothing to a link
         )
         abis.add(_oldest_torch(steps[extension.name], words, target))
@@ -184,7 +183,7 @@ def _exact(
                 name=str(len(groups) + 1),
                 sources=tuple(os.path.relpath(step.source, root) for step in alike),
                 include_dirs=(),
-                architectures=_architectures(options) if is_gpu else (),
+                architectures=commands.architectures(options) if is_gpu else (),
                 compile_options={language: [*([] if is_gpu else maps), *options]},
             )
         )
@@ -209,11 +208,3 @@ def _exact(
             sources=(), architectures=(), compile_options=own, groups=tuple(groups), linking=linking
         ),
     )
-
-
-def _architectures(options: tuple[str, ...]) -> tuple[str, ...]:
-    codes = " ".join(word.partition("code=")[2].rpartition("code=")[2] for word in options)
-    found = _GENERATED_CODE.findall(codes)
-    machine_code = [f"{major}.{minor}" for kind, major, minor in found if kind == "sm"]
-    with_ptx = {f"{major}.{minor}" for kind, major, minor in found if kind == "compute"}
-    return tuple(dict.fromkeys(name + "+PTX" * (name in with_ptx) for name in machine_code))

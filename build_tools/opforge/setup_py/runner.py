@@ -18,14 +18,27 @@ from opforge.project.inputs import declared_inputs
 from opforge.project.model import Project
 from opforge.setup_py.description import PLACEHOLDER, Description
 from opforge.setup_py.machine import Machine
-from opforge.toolchain.environments import VirtualEnvironment
+from opforge.setup_py.tools import SetupTools
 from opforge.toolchain.target import Target
 
-_DRIVER = Path(__file__).with_name("driver.py")
-_WITH_PKG_RESOURCES = "setuptools<81"
+DRIVER = Path(__file__).with_name("driver.py")
+
 _OUTPUT_FOLDERS = ("build", "dist", "wheels")
 _SHOWN_LINES = 25
 _MOST_RUNS = 6
+
+
+def driver_request(command: str, folder: Path, report: Path, tools: SetupTools) -> dict[str, Any]:
+    return {
+        # As pip words it, since many a setup.py looks at its arguments.
+        "arguments": [command, "--dist-dir", str(folder / "dist")],
+        "built": {},
+        "placed": [],
+        "placeholder": PLACEHOLDER,
+        "report": str(report),
+        "requirements": tools.asked_for,
+        "watcher": str(RUNNER),
+    }
 
 
 class SetupRunner:
@@ -37,24 +50,20 @@ class SetupRunner:
         placed: set[Path],
         context: Context,
     ) -> None:
-        self._project, self._target, self._machine, self._context = (
-            project,
-            target,
-            machine,
-            context,
-        )
+        self._project, self._machine, self._context = project, machine, context
         self._placed = set(map(str, placed))
         try:
             self._arguments = shlex.split(machine.environ.get(SETUP_ARGS, ""))
         except ValueError as problem:
             raise ConfigError(f"cannot read {SETUP_ARGS}: {problem}", fix="correct it") from None
         home = project.real_build_root / "setup"
-        tools = files.fingerprint(target.python, target.torch, requirements.declared(project))
-        self._tools = VirtualEnvironment(home / f"tools-{tools[:10]}")
+        declared = requirements.declared(project.document)
+        tools = files.fingerprint(target.python, target.torch, declared)
+        self.tools = SetupTools(home / f"tools-{tools[:10]}", target, declared)
         self._folder = home / files.fingerprint(tools, machine.pretence, self._arguments)[:10]
         self._record = ScriptRecord(self._folder / "record", machine.environ, self._ignores)
         self._saved = self._record.report.with_name("description.json")
-        self._question = (declared_inputs(project), files.signature(_DRIVER))
+        self._question = (declared_inputs(project), files.signature(DRIVER))
         self._is_off = machine.pretence == {"gpu": None}
         self.has_run = False
 
@@ -91,7 +100,7 @@ class SetupRunner:
             answer, output = self._run("sdist", {})
             if output is None:
                 return next((self._folder / "dist").iterdir())
-            if not self._supply(answer, output):
+            if not self.tools.add(answer["requirements"], output):
                 break
         raise self._failure(output)
 
@@ -101,7 +110,7 @@ class SetupRunner:
         self.has_run = True
         for _ in range(_MOST_RUNS):
             answer, output = self._run("bdist_wheel", built)
-            if output is not None and self._supply(answer, output):
+            if output is not None and self.tools.add(answer["requirements"], output):
                 continue
             has_kernels = any(
                 s.endswith(".cu") for e in answer["extensions"].values() for s in e["sources"]
@@ -129,8 +138,7 @@ class SetupRunner:
     def _run(self, command: str, built: dict[str, str]) -> tuple[dict[str, Any], list[str] | None]:
         """Returns the driver's answer, and what setup.py printed if it failed."""
         root, folder, context = self._project.root, self._folder, self._context
-        self._tools.create_over(self._target, context.environ)
-        self._tools.install(self._requirements(), context)
+        self.tools.prepare(context, makes_wheels=True)
         self._record.forget()
         # setuptools would ship whatever an earlier run left in these.
         for path in (
@@ -153,46 +161,20 @@ class SetupRunner:
             ):
                 files.copy(file, folder / "info" / file.parent.name / file.name)
         files.write_if_changed(folder / "options.cfg", options)
-        request = self._machine.pretence | {
-            # As pip words it, since many a setup.py looks at its arguments.
-            "arguments": [command, "--dist-dir", str(folder / "dist"), *self._arguments],
-            "built": built,
-            "placed": sorted(self._placed),
-            "placeholder": PLACEHOLDER,
-            "report": str(self._record.report),
-            "requirements": self._asked_for(),
-            "watcher": str(RUNNER),
-        }
+        request = driver_request(command, folder, self._record.report, self.tools)
+        request["arguments"] += self._arguments
+        request |= self._machine.pretence | {"built": built, "placed": sorted(self._placed)}
         files.write_if_changed(folder / "request.json", json.dumps(request))
         environ = self._machine.environ | {"DIST_EXTRA_CONFIG": str(folder / "options.cfg")}
-        environ["PATH"] = os.pathsep.join([str(self._tools.python.parent), environ["PATH"]])
+        environ["PATH"] = os.pathsep.join([str(self.tools.python.parent), environ["PATH"]])
         output: list[str] = []
-        call: process.Command = [self._tools.python, "-B", _DRIVER, folder / "request.json"]
+        call: process.Command = [self.tools.python, "-B", DRIVER, folder / "request.json"]
         status = process.stream(call, output.append, cwd=root, env=environ)
         files.write_if_changed(folder / "output.txt", "\n".join(output))
         if not (folder / "answer.json").exists():
             raise self._failure(output)
         answer = json.loads((folder / "answer.json").read_bytes())
         return answer, (output or [f"exit status {status}"]) if status else None
-
-    def _requirements(self) -> list[str]:
-        wanted = [*requirements.declared(self._project), *self._asked_for()]
-        names = {text: requirements.name_of(text) for text in wanted}
-        # Only from 70.1 on does setuptools make wheels by itself.
-        is_chosen = any(name == "setuptools" and text != name for text, name in names.items())
-        kept = [text for text, name in names.items() if name not in ("opforge", "torch")]
-        return [*kept, "wheel" if is_chosen else "setuptools>=70.1"]
-
-    def _asked_for(self) -> list[str]:
-        return list(files.load_state(self._tools.folder / "asked.json", 1).get("requirements", ()))
-
-    def _supply(self, answer: dict[str, Any], output: list[str]) -> bool:
-        """Whether the failed run lacked something that the next one will have."""
-        known, asked = self._asked_for(), answer["requirements"]
-        asked += [_WITH_PKG_RESOURCES] if "No module named 'pkg_resources'" in output[-1] else []
-        new = [text for text in dict.fromkeys(asked) if text not in known]
-        files.save_state(self._tools.folder / "asked.json", 1, {"requirements": [*known, *new]})
-        return bool(new)
 
     def _more_to_watch(self, found: Description) -> list[tuple[str, str]]:
         rows = [("read", path) for path in declared_inputs(self._project)]

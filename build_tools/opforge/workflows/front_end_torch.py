@@ -163,7 +163,7 @@ class TorchSearch:
 
     @cached_property
     def _for_the_build(self) -> SpecifierSet:
-        return _said_of_torch(requirements.declared(self._project))
+        return _said_of_torch(requirements.declared(self._project.document))
 
     @cached_property
     def _at_run_time(self) -> SpecifierSet:

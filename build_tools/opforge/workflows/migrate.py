@@ -2,16 +2,19 @@
 
 import difflib
 import time
+import tomllib
 from pathlib import Path
 
-from opforge.adopt import migration, origin
+from opforge.adopt import migration, origin, worlds
 from opforge.adopt.layout import Layout
-from opforge.adopt.observe import observe
+from opforge.adopt.migration import Migration
+from opforge.adopt.stage import staged
 from opforge.base import ownership
 from opforge.base.context import Context
 from opforge.base.errors import ConfigError
 from opforge.base.log import Logger
 from opforge.base.probe_cache import ProbeCache
+from opforge.project import requirements
 from opforge.project.loading import load
 from opforge.toolchain.target_choice import existing_target
 
@@ -30,12 +33,14 @@ def migrate(root: Path, python: str | None, context: Context, *, dry_run: bool) 
     log.say(
         f"Running the project's own code: setup.py, on a copy, under {target.python.executable}"
     )
-    change = migration.convert(root, before, observe(root, target, environ), target, environ)
+    declared = requirements.declared(tomllib.loads(before))
+    with staged(root, target, declared, context, confines_programs=dry_run) as stage:
+        change = migration.convert(stage, before, target)
     if dry_run:
         _show_changes(before, change.pyproject, change.layout, log)
     else:
         _write(file, stored, change.pyproject, change.layout, log)
-    _show_notes(change.notes, log)
+    _show_losses(change, log)
     origin.warn_if_local(log)
     what = (
         f"{file} ({change.library_count} {'library' if change.library_count == 1 else 'libraries'})"
@@ -67,8 +72,18 @@ def _write(file: Path, stored: bytes | None, text: str, found: Layout, log: Logg
     ownership.edit(file, stored, text)
 
 
-def _show_notes(notes: list[str], log: Logger) -> None:
-    if notes:
+def _show_losses(change: Migration, log: Logger) -> None:
+    log.say(f"Compared the new settings with setup.py in {len(change.worlds)} worlds")
+    log.field("machines", ", ".join(worlds.machines_among(change.worlds)))
+    if settings := dict.fromkeys(f"{n}={v}" for w in change.worlds for n, v in w.variables):
+        log.field("variables", " ".join(settings))
+    log.say(
+        "  Apart from Python's own options (-g, -fwrapv, -Wall), "
+        + ("these differ:" if change.differences else "nothing differs.")
+    )
+    for difference in change.differences:
+        log.say(f"  - {difference}")
+    if change.notes:
         log.say(log.paint("Not carried over:", "yellow"))
-    for note in notes:
+    for note in change.notes:
         log.say(f"  - {note}")

@@ -108,12 +108,14 @@ class Accelerator(ABC):
         """Whether it exists only in a build for this accelerator."""
         parts = (binary, *binary.groups.values())
         sources = [path for part in parts for path in project.sources_of(part)]
-        return binary.when == self.flag or (bool(sources) and all(map(self.compiles, sources)))
+        has_only_kernels = bool(sources) and all(map(self.compiles, sources))
+        return self.flag in binary.conditions or has_only_kernels
 
     def is_used_by(self, project: Project, binary: BinarySettings, parts: Iterable[Inputs]) -> bool:
         """`parts` are those of its lists that count: all, or those that the flags choose."""
         sources = (path for part in parts for path in project.sources_of(part))
-        return self.flag in (binary.when, *binary.add_when) or any(map(self.compiles, sources))
+        is_named = self.flag in (*binary.conditions, *binary.add_when)
+        return is_named or any(map(self.compiles, sources))
 
     def compiles(self, source: str) -> bool:
         return source.endswith(self.source_suffixes)

@@ -1,0 +1,87 @@
+"""Takes out of an observation the values that only held for one machine."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from opforge.adopt import options
+from opforge.adopt.worlds import Extension, Observation, SetupRun, WorldKind
+from opforge.project import requirements
+
+_KINDS: tuple[WorldKind, ...] = ("cpu", "cuda")
+
+
+def without_them(seen: Observation, root: str, notes: list[str]) -> Observation:
+    """A value is a machine's if another machine gets the same text with other numbers in it."""
+    varying: set[str] = set()
+    for kind in _KINDS:
+        usual, *others = [set(_texts(run)) for run in seen.machines(kind).values()] or [set()]
+        for other in others:
+            shapes = {*map(_shape, other - usual)}
+            changed = {text for text in usual ^ other if _shape(text) in shapes}
+            varying |= changed if changed & usual else set()
+    everything = {text for run in seen.runs for text in _texts(run)}
+    varying |= {text for text in everything if text.startswith("-D") and root in text}
+    if dropped := sorted(varying & everything):
+        notes.append(f"values that depend on the machine, and so are left out: {' '.join(dropped)}")
+    notes += _varying_files(seen)
+    results = {
+        world: _cleaned(run, varying) if isinstance(run, SetupRun) else run
+        for world, run in seen.results.items()
+    }
+    toggles = [
+        toggle._replace(runs={kind: _cleaned(run, varying) for kind, run in toggle.runs.items()})
+        for toggle in seen.toggles
+    ]
+    return replace(seen, results=results, toggles=toggles)
+
+
+def _texts(run: SetupRun) -> Iterator[str]:
+    """Less the architectures and standards, which have rules of their own."""
+    yield from _dependencies(run)
+    for extension in run.extensions:
+        yield from map(_as_option, extension["define_macros"])
+        for option in options.paired([*extension["cxx"], *extension["nvcc"]]):
+            if not options.is_settled_apart(option):
+                yield " ".join(option)
+
+
+def _dependencies(run: SetupRun) -> list[str]:
+    listed = run.metadata["install_requires"] or []
+    return listed.splitlines() if isinstance(listed, str) else list(listed)
+
+
+def _as_option(macro: tuple[str, str | None]) -> str:
+    return f"-D{macro[0]}" if macro[1] is None else f"-D{macro[0]}={macro[1]}"
+
+
+def _shape(text: str) -> str:
+    return re.sub(r"\d+", "0", text)
+
+
+def _cleaned(run: SetupRun, varying: set[str]) -> SetupRun:
+    def kept(words: Iterable[str]) -> list[str]:
+        pairs = options.paired(list(words))
+        return [word for option in pairs if " ".join(option) not in varying for word in option]
+
+    extensions: list[Extension] = [
+        {
+            **item,
+            "define_macros": [m for m in item["define_macros"] if _as_option(m) not in varying],
+            "cxx": kept(item["cxx"]),
+            "nvcc": kept(item["nvcc"]),
+        }
+        for item in run.extensions
+    ]
+    needed = [requirements.name_of(t) if t in varying else t for t in _dependencies(run)]
+    return replace(run, extensions=extensions, metadata=run.metadata | {"install_requires": needed})
+
+
+def _varying_files(seen: Observation) -> Iterator[str]:
+    runs = [run for kind in _KINDS for run in seen.machines(kind).values()]
+    for name, content in seen.written.items():
+        for other in {run.written.get(name, content) for run in runs} - {content}:
+            lines = [line for line in content.splitlines() if line not in other.splitlines()]
+            shown = b"; ".join(lines).decode(errors="replace")
+            yield f"how {name} differs from machine to machine; check these lines: {shown:.200}"
+            break

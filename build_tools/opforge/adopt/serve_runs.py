@@ -1,0 +1,76 @@
+"""Runs scripts in one pretended machine after another, and imports torch only once for all.
+
+It runs under the target's Python. Each line of its input names a JSON file with a request, and it
+answers with that run's exit status.
+"""
+
+import importlib
+import json
+import os
+import runpy
+import sys
+import traceback
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+_SLOW_TO_IMPORT = (
+    *("setuptools", "setuptools.command.build_ext", "setuptools.command.build_py"),
+    *("setuptools.command.egg_info", "torch", "torch.utils.cpp_extension"),
+)
+
+
+def become_another_computer() -> None:
+    """With a later torch and more cores."""
+    torch: Any = importlib.import_module("torch")
+    major, minor, rest = torch.__version__.split(".", 2)
+    torch.version.__version__ = f"{major}.{int(minor) + 1}.{rest}"
+    torch.__version__ = type(torch.__version__)(torch.version.__version__)
+    cores = (os.cpu_count() or 1) * 2 + 7
+    vars(os).update(cpu_count=lambda: cores, sched_getaffinity=lambda _: set(range(cores)))
+
+
+def run(request: "dict[str, Any]") -> None:
+    os.environ.clear()
+    os.environ.update(request["environ"])
+    runpy.run_path(request["pretence"])["pretend"](request["gpu"])
+    if request["is_another_computer"]:
+        become_another_computer()
+    runpy.run_path(str(Path(__file__).with_name("guards.py")))["install"](**request["guards"])
+    sys.argv = request["command"]
+    runpy.run_path(sys.argv[0], run_name="__main__")
+
+
+def run_in_a_child(request: "dict[str, Any]") -> int:
+    if child := os.fork():
+        return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    status = 1
+    try:
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.dup2(os.open(request["output"], os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o644), 1)
+        os.dup2(1, 2)
+        run(request)
+        status = 0
+    except SystemExit as ending:
+        status = int(bool(ending.code))
+        print(ending.code if isinstance(ending.code, str) else "")
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        os._exit(status)
+
+
+def main() -> None:
+    replies = os.dup(1)
+    os.dup2(2, 1)  # whatever an import prints is no reply
+    del sys.path[0]
+    for name in _SLOW_TO_IMPORT:
+        with suppress(Exception):  # the first run shows it
+            importlib.import_module(name)
+    for line in sys.stdin:
+        request = json.loads(Path(json.loads(line)).read_bytes())
+        os.write(replies, f"{run_in_a_child(request)}\n".encode())
+
+
+if __name__ == "__main__":
+    main()

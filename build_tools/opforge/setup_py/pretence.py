@@ -1,0 +1,35 @@
+"""Makes torch describe another machine. It runs in the Python of a setup.py."""
+
+import importlib
+import types
+from typing import Any
+
+
+def pretend(gpu: "dict[str, Any] | None") -> None:
+    """`gpu` has a toolkit's `home` and `version`, a `capability`, and perhaps `is_amd`.
+
+    With None there is neither a GPU nor a toolkit.
+    """
+    torch: Any = importlib.import_module("torch")
+    extension: Any = importlib.import_module("torch.utils.cpp_extension")
+    amd, nvidia = (gpu, {}) if gpu and gpu.get("is_amd") else ({}, gpu or {})
+    extension.CUDA_HOME, torch.version.cuda = nvidia.get("home"), nvidia.get("version")
+    extension.ROCM_HOME, torch.version.hip = amd.get("home"), amd.get("version")
+    extension.IS_HIP_EXTENSION, torch.has_cuda = bool(amd), bool(gpu)
+    torch.cuda.is_available = torch.backends.cuda.is_built = lambda: bool(gpu)
+    torch.cuda.device_count = lambda: int(bool(gpu))
+    if amd:
+        extension.HIP_HOME = amd["home"]
+        extension.ROCM_VERSION = tuple(map(int, amd["version"].split(".")[:2]))
+        vars(importlib.import_module("torch.utils.hipify.hipify_python"))["hipify"] = lambda **_: {}
+    if gpu:
+        major, minor = gpu["capability"]
+        facts = types.SimpleNamespace(
+            name="GPU", gcnArchName="gfx90a", major=major, minor=minor, total_memory=1 << 34
+        )
+        built_for = torch.cuda.get_arch_list() if torch._C._has_cuda else []
+        torch.cuda.get_arch_list = lambda: built_for or [f"sm_{major}{minor}"]
+        torch.cuda.current_device = lambda: 0
+        torch.cuda.get_device_name = lambda *_, **__: facts.name
+        torch.cuda.get_device_properties = lambda *_, **__: facts
+        torch.cuda.get_device_capability = lambda *_, **__: (major, minor)
