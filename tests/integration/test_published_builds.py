@@ -12,7 +12,7 @@ pytestmark = pytest.mark.slow
 
 # Each with what it imports beside torch.
 WITH_CUDA = {
-    "chamferdist==1.0.3": [],
+    "diso==0.1.4": [],
     "torch-discounted-cumsum==1.1.0": [],
     "torch-linear-assignment==0.1.0rc0": ["scipy"],
     "torchsort==0.1.10": [],

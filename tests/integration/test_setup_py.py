@@ -157,6 +157,12 @@ def test_a_failure_shows_the_line_of_setup_py(plain):
     assert "driver.py" not in output
 
 
+def test_settings_beside_it_that_cannot_work_are_refused(plain):
+    assert '"opforge.backend"' in opforge("release", plain.root, expect=2).output
+    plain.write("pyproject.toml", "[tool.opfroge]")
+    assert "rename [tool.opfroge]" in plain.rebuild(expect=2).output
+
+
 def test_what_setup_py_needs_is_installed_apart_from_the_target(plain):
     plain.edit("setup.py", "# MORE", "import pkg_resources, iniconfig")
     plain.write("pyproject.toml", '[build-system]\nrequires = ["iniconfig", "torch"]')

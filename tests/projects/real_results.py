@@ -72,10 +72,16 @@ def torch_linear_assignment(module):
     assert module.batch_linear_assignment(1 - torch.eye(3)[None]).tolist() == [[0, 1, 2]]
 
 
+def diso(module):
+    """Its compiled code is all for the GPU."""
+    assert module._C.CUMCFloat
+
+
 def inplace_abn(module):
     x = torch.randn(6, 3, 4, 4)
     normalized = torch.nn.functional.batch_norm(x, None, None, training=True)
-    assert_close(module.InPlaceABN(3)(x.clone()), torch.nn.functional.leaky_relu(normalized))
+    expected = torch.nn.functional.leaky_relu(normalized * (1 + 1e-5))  # it adds eps to its weight
+    assert_close(module.InPlaceABN(3)(x.clone()), expected)
 
 
 def torchlpc(module):

@@ -23,6 +23,7 @@ _NOT_COMPARED = re.compile(
 _FOR_THE_LINKER_TO_FIND = re.compile(
     r"-L.*|-Wl,(--?rpath|-R|--(en|dis)able-new-dtags|-z,defs|--no-undefined).*"
 )
+_OPENMP = re.compile("openmp|gomp")
 _LANGUAGES = {"CXX": "the C++ compiler", "C": "the C compiler", commands.GPU_LANGUAGE: "nvcc"}
 
 
@@ -94,7 +95,9 @@ class CommandPair(NamedTuple):
         found: set[str] = set()
         for option in options.paired(list(words)):
             text = "".join(option) if option[0] != "-Xlinker" else f"-Wl,{option[-1]}"
-            is_provided = PROVIDED_LIBRARIES.fullmatch(text.removeprefix("-l")) or "omp" in text
+            is_provided = PROVIDED_LIBRARIES.fullmatch(text.removeprefix("-l")) or _OPENMP.search(
+                text
+            )
             if not (is_provided or _FOR_THE_LINKER_TO_FIND.fullmatch(text)):
                 parts = re.split("[,=]", text)[1:] if text.startswith("-Wl,") else [text]
                 found |= {

@@ -39,6 +39,7 @@ class Comparison:
         self, stage: Stage, seen: Observation, target: Target, reader: ExtensionReader
     ) -> None:
         self._stage, self._seen, self._target, self._reader = stage, seen, target, reader
+        self._written = seen.written
         self._builds: list[tuple[SetupRun, OwnBuild | SetupFailure]] = []
         self.worlds = [w for w in seen.results if w.kind == "rocm" or seen.machines(w.kind)]
         for world in self.worlds:
@@ -76,8 +77,8 @@ class Comparison:
     def _in_world(self, project: Project, world: World) -> Iterator[str]:
         run = self._seen.results[world]
         if isinstance(run, SetupFailure):
-            if world.kind != "rocm" and not world.is_another_computer:
-                yield f"setup.py fails, and opforge does not: {run.output[-1]:.150}"
+            if world.kind != "rocm" or self._reader.mentions(r"(?i)rocm|\bhip"):
+                yield f"setup.py fails, so nothing is compared: {run.output[-1]:.150}"
             return
         if world.kind == "rocm":
             yield from self._under_rocm(run)
@@ -85,6 +86,9 @@ class Comparison:
         usual = self._seen.runs[0]
         for key in (key for key in _METADATA if run.metadata[key] != usual.metadata[key]):
             yield f"setup.py gives {key}={run.metadata[key]!r:.200}"
+        if _public_version(run) != _public_version(usual):
+            yield f"setup.py gives the version {run.metadata['version']}"
+        yield from _written(run.written, self._written)
         try:
             plan = self._plan(project, world)
         except ConfigError as problem:
@@ -171,6 +175,18 @@ def _architectures(library: Library, theirs: tuple[str, ...], project: Project) 
     ours = project.settings.libraries[library.name].cuda_archs or library.recipe.architectures
     if library.recipe.architectures and not {*map(_plain, theirs)} <= {*map(_plain, ours)}:
         yield f"only setup.py builds {library.name} for {' '.join(theirs)}"
+
+
+def _public_version(run: SetupRun) -> str:
+    return str(run.metadata["version"]).partition("+")[0]
+
+
+def _written(here: dict[str, bytes], usual: dict[str, bytes]) -> Iterator[str]:
+    for name in sorted(here.keys() & usual.keys()):
+        known = set(usual[name].splitlines())
+        if lines := [line for line in here[name].splitlines() if line not in known]:
+            shown = b"; ".join(lines).decode(errors="replace")
+            yield f"only setup.py writes into {name}: {shown!r:.150}"
 
 
 def _plain(architecture: str) -> str:

@@ -39,6 +39,9 @@ class ExtensionReader:
             for member, source in seen.runs[0].files.items()
         }
 
+    def mentions(self, pattern: str) -> bool:
+        return bool(re.search(pattern, self._setup_py))
+
     def can_build(self, extension: Extension) -> bool:
         sources = [path for path in extension["sources"] if not _HEADER.fullmatch(path)]
         reasons = [] if sources else ["it lists no sources"]
@@ -150,7 +153,7 @@ class ExtensionReader:
         """Whether it lies outside the project, and setup.py has looked it up and not written it."""
         if self._is_own(path) or _IN_A_PACKAGE.fullmatch(str(path)):
             return False
-        if "/".join(path.parts[1:3]) in self._setup_py:
+        if self.mentions(re.escape("/".join(path.parts[1:3]))):
             return False
         self._notes.append(f"how setup.py finds {path}: name it in {variable} when you build")
         return True

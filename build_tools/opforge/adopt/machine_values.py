@@ -24,7 +24,6 @@ def without_them(seen: Observation, root: str, notes: list[str]) -> Observation:
     varying |= {text for text in everything if text.startswith("-D") and root in text}
     if dropped := sorted(varying & everything):
         notes.append(f"values that depend on the machine, and so are left out: {' '.join(dropped)}")
-    notes += _varying_files(seen)
     results = {
         world: _cleaned(run, varying) if isinstance(run, SetupRun) else run
         for world, run in seen.results.items()
@@ -75,13 +74,3 @@ def _cleaned(run: SetupRun, varying: set[str]) -> SetupRun:
     ]
     needed = [requirements.name_of(t) if t in varying else t for t in _dependencies(run)]
     return replace(run, extensions=extensions, metadata=run.metadata | {"install_requires": needed})
-
-
-def _varying_files(seen: Observation) -> Iterator[str]:
-    runs = [run for kind in _KINDS for run in seen.machines(kind).values()]
-    for name, content in seen.written.items():
-        for other in {run.written.get(name, content) for run in runs} - {content}:
-            lines = [line for line in content.splitlines() if line not in other.splitlines()]
-            shown = b"; ".join(lines).decode(errors="replace")
-            yield f"how {name} differs from machine to machine; check these lines: {shown:.200}"
-            break

@@ -1,5 +1,6 @@
 """Chooses the worlds in which to run a setup.py, by what it did in the ones before."""
 
+import functools
 import re
 from collections.abc import Iterator
 
@@ -13,7 +14,6 @@ from opforge.adopt.worlds import (
     SetupRun,
     Toggle,
     World,
-    WorldKind,
 )
 from opforge.base.errors import BuildError
 from opforge.base.log import some
@@ -32,17 +32,22 @@ _STOPPED = {
 _Results = dict[World, SetupRun | SetupFailure]
 
 
-def observe_usual(stage: Stage) -> Observation:
-    """Without CUDA and with it, and with none of the user's on/off variables."""
-    results, environ = _usual_results(stage), stage.context.environ
+def _without_users_switches(stage: Stage) -> _Results:
+    """The user's on/off variables are to become flags, with the defaults that setup.py has."""
+    results, environ = usual_results(stage), stage.context.environ
     while True:
         read = {name for result in results.values() for name in result.variables}
         own = {name for name in read - stage.hidden if environ.get(name, "").lower() in WORDS}
         stage.hidden |= own
-        if not own or not _any_ran(again := _usual_results(stage)):
+        if not own or not _any_ran(again := usual_results(stage)):
             stage.hidden -= own  # it cannot run without them
             break
         results = again
+    require_a_run(stage, results)
+    return results
+
+
+def require_a_run(stage: Stage, results: _Results) -> None:
     project_copy.require_submodules(stage.copy.original, stage.scratch / "bin")
     if not _any_ran(results):
         raise BuildError(
@@ -50,11 +55,10 @@ def observe_usual(stage: Stage) -> Observation:
             *next(r.output for r in reversed(results.values()) if isinstance(r, SetupFailure)),
             fix="list what it imports in build-system.requires, or set the variables that it needs",
         )
-    return Observation(results, [], [], stage.tools.requirements)
 
 
 def observe(stage: Stage) -> Observation:
-    results = observe_usual(stage).results
+    results = _without_users_switches(stage)
     cpu, cuda = usual = list(results)
     machines = [cuda._replace(version=version) for version in PRETENDED["cuda"][1:]]
     machines += [cuda._replace(gpu=gpu) for gpu in PRETENDED["gpus"]]
@@ -75,7 +79,8 @@ def observe(stage: Stage) -> Observation:
     return Observation(results, toggles, notes, stage.tools.requirements)
 
 
-def _usual_results(stage: Stage) -> _Results:
+def usual_results(stage: Stage) -> _Results:
+    """Without CUDA, and with it."""
     cpu, cuda = World("cpu"), World("cuda", PRETENDED["cuda"][0], switch="1")
     with_cuda, without = stage.describe(cuda), stage.describe(cpu)
     if isinstance(without, SetupFailure) and with_cuda.switches:  # such as USE_CUDA, on by default
@@ -91,29 +96,28 @@ def _any_ran(results: _Results) -> bool:
 def _as_toggle(stage: Stage, name: str, usual: list[World], results: _Results) -> Toggle | None:
     """None if it changes nothing, or takes text. Its worlds are added to `results`."""
     reading = [world for world in usual if name in results[world].variables]
-    before = [results[world] for world in reading]
 
+    @functools.cache
     def outcomes(value: str) -> _Results:
-        worlds = (world._replace(variables=((name, value),)) for world in reading)
-        return {world: stage.describe(world) for world in worlds}
+        return {w: stage.describe(w._replace(variables=((name, value),))) for w in reading}
 
-    for turns_on in (True, False):
-        for value in _spellings(stage, is_on=turns_on):
-            found = outcomes(value)
-            after = list(found.values())
-            if not any(isinstance(r, SetupRun) and r not in before for r in after):
-                continue
-            other = outcomes(_NEITHER_ON_NOR_OFF).values()
-            if any(isinstance(r, SetupRun) and r not in (*before, *after) for r in other):
-                return None
-            results |= found
-            by_kind: dict[WorldKind, SetupRun | SetupFailure] = {
-                world.kind: result
-                for world, result in ({w: results[w] for w in usual} | found).items()
-            }
-            runs = {kind: run for kind, run in by_kind.items() if isinstance(run, SetupRun)}
-            return Toggle(name, value, turns_on, runs)
-    return None
+    def has_effect(value: str) -> bool:
+        found = outcomes(value).items()
+        return any(isinstance(run, SetupRun) and run != results[world] for world, run in found)
+
+    on, off = _spellings(stage, is_on=True), _spellings(stage, is_on=False)
+    turns_on = all(map(has_effect, on)) or not any(map(has_effect, off))
+    value = next(filter(has_effect, on if turns_on else off), None)
+    if value is None:
+        return None
+    changed = outcomes(value)
+    for world, other in outcomes(_NEITHER_ON_NOR_OFF).items():
+        if isinstance(other, SetupRun) and other not in (results[world], changed[world]):
+            return None
+    results |= {world._replace(variables=((name, value),)): run for world, run in changed.items()}
+    everywhere = {world.kind: changed.get(world, results[world]) for world in usual}
+    runs = {kind: run for kind, run in everywhere.items() if isinstance(run, SetupRun)}
+    return Toggle(name, value, turns_on, runs)
 
 
 def _spellings(stage: Stage, *, is_on: bool) -> list[str]:

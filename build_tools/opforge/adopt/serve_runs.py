@@ -20,22 +20,22 @@ _SLOW_TO_IMPORT = (
 )
 
 
-def become_another_computer() -> None:
-    """With a later torch and more cores."""
+def describe_computer(torch_label: str, *, is_another: bool) -> None:
+    """Another one has a later torch and more cores."""
     torch: Any = importlib.import_module("torch")
-    major, minor, rest = torch.__version__.split(".", 2)
-    torch.version.__version__ = f"{major}.{int(minor) + 1}.{rest}"
+    major, minor, rest = torch.__version__.partition("+")[0].split(".", 2)
+    torch.version.__version__ = f"{major}.{int(minor) + is_another}.{rest}+{torch_label}"
     torch.__version__ = type(torch.__version__)(torch.version.__version__)
-    cores = (os.cpu_count() or 1) * 2 + 7
-    vars(os).update(cpu_count=lambda: cores, sched_getaffinity=lambda _: set(range(cores)))
+    if is_another:
+        cores = (os.cpu_count() or 1) * 2 + 7
+        vars(os).update(cpu_count=lambda: cores, sched_getaffinity=lambda _: set(range(cores)))
 
 
 def run(request: "dict[str, Any]") -> None:
     os.environ.clear()
     os.environ.update(request["environ"])
     runpy.run_path(request["pretence"])["pretend"](request["gpu"])
-    if request["is_another_computer"]:
-        become_another_computer()
+    describe_computer(request["torch_label"], is_another=request["is_another_computer"])
     runpy.run_path(str(Path(__file__).with_name("guards.py")))["install"](**request["guards"])
     sys.argv = request["command"]
     runpy.run_path(sys.argv[0], run_name="__main__")

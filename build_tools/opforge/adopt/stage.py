@@ -121,11 +121,17 @@ class Stage:
             },
             "is_another_computer": world.is_another_computer,
             "output": str(output),
+            "torch_label": world.torch_label,
             "pretence": str(runner.DRIVER.with_name("pretence.py")),
         }
         order.write_text(json.dumps(request))
         if self._ask is None:
-            server: process.Command = [python, "-B", "-u", Path(__file__).with_name("serve_runs.py")]
+            server: process.Command = [
+                python,
+                "-B",
+                "-u",
+                Path(__file__).with_name("serve_runs.py"),
+            ]
             talk = process.conversation(server, cwd=self.copy.folder, env=environ)
             self._ask = self.server.enter_context(talk)
         status = int(self._ask(json.dumps(str(order))))
@@ -146,7 +152,12 @@ class Stage:
 
 @contextmanager
 def staged(
-    root: Path, target: Target, declared: list[str], context: Context, *, confines_programs: bool
+    root: Path,
+    target: Target,
+    declared: list[str],
+    context: Context,
+    *,
+    confines_programs: bool = False,
 ) -> Iterator[Stage]:
     """`declared` is the project's build-system.requires."""
     with tempfile.TemporaryDirectory(prefix="opforge-") as folder:

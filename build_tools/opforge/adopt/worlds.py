@@ -26,6 +26,11 @@ class World(NamedTuple):
     is_another_computer: bool = False
 
     @property
+    def torch_label(self) -> str:
+        of_cuda = f"cu{self.version.replace('.', '')}"
+        return {"cpu": "cpu", "cuda": of_cuda, "rocm": f"rocm{self.version}"}[self.kind]
+
+    @property
     def title(self) -> str:
         machine = {"cpu": "no CUDA", "cuda": f"CUDA {self.version}", "rocm": "ROCm"}[self.kind]
         details = [f"{name}={value}" for name, value in self.variables]

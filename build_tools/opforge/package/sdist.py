@@ -29,7 +29,14 @@ from opforge.toolchain.platforms import LIBRARY_SUFFIXES
 _OUTPUT_FOLDERS = ("build", "dist", "wheels")
 
 
-def build(project: Project, out: Path, identity: Identity, context: Context, *skip: Path) -> Path:
+def build(
+    project: Project,
+    out: Path,
+    identity: Identity,
+    context: Context,
+    *skip: Path,
+    more: Contents | None = None,
+) -> Path:
     """`skip` names folders of outputs, which may lie in the project."""
     submodules.require_needed(project, context)
     identity = packing.with_git_version(project, identity, context.environ)
@@ -40,6 +47,7 @@ def build(project: Project, out: Path, identity: Identity, context: Context, *sk
         _sources(project, [out, *skip], context)
         | _tool_copy(project)
         | {"PKG-INFO": metadata.encode()}
+        | (more or {})
     )
     if identity.version:
         for file, content in git_version.version_files(

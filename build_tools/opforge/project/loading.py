@@ -14,7 +14,7 @@ from opforge.project.globs import expand, spelled_once
 from opforge.project.model import BUILD_FOLDER, Project
 from opforge.project.settings import Settings, joined
 
-_KEYS_BESIDE_SETUP_PY = ("build-torch", "flags", "inputs", "smoke", "test-requires")
+_KEYS_BESIDE_SETUP_PY = ("build-torch", "flags", "inputs", "release", "smoke", "test-requires")
 
 
 def load(root: Path, *, check_files: bool = True) -> Project:
@@ -78,6 +78,8 @@ def _of_setup_py(root: Path, document: dict[str, Any]) -> Project | None:
     table = tools.get("opforge", {}) if isinstance(tools, dict) else None
     if not isinstance(table, dict) or "libraries" in table:
         return None
+    if "opforge" not in tools and (typo := near_match("opforge", tools, cutoff=0.8)):
+        raise ConfigError(f"{file} has no [tool.opforge] table", fix=f"rename [tool.{typo}]")
     for key in sorted(table.keys() - {*_KEYS_BESIDE_SETUP_PY}):
         raise ConfigError(
             f"{file}: [tool.opforge] has no libraries, so setup.py is used, and '{key}' is not",

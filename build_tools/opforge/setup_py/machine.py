@@ -44,7 +44,7 @@ def describe(
     found = _ASKS_FOR_CUDA.findall((project.root / "setup.py").read_bytes())
     switches = sorted({name.decode() for name in found})
     given = {name: option.value for name, option in choices.options.items()}
-    given |= {name: str(int(switch.on)) for name, switch in choices.switches.items()}
+    given |= switch_variables(project, choices)
     variables = {**environ, **given, "TORCH_NO_COMPILER_WRAPPER": "1"}
     # With ninja at hand, torch works out the commands as it does in most builds.
     folders = [*os.get_exec_path(environ), os.path.dirname(programs.find("ninja", environ))]
@@ -68,6 +68,13 @@ def describe(
             gpu = {"home": variables["CUDA_HOME"], "version": version}
             pretence = {"gpu": gpu | {"capability": release_of(architectures[-1])}}
     return Machine(variables | {"PATH": os.pathsep.join(folders)}, pretence, switches)
+
+
+def switch_variables(project: Project, choices: Choices) -> dict[str, str]:
+    """The flags that the user has set, and those that the project turns on by default."""
+    own = (name for name in project.settings.flags if name in choices.declared)
+    by_default = {name: "1" for name in own if choices.declared[name].default}
+    return by_default | {name: str(int(switch.on)) for name, switch in choices.switches.items()}
 
 
 def without_nvcc(folder: str, scratch: Path) -> str:

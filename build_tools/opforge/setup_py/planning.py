@@ -9,9 +9,11 @@ from itertools import groupby
 from opforge.base.context import Environ
 from opforge.base.errors import ConfigError
 from opforge.base.versions import release_of
+from opforge.plan.abi import abi_of
 from opforge.plan.model import BuildPlan, FileGroup, Library, Purpose, WheelTag
 from opforge.plan.options import path_maps
 from opforge.plan.planning import make_plan
+from opforge.plan.standards import standard_in
 from opforge.project.flags import Choices, Switch
 from opforge.project.model import Project
 from opforge.project.settings import LibrarySettings
@@ -71,6 +73,12 @@ def plan_for(
         warnings.append(f"{FLAG}=1, but setup.py builds no CUDA code")
         if not steps:
             raise ConfigError(warnings[0], fix="set the variable or argument that it has for that")
+    oldest = min(filter(None, (standard_in(step.options) for step in everything)), default=None)
+    if oldest and oldest < target.torch.cxx_standard and abi_of(project).uses_aten:
+        warnings.append(
+            f"setup.py asks for C++{oldest}, and the headers of torch {target.torch.version} "
+            f"may need C++{target.torch.cxx_standard}; if they fail, remove its -std option"
+        )
     switch = asked if asked and asked.on == uses_gpu else Switch(uses_gpu, "setup.py decides")
     choices = choices._replace(switches=choices.switches | {FLAG: switch})
     toolchain = survey(project, choices, _variables(everything, environ))

@@ -1,5 +1,6 @@
 """The release sequence. Nothing reaches the output folder until every step has passed."""
 
+import re
 import sys
 import tempfile
 import time
@@ -11,14 +12,19 @@ from typing import Literal
 from packaging.utils import InvalidName, canonicalize_name
 from packaging.version import InvalidVersion, Version
 
+from opforge.adopt import origin
+from opforge.adopt.outline import outline
+from opforge.adopt.stage import staged
 from opforge.base import ownership, process
 from opforge.base.context import Context, Environ
 from opforge.base.errors import ConfigError
 from opforge.base.locks import locked
 from opforge.base.log import Logger
+from opforge.base.probe_cache import ProbeCache
 from opforge.package import packing, sdist
+from opforge.package.contents import Contents
 from opforge.package.packing import Identity
-from opforge.project import metadata, read_only
+from opforge.project import flags, metadata, read_only, requirements
 from opforge.project.loading import load
 from opforge.project.model import Project
 from opforge.release import settings
@@ -31,7 +37,10 @@ from opforge.release.jobs import Job, build_pythons, plan_jobs
 from opforge.release.publish import index, manifest, report
 from opforge.release.publish.publication import publish, records_folder
 from opforge.release.settings import UNLABELLED_FOLDER, ReleaseSettings
+from opforge.setup_py.machine import switch_variables
+from opforge.toolchain import accelerators, target_choice
 from opforge.verify.contract import snapshot
+from opforge.workflows import setup_py
 
 
 @dataclass(frozen=True)
@@ -49,11 +58,9 @@ class ReleaseRequest:
 def release(request: ReleaseRequest, context: Context) -> None:
     started, log, environ = time.monotonic(), context.log, context.environ
     project = read_only.with_writable_folders(load(request.root), environ)
+    more: Contents = {}
     if project.is_setup_py:
-        raise ConfigError(
-            f"a release needs the libraries in [tool.opforge], and {project.root} has a setup.py",
-            fix="run `opforge migrate` first, or build one wheel with `opforge wheel`",
-        )
+        project, more = _outlined(request, project, context)
     table = settings.read(project)
     jobs = plan_jobs(project, table, request.variants, context)
     _check(request, project, jobs, log)
@@ -67,7 +74,7 @@ def release(request: ReleaseRequest, context: Context) -> None:
         ownership.create(project.build_root / ".gitignore", "*\n")
         revision = manifest.describe_revision(project.root, out, environ)
         identity = _identity(request, project, environ)
-        source = sdist.build(project, Path(scratch), identity, context, out)
+        source = sdist.build(project, Path(scratch), identity, context, out, more=more)
         _show_plan(source, revision, builder, jobs, out, log)
         index.refuse_other_bytes(source, out / records_folder(source))  # before the long builds
         runner = JobRunner(work, source, builder, request.labelled, table.max_size_mb, context)
@@ -89,6 +96,32 @@ def release(request: ReleaseRequest, context: Context) -> None:
     label = jobs[0].label if request.labelled else None
     _show_next_steps(out, source, published["name"], label, log)
     log.done(f"Released {published['name']} {published['version']}", started)
+
+
+def _outlined(
+    request: ReleaseRequest, project: Project, context: Context
+) -> tuple[Project, Contents]:
+    """A project with a setup.py, and what its sdist needs beside its sources."""
+    if project.document.get("build-system", {}).get("build-backend") != "opforge.backend":
+        raise ConfigError(
+            f"a release builds through [build-system], and that of {project.root} is not opforge",
+            fix=f'in pyproject.toml, add "{origin.requirement()}" to its requires, '
+            'and set build-backend = "opforge.backend"',
+        )
+    if request.nightly:
+        raise ConfigError(
+            "a nightly needs a version of its own, and setup.py decides this project's",
+            fix="have setup.py compute a .dev version and leave out --nightly, or migrate",
+        )
+    target = target_choice.target_installing_if_needed(project, None, context, ProbeCache())
+    choices = flags.read(project, {}, "command line", accelerators.built_in_flags(), context)
+    own = switch_variables(project, choices)
+    declared = requirements.declared(project.document)
+    with staged(project.root, target, declared, context.with_variables(own)) as stage:
+        project, shipped = outline(setup_py.last_known(project), stage)
+    # setuptools takes this list for the files that git would have named.
+    listing = f"{re.sub('[^A-Za-z0-9.]+', '_', project.name)}.egg-info/SOURCES.txt"
+    return project, {listing: "\n".join(shipped).encode()}
 
 
 def _check(request: ReleaseRequest, project: Project, jobs: list[Job], log: Logger) -> None:

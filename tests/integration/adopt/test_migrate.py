@@ -60,6 +60,7 @@ def test_cuda_is_found_without_a_gpu_or_a_cuda_torch(migrated):
         "abi": "aten",
         "packages": ["lib/legacy", "lib/legacy_tool.py"],
         "exclude": ["legacy/notes/*"],
+        "flags": {"KEEP_SYMBOLS": {"default": False, "macro": False}},
         "common": {"defines": ["OFFSET=2"]},
         "libraries": {
             "legacy._C": {
@@ -68,8 +69,10 @@ def test_cuda_is_found_without_a_gpu_or_a_cuda_torch(migrated):
                 "include-dirs": ["csrc"],
                 "cxx-flags": ["-fopenmp"],
                 "cuda-flags": ["-lineinfo"],
-                "link-flags": ["-s"],
-                "add-when": {"USE_CUDA": {"defines": ["WITH_CUDA"]}},
+                "add-when": {
+                    "USE_CUDA": {"defines": ["WITH_CUDA"]},
+                    "!KEEP_SYMBOLS": {"link-flags": ["-s"]},
+                },
             },
             "legacy_kernels": {
                 "when": "USE_CUDA",
@@ -92,7 +95,7 @@ def test_it_keeps_every_file_table_and_comment(migrated):
 def test_it_says_what_it_runs_and_what_it_left(migrated):
     assert "Running the project's own code" in migrated.output
     notes = migrated.output.partition("Not carried over:")[2]
-    for left in ("data_files", "-march=native", "TORCH_CUDA_ARCH_LIST", "KEEP_SYMBOLS (unset)"):
+    for left in ("data_files", "-march=native", "7.0, which no current nvcc"):
         assert left in notes
     assert "generates lib/legacy/version.py" in notes
 

@@ -59,3 +59,19 @@ setup(name="pk", use_scm_version={"write_to": "pk/_version.py"}, packages=["pk"]
     assert old.document["tool"]["setuptools_scm"] == {"write_to": "pk/_version.py"}
     assert not (old.root / "pk/_version.py").exists()
     assert b"'4.5'" in members(old.wheel())["pk/_version.py"]
+
+
+def test_a_version_that_git_describes_comes_from_git(old):
+    need("git")
+    old.create(
+        """
+version = subprocess.check_output(["git", "describe", "--tags"], text=True).strip().lstrip("v")
+setup(name="pk", version=version, ext_modules=[CppExtension("pk", ["a.cpp"])])
+""",
+        "a.cpp",
+    )
+    commit_all(old.root)
+    run(*GIT, "tag", "v4.5", cwd=old.root)
+    old.migrate()
+    assert "version" in old.document["project"]["dynamic"]
+    assert old.document["tool"]["setuptools_scm"] == {}

@@ -60,7 +60,7 @@ setup(name="pk", ext_modules=[
             "sources": ["a.cpp", "k.cu"],
             "include-dirs": ["made"],
             "cxx-flags": ["-std=c++2c", "-Wall", "-Wextra"],
-            "cuda-flags": ["--ptxas-options", "-O3", "-Xcompiler=-Wall"],
+            "cuda-flags": ["--ptxas-options", "-O3", "-rdc", "true", "-Xcompiler=-Wall"],
         },
         "linked": {
             "python-module": True,

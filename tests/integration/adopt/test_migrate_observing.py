@@ -10,7 +10,7 @@ def test_choices_made_outside_the_extension_are_seen(old):
         """
 from torch.utils import cpp_extension
 cpp_extension.COMMON_NVCC_FLAGS.remove("-D__CUDA_NO_HALF_OPERATORS__")
-os.environ["TORCH_CUDA_ARCH_LIST"] = "8.6"
+os.environ.update(TORCH_CUDA_ARCH_LIST="8.6", CFLAGS="-g1")
 
 class Build(BuildExtension):
     def build_extensions(self):
@@ -34,10 +34,11 @@ except:
     assert old.settings["libraries"]["gpu"] == {
         "when": "USE_CUDA",
         "python-module": True,
+        "cuda-archs": ["8.6"],
         "sources": ["k.cu"],
         "cuda-flags": ["-U__CUDA_NO_HALF_OPERATORS__", "--use_fast_math"],
     }
-    assert "TORCH_CUDA_ARCH_LIST='8.6', which setup.py sets" in output
+    assert "CFLAGS='-g1', which setup.py sets" in output
 
 
 def test_a_cuda_switch_that_is_on_by_default_and_a_second_call(old):

@@ -47,7 +47,7 @@ setup(
         *("a.cpp", "pk/__init__.py", "pk/functions.py"),
     )
     output = old.migrate()
-    assert "install_requires=['triton'], which setup.py gives only with CUDA" in output
+    assert "setup.py gives install_requires=['triton'] (with CUDA)" in output
     assert "computes the version" not in output
     assert old.document["project"] == {
         "name": "My-Kernels",

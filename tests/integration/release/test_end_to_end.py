@@ -12,6 +12,11 @@ pytestmark = pytest.mark.slow
 
 LOCAL = ("--builder", "local", "--engine", "podman")
 MATRIX = [{"python": "3.11", "torch": "2.13.0+cpu"}]
+THREAD_NAME = """\
+#include <c10/util/thread_name.h>
+#include <pybind11/pybind11.h>
+PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) { m.def("name", &c10::getThreadName); }
+"""
 SMOKE = """\
 import ctypes, pathlib, demo
 assert ctypes.CDLL(str(next(pathlib.Path(demo.__file__).parent.glob("_C*.so")))).answer() > 0
@@ -72,12 +77,7 @@ def test_host_release_without_a_label(releasable):
 def test_aten_module_is_labelled_and_pinned(releasable):
     need("podman", "mmdebstrap", "micromamba")
     project = releasable()
-    project.write(
-        "csrc/module.cpp",
-        "#include <c10/util/thread_name.h>\n"
-        "#include <pybind11/pybind11.h>\n"
-        'PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) { m.def("name", &c10::getThreadName); }\n',
-    )
+    project.write("csrc/module.cpp", THREAD_NAME)
     project.write("smoke.py", "import torch, demo._C\nassert demo._C.name()\n")
     project.edit("pyproject.toml", 'min-torch = "2.10"\n', "")
     project.configure(abi="aten")
@@ -125,3 +125,27 @@ def test_a_variant_without_libraries_is_released_for_every_platform(releasable):
     assert [wheel["file"] for wheel in manifest(project)["wheels"]] == [
         "demo-1.0+cpu-py3-none-any.whl"
     ]
+
+
+SETUP = """
+import pkg_resources
+from setuptools import setup
+from torch.utils.cpp_extension import BuildExtension, CppExtension
+setup(name="demo", version="1.0", packages=["demo"], package_dir={"": "src"},
+      ext_modules=[CppExtension("demo._C", ["module.cpp"])], cmdclass={"build_ext": BuildExtension})
+"""
+
+
+def test_a_setup_py_is_released_as_it_is(releasable):
+    need("podman", "mmdebstrap", "micromamba")
+    project = releasable()
+    two_lines = (project.root / "pyproject.toml").read_text().partition("[project]")[0]
+    project.write("pyproject.toml", f'{two_lines}[tool.opforge]\nsmoke = "smoke.py"\n')
+    project.write("setup.py", SETUP)
+    project.write("module.cpp", THREAD_NAME)
+    project.write("smoke.py", "import torch, demo._C\nassert demo._C.name()\n")
+    project.configure("release", torch=["2.13.0"], python=["3.11"])
+    project.opforge("release", *LOCAL)
+    (wheel,) = manifest(project)["wheels"]
+    assert wheel["file"].startswith("demo-1.0+torch213.cpu-cp311-cp311-manylinux_2_28_")
+    assert wheel["smoke"][0]["cpu"] == "ran"

@@ -13,7 +13,7 @@ from opforge.base import files, process
 from opforge.base.context import Context, Environ
 from opforge.base.errors import ConfigError
 from opforge.package import packing
-from opforge.plan.abi import abi_of
+from opforge.plan.abi import ATEN, abi_of
 from opforge.project import requirements
 from opforge.project.model import Project
 from opforge.release import cache
@@ -28,7 +28,7 @@ class _Need(NamedTuple):
 
 def ensure(project: Project, job: Job, context: Context) -> Path:
     declared = project.document.get("build-system", {}).get("requires", [])
-    abi, environ = abi_of(project), context.environ
+    abi, environ = ATEN if project.is_setup_py else abi_of(project), context.environ
     with tempfile.TemporaryDirectory() as scratch:
         needs = [
             _as_wheel(project, text, Path(scratch, str(number)), environ)
@@ -37,7 +37,7 @@ def ensure(project: Project, job: Job, context: Context) -> Path:
         wanted = [need.requirement for need in needs]
 
         def make(folder: Path) -> None:
-            if abi.uses_aten:
+            if abi.uses_aten:  # or a setup.py, which imports torch
                 _download(folder, job, [job.torch, *wanted], environ)
             else:  # only torch's own files are read, which spares gigabytes of GPU libraries
                 _download(folder, job, ["--no-deps", job.torch], environ)
