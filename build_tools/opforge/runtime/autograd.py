@@ -9,14 +9,18 @@ cannot do from inside the dispatcher.
 import re
 import warnings
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import _C, Tensor
-from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
-from torch.autograd.function import _SingleLevelFunction
 from torch.autograd.graph import get_gradient_edge
+
+# Importing this module needs no private name of torch, so that a package outlives their removal.
+if TYPE_CHECKING:
+    SingleLevelFunction = torch.autograd.function._SingleLevelFunction
+else:
+    SingleLevelFunction = torch.autograd.Function.__base__
 
 _ONLY_COPIES = re.compile(
     r"(torch::autograd::)?(Alias|AsStrided|Cat|Clone|ConstantPadNd|Copy|CopySlices|Expand|Fill"
@@ -90,11 +94,11 @@ def record(node: Any, *args: Any) -> None:
     if not _C._are_functorch_transforms_active():
         node.apply(*args)
         return
-    with enable_single_level_autograd_function():
+    with torch._functorch.utils.enable_single_level_autograd_function():
         node.apply(*args)
 
 
-class NoBackward(_SingleLevelFunction):
+class NoBackward(SingleLevelFunction):
     """Stands in the graph for a derivative that nobody wrote."""
 
     @staticmethod

@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 from torch import _C, Tensor
-from torch.autograd.function import _SingleLevelFunction
 
 from opforge.runtime.autograd import (
     NoBackward,
+    SingleLevelFunction,
     has_tangent,
     is_among,
     is_continuous,
@@ -29,7 +29,7 @@ class _Slot(int):
     """The place of a tensor in a list, where the tensor itself must not be kept."""
 
 
-class Declared(_SingleLevelFunction):
+class Declared(SingleLevelFunction):
     @staticmethod
     def forward(ctx: Any, call: Any, *sources: Tensor) -> Any:
         ctx.rule, scope, ctx.places, outputs, ctx.tangents = call

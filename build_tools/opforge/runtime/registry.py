@@ -146,12 +146,9 @@ def _library(namespace: str) -> Any:
 
 
 def _exists(name: str) -> bool:
-    base, _, overload = name.partition(".")
-    try:
-        _C._dispatch_find_schema_or_throw(base, overload)
-    except RuntimeError:
-        return False
-    return True
+    namespace, _, rest = name.partition("::")
+    base, _, overload = rest.partition(".")
+    return hasattr(getattr(getattr(torch.ops, namespace), base, None), overload or "default")
 
 
 def _has_kernel(op: Any, key: str) -> bool:
