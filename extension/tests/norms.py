@@ -1,5 +1,6 @@
 """Each normalization in one form, its formula in float64, and the comparison of the two."""
 
+import contextlib
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -134,7 +135,6 @@ BATCH_EVAL = Norm(
     ),
 )
 NORMS = [LAYER, LAYER_2D, RMS, ADD_RMS, GROUP, INSTANCE, BATCH, BATCH_EVAL]
-FEATURE_NORMS = [norm for norm in NORMS if not norm.trailing]
 
 
 def each(norms=NORMS):
@@ -163,6 +163,15 @@ class Decomposed(TorchDispatchMode):
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
         return self.table.get(func, func)(*args, **kwargs or {})
+
+
+@contextlib.contextmanager
+def operators_called():
+    """Gives a list that, after the block, has the name of each operator that the block called."""
+    names = []
+    with torch.autograd.profiler.profile() as profile:
+        yield names
+    names += [event.name for event in profile.function_events]
 
 
 def run(function, tensors, grad=None, wanted=None):

@@ -1,6 +1,7 @@
 """Outputs and gradients against the float64 formula, for the kernels and the decompositions."""
 
 import contextlib
+import dataclasses
 import itertools
 
 import pytest
@@ -10,7 +11,6 @@ from norms import (
     BATCH,
     BATCH_EVAL,
     CONSTANTS,
-    FEATURE_NORMS,
     GROUP,
     INSTANCE,
     LAYER,
@@ -88,6 +88,15 @@ def test_single_vector(norm, device):
 @each()
 @pytest.mark.parametrize("shape", [(0, 6, 5, 7), (3, 6, 0, 7), (3, 6, 5, 0)])
 def test_empty_input(norm, shape, device):
+    ops = torch.ops.normkernels  # `functional` leaves most empty inputs to torch
+    calls = {
+        RMS: lambda x, *rest: ops.rms_norm(x, x.shape[-1:], *rest),
+        GROUP: lambda x, *rest: ops.group_norm(x, 2, *rest),
+        INSTANCE: ops.instance_norm,
+        BATCH: lambda x, *rest: ops.batch_norm(x, None, None, *rest),
+        BATCH_EVAL: ops.batch_norm,
+    }
+    norm = dataclasses.replace(norm, call=calls.get(norm, norm.call))
     results, _ = run(norm, norm.arguments(random(shape, device)))
     assert results["output"].shape[-4:] == results["input"].shape == shape
     assert not any(result.any() for result in results.values())
@@ -189,15 +198,6 @@ def test_any_layout_of_the_output_gradient(norm, layout, device):
     expected, grad = run(norm, tensors)
     for view in channels_last, gapped:
         torch.testing.assert_close(run(norm, tensors, view(grad))[0], expected)
-
-
-@each(FEATURE_NORMS)
-@each_layout
-@pytest.mark.parametrize("shape", [(2, 4, 5), (2, 4, 5, 3), (2, 4, 5, 3, 2)])
-def test_layout_is_kept(norm, layout, shape, device):
-    x = layout(random(shape, device))
-    results, _ = run(norm, norm.arguments(x))
-    assert results["output"].stride() == results["input"].stride() == x.stride()
 
 
 def subsets(names):

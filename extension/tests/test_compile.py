@@ -2,9 +2,10 @@ import copy
 
 import pytest
 import torch
-from norms import EPS, LAYER, each, run
+from norms import BATCH_EVAL, EPS, LAYER, each, run
 from samples import OPS
-from torch._dynamo.testing import CompileCounterWithBackend
+from torch._dynamo.testing import CompileCounterWithBackend, EagerAndRecordGraphs
+from torch._dynamo.utils import counters
 from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
 
@@ -41,7 +42,8 @@ def test_one_graph_serves_every_shape(norm, device):
         expected, grad = run(norm, tensors)
         with torch.compiler.set_stance(stance):
             actual, _ = run(lambda *args: compiled(*args, EPS), tensors, grad)
-        torch.testing.assert_close(actual, expected, rtol=0, atol=0)
+        exact = {} if norm is BATCH_EVAL else {"rtol": 0, "atol": 0}  # that one is left to torch
+        torch.testing.assert_close(actual, expected, **exact)
 
 
 @pytest.mark.parametrize("backend", ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow)])
@@ -56,6 +58,32 @@ def test_compiled_training_matches_eager(backend, layout, device):
         with torch.compiler.set_stance(stance):
             torch.testing.assert_close(run(compiled, {"input": x}, grad)[0], expected)
     torch.testing.assert_close(model.state_dict(), eager.state_dict())
+
+
+def test_compiled_evaluation_is_torchs_own_which_compilers_can_fold():
+    model = torch.nn.Sequential(torch.nn.Conv2d(3, 4, 1), nn.BatchNorm2d(4)).eval()
+    backend = EagerAndRecordGraphs()
+    torch.compile(model, backend=backend, fullgraph=True)(torch.randn(2, 3, 5, 5))
+    assert torch.nn.functional.batch_norm in [node.target for node in backend.graphs[0].graph.nodes]
+
+
+@pytest.mark.slow
+def test_inductor_folds_evaluation_into_the_convolution():
+    folds = []
+    for library in torch.nn, nn:
+        model = torch.nn.Sequential(torch.nn.Conv2d(3, 4, 1), library.BatchNorm2d(4)).eval()
+        counters.clear()
+        with torch.no_grad():
+            options = {"freezing": True, "fx_graph_cache": False}
+            torch.compile(model, options=options)(torch.randn(2, 3, 5, 5))
+        folds.append(counters["inductor"]["binary_folding"])
+    assert folds[0] == folds[1] > 0
+
+
+@pytest.mark.filterwarnings("ignore:Mismatch dtype between input and")
+def test_a_compiled_call_that_we_do_not_serve_goes_to_torch():
+    layer, x = nn.RMSNorm(6).bfloat16(), torch.randn(3, 6)
+    assert torch.equal(torch.compile(layer, backend="eager", fullgraph=True)(x), layer(x))
 
 
 def test_composite_operator_compiles_with_dynamic_shapes(device):
@@ -93,7 +121,7 @@ def test_export_keeps_our_operators_and_can_decompose_them(training, strict, dev
     example, x = torch.randn(3, 4, 5, 6, device=device), torch.randn(7, 4, 9, 6, device=device)
     dynamic = ({0: torch.export.Dim.DYNAMIC, 2: torch.export.Dim.DYNAMIC},)
     program = torch.export.export(model, (example,), dynamic_shapes=dynamic, strict=strict)
-    assert len(our_operators(program.graph)) == len(model)
+    assert len(our_operators(program.graph)) == (5 if training else 3)
     torch.testing.assert_close(program.module()(x), model(x))
 
     if not strict:

@@ -33,6 +33,15 @@ def test_opcheck(op, device):
     assert set(torch.library.opcheck(op, tuple(arguments.values())).values()) == {"SUCCESS"}
 
 
+@each_op(["group_norm", "instance_norm", "batch_norm"])
+@each_layout
+@pytest.mark.parametrize("shape", [(2, 4, 5), (2, 4, 5, 3), (2, 4, 5, 3, 2)])
+def test_operators_keep_the_layout(op, layout, shape, device):
+    x = layout(torch.randn(shape, device=device)).requires_grad_()
+    output = op(**sample(op, device) | {"input": x})
+    assert output.stride() == torch.autograd.grad(output.sum(), x)[0].stride() == x.stride()
+
+
 def variants(arguments):
     """The arguments in every mode and with every output mask."""
     choices = {}
@@ -79,7 +88,9 @@ def test_vmap_over_any_arguments_equals_a_loop(op, dtype, device):
 
 def test_vmap_checks_the_shape_of_one_sample():
     with pytest.raises(RuntimeError, match="normalized_shape"):
-        torch.vmap(lambda x: normkernels.functional.layer_norm(x, [3, 4]))(torch.ones(3, 4))
+        torch.vmap(torch.ops.normkernels.layer_norm_forward, (0, *[None] * 4))(
+            torch.ones(3, 4), [3, 4], None, None, 0.1
+        )
 
 
 class Recorder(TorchDispatchMode):

@@ -93,6 +93,13 @@ def test_convert_swaps_in_place_and_keeps_everything_else():
     assert calls == ["hook"]
 
 
+def test_revert_gives_torchs_classes_back():
+    model = torch.nn.Sequential(*(getattr(torch.nn, n)(*a, **k) for n, a, k, _ in MODULES))
+    classes = [type(module) for module in model]
+    assert normkernels.revert(normkernels.convert(model)) is model
+    assert [type(module) for module in model] == classes
+
+
 def test_a_bare_module_converts_and_pickles():
     module = normkernels.convert(torch.nn.LayerNorm(4))
     assert type(pickle.loads(pickle.dumps(module))) is nn.LayerNorm

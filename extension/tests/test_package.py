@@ -35,6 +35,43 @@ normkernels.serving.LayerStatistics.from_bytes(b"")
     assert "ImportError: reading and writing LayerStatistics needs protobuf" in result.stderr
 
 
+def test_private_names_of_torch_may_go_missing():
+    script = """
+import torch, torch._functorch.utils
+del torch._C._any_requires_grad, torch._C._AutoDispatchBelowADInplaceOrView, torch._unpack_dual
+del torch._C._functorch.unwrap_if_dead, torch._C._is_fwd_grad_enabled
+del torch._functorch.utils.enable_single_level_autograd_function
+import normkernels
+x = torch.randn(3, 8, requires_grad=True)
+def results(layer_norm):
+    output = layer_norm(x, [8])
+    return output, *torch.autograd.grad(output.sin().sum(), x)
+expected = results(torch.nn.functional.layer_norm)
+normkernels.enable()
+for library in normkernels.functional, torch.ops.normkernels, torch.nn.functional:
+    assert all((a - b).abs().max() < 1e-5 for a, b in zip(results(library.layer_norm), expected))
+"""
+    result = python("-c", script)
+    assert result.returncode == 0, result.stderr
+
+
+def test_enable_says_nothing_and_lasts_until_the_process_ends():
+    script = """
+import torch, normkernels
+torch.set_warn_always(True)
+for _ in range(2):
+    normkernels.disable()
+    normkernels.enable()
+try:
+    torch.nn.functional.layer_norm(torch.ones(3), [4])
+except RuntimeError as error:
+    print(error)
+"""
+    result = python("-W", "error:::normkernels._enable", "-c", script)
+    assert (result.returncode, result.stderr) == (0, "")
+    assert result.stdout.startswith("Given normalized_shape=[4]")
+
+
 def test_unbuilt_sources_say_how_to_build(tmp_path):
     (tmp_path / "normkernels").mkdir()
     shutil.copy(PACKAGE / "__init__.py", tmp_path / "normkernels")

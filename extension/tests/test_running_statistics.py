@@ -42,9 +42,17 @@ def test_variance_beyond_float16_does_not_overflow_its_average(device):
 
 
 @each_function
-def test_empty_batch_changes_nothing(function, device):
+def test_a_variance_that_overflowed_stays_infinite(function, device):
+    mean, var = torch.zeros(2, 2).to(device, torch.float16)
+    for deviation in 5000, 1:
+        function((torch.randn(4, 2, 8) * deviation).to(mean), mean, var)
+    assert var.isposinf().all()
+    assert functional.batch_norm(torch.ones(1, 2).to(mean), mean, var).isfinite().all()
+
+
+def test_empty_batch_changes_nothing(device):
     statistics = torch.ones(2, 4, device=device)
-    function(torch.empty(0, 4, 5, device=device), *statistics)
+    batch_norm(torch.empty(0, 4, 5, device=device), *statistics)
     assert (statistics == 1).all()
 
 
@@ -59,33 +67,22 @@ def test_instance_norm_can_use_them(device):
 def test_a_later_update_does_not_change_an_earlier_gradient(device):
     x = torch.randn(8, 4, device=device, requires_grad=True)
     mean, var = torch.zeros(4, device=device), torch.ones(4, device=device)
-    output = functional.batch_norm(x, mean, var, eps=0)
+    output = functional.batch_norm(x, mean, var, eps=1e-12)
     batch_norm(x * 9, mean, var)
     torch.testing.assert_close(torch.autograd.grad(output.sum(), x)[0], torch.ones_like(x))
 
 
 @each_function
-@pytest.mark.parametrize(
-    ("var", "message"),
-    [
-        (None, "given together"),
-        (torch.ones(5), "running_var must have shape"),
-        (torch.ones(4).double(), "running_var must be of type"),
-    ],
-)
-def test_bad_statistics_change_nothing(function, var, message):
-    mean = torch.zeros(4)
-    with pytest.raises(RuntimeError, match=message):
-        function(torch.randn(3, 4, 5), mean, var)
-    assert not mean.any()
+def test_an_update_spoils_no_graph_that_saved_them(function):
+    x, mean, var = torch.randn(3, 4, 5, requires_grad=True), torch.zeros(4), torch.ones(4)
+    output = torch.nn.functional.batch_norm(x, mean, var, training=True)
+    function(x, mean, var)
+    output.sum().backward()
+    assert x.grad.abs().max() < 1e-5
 
 
-@each_function
-def test_one_value_has_no_variance(function):
-    with pytest.raises(ValueError, match="Expected more than 1"):
-        function(torch.randn(1, 4, 1), None, None)
-
-
-def test_evaluation_needs_them():
-    with pytest.raises(RuntimeError, match="needed when not training"):
-        functional.batch_norm(torch.randn(3, 4), None, None)
+def test_those_made_in_inference_mode_are_updated_outside_it():
+    with torch.inference_mode():
+        mean, var = torch.zeros(4), torch.ones(4)
+    batch_norm(torch.randn(3, 4) + 100, mean, var)
+    assert (mean > 9).all()

@@ -23,4 +23,7 @@ void run(const BatchForward& problem, const Context& context);
 void run(const BatchBackward& problem, const Context& context);
 void run(const QuantizedBatchForward& problem, const Context& context);
 
+// From float32 to a 16-bit type, or back, on the calling thread.
+void convert(DType from_type, const void* from, DType to_type, void* to, int64_t count);
+
 }  // namespace normkernels::cpu

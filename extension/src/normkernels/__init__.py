@@ -15,7 +15,18 @@ load()
 del load
 
 from . import functional, nn, serving  # noqa: E402
+from ._convert import convert, revert  # noqa: E402
 from ._decompositions import decomposition_table  # noqa: E402
-from .nn import convert  # noqa: E402
+from ._enable import disable, enable  # noqa: E402
 
-__all__ = ["build_info", "convert", "decomposition_table", "functional", "nn", "serving"]
+__all__ = [
+    "build_info",
+    "convert",
+    "decomposition_table",
+    "disable",
+    "enable",
+    "functional",
+    "nn",
+    "revert",
+    "serving",
+]

@@ -1,20 +1,22 @@
 """Every native operator in plain torch operators, with the kernel's types and strides."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
-from torch._ops import OpOverload
 
 from . import _ops
 from ._formulas import affine, backpropagate, normalize, standardize
 from ._meta import Gradients, Shape, is_channels_last, statistic_type
 
-_TABLE: dict[OpOverload, Callable[..., Any]] = {}
+if TYPE_CHECKING:
+    from torch._ops import OpOverload
+
+_TABLE: dict["OpOverload", Callable[..., Any]] = {}
 
 
-def decomposition_table() -> dict[OpOverload, Callable[..., Any]]:
+def decomposition_table() -> dict["OpOverload", Callable[..., Any]]:
     """Maps each native operator to a function of plain torch operators, for export or compilers."""
     return dict(_TABLE)
 

@@ -12,7 +12,7 @@ from torch import Tensor
 Shape = Sequence[int]
 Gradients = tuple[Tensor | None, ...]
 
-_FLOATS = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
+FLOATS = (torch.float32, torch.float64, torch.bfloat16, torch.float16)
 
 
 def statistic_type(input: Tensor) -> torch.dtype:
@@ -29,7 +29,7 @@ def is_channels_last(input: Tensor) -> bool:
     )
 
 
-def check(
+def _check(
     name: str, tensor: Tensor | None, input: Tensor, dtype: torch.dtype, shape: Shape
 ) -> None:
     if tensor is None:
@@ -45,22 +45,22 @@ def check(
 
 
 def _check_data(input: Tensor, **others: Tensor | None) -> None:
-    if input.dtype not in _FLOATS:
-        raise RuntimeError(f"input must be of type {_FLOATS}, not {input.dtype}")
+    if input.dtype not in FLOATS:
+        raise RuntimeError(f"input must be of type {FLOATS}, not {input.dtype}")
     for name, tensor in {"input": input, **others}.items():
-        check(name, tensor, input, input.dtype, input.shape)
+        _check(name, tensor, input, input.dtype, input.shape)
 
 
 def _check_parameters(input: Tensor, shape: Shape, **parameters: Tensor | None) -> None:
     given = [tensor for tensor in parameters.values() if tensor is not None]
     wide = given and given[0].dtype == statistic_type(input)
     for name, tensor in parameters.items():
-        check(name, tensor, input, statistic_type(input) if wide else input.dtype, shape)
+        _check(name, tensor, input, statistic_type(input) if wide else input.dtype, shape)
 
 
 def _check_statistics(input: Tensor, shape: Shape, **statistics: Tensor | None) -> None:
     for name, tensor in statistics.items():
-        check(name, tensor, input, statistic_type(input), shape)
+        _check(name, tensor, input, statistic_type(input), shape)
 
 
 def _rows(input: Tensor, normalized_shape: Shape) -> Shape:

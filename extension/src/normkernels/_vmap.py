@@ -1,11 +1,11 @@
 """Batching rules: each makes the mapped dimension part of one kernel call."""
 
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch._ops import OpOverload
 
 from . import _ops
 from ._formulas import affine, renormalize
@@ -13,14 +13,15 @@ from ._meta import statistic_type
 
 # An operator's arguments by name, every tensor with the mapped dimension in front.
 Arguments = dict[str, Any]
+Operator = Callable[..., Any]
 Results = Sequence[Tensor | None]
 
 _PARAMETERS = ("weight", "bias")
 
 
-def rule(op: OpOverload) -> Callable[..., tuple[Any, Any]]:
+def rule(op: Operator, fake: Operator) -> Callable[..., tuple[Any, Any]]:
     """The function that `torch.library.register_vmap` takes for a native operator."""
-    names = [argument.name for argument in op._schema.arguments]
+    names = list(inspect.signature(fake).parameters)
 
     def batched(info: Any, in_dims: Sequence[Any], *args: Any) -> tuple[Any, Any]:
         arguments, mapped = {}, set()
@@ -35,14 +36,14 @@ def rule(op: OpOverload) -> Callable[..., tuple[Any, Any]]:
             results = _as_more_rows(op, arguments, mapped)
         else:
             results = _as_more_channels(op, arguments, info.batch_size)
-        if len(op._schema.returns) == 1:
+        if len(results) == 1:
             return results[0], 0
         return tuple(results), tuple(None if result is None else 0 for result in results)
 
     return batched
 
 
-def _as_more_channels(op: OpOverload, arguments: Arguments, size: int) -> Results:
+def _as_more_channels(op: Operator, arguments: Arguments, size: int) -> Results:
     """Channels are independent and have parameters of their own, so this covers every case."""
 
     def fold(value: Any) -> Any:
@@ -63,7 +64,7 @@ def _as_more_channels(op: OpOverload, arguments: Arguments, size: int) -> Result
     return [None if result is None else unfold(result) for result in results]
 
 
-def _as_more_rows(op: OpOverload, arguments: Arguments, mapped: set[str]) -> Results:
+def _as_more_rows(op: Operator, arguments: Arguments, mapped: set[str]) -> Results:
     shape, input = arguments["normalized_shape"], arguments["input"]
     if len(shape) >= input.dim():
         raise RuntimeError(
@@ -95,7 +96,7 @@ def _without_parameters(arguments: Arguments) -> Arguments:
     }
 
 
-def _forward_per_sample(op: OpOverload, arguments: Arguments, parameters: Arguments) -> Results:
+def _forward_per_sample(op: Operator, arguments: Arguments, parameters: Arguments) -> Results:
     if op is _ops.add_rms_norm_forward:
         total = arguments["input"] = arguments["input"] + arguments.pop("residual")
         output, rstd = _forward_per_sample(_ops.rms_norm_forward, arguments, parameters)
@@ -105,7 +106,7 @@ def _forward_per_sample(op: OpOverload, arguments: Arguments, parameters: Argume
     return output.to(arguments["input"].dtype), *statistics
 
 
-def _backward_per_sample(op: OpOverload, arguments: Arguments, parameters: Arguments) -> Results:
+def _backward_per_sample(op: Operator, arguments: Arguments, parameters: Arguments) -> Results:
     bare, mask = _without_parameters(arguments), arguments["output_mask"]
     grad, input, shape = bare["grad_output"], bare["input"], bare["normalized_shape"]
     results: list[Tensor | None] = [None] * len(mask)

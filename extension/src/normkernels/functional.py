@@ -1,10 +1,15 @@
-"""Normalization functions, with the names and signatures of `torch.nn.functional`."""
+"""Normalization functions that accept, refuse and return what `torch.nn.functional`'s do.
 
-from collections.abc import Sequence
+Each hands the calls that our kernels do not serve to torch. TorchScript compiles only that part.
+"""
 
+from typing import TYPE_CHECKING, Any
+
+import torch.nn.functional as F
 from torch import Tensor
 
-from . import _meta, _native
+from . import _native, _served
+from ._private import is_scripting
 
 __all__ = [
     "add_rms_norm",
@@ -16,38 +21,56 @@ __all__ = [
     "rms_norm",
 ]
 
+# Any sequence will do, but TorchScript knows only lists.
+if TYPE_CHECKING:
+    Shape = Any
+else:
+    Shape = list[int]
+
 
 def layer_norm(
     input: Tensor,
-    normalized_shape: Sequence[int],
+    normalized_shape: Shape,
     weight: Tensor | None = None,
     bias: Tensor | None = None,
     eps: float = 1e-5,
 ) -> Tensor:
     """Normalizes the trailing dimensions to zero mean and unit variance."""
-    return _native.layer_norm_forward(input, normalized_shape, weight, bias, eps)[0]
+    if not is_scripting():
+        output = _served.layer_norm(input, normalized_shape, weight, bias, eps)
+        if output is not None:
+            return output
+    return F.layer_norm(input, normalized_shape, weight, bias, eps)
 
 
 def rms_norm(
     input: Tensor,
-    normalized_shape: Sequence[int],
+    normalized_shape: Shape,
     weight: Tensor | None = None,
     eps: float | None = None,
 ) -> Tensor:
     """Divides the trailing dimensions by their root mean square."""
-    return _native.rms_norm_forward(input, normalized_shape, weight, eps)[0]
+    if not is_scripting():
+        output = _served.rms_norm(input, normalized_shape, weight, eps)
+        if output is not None:
+            return output
+    return F.rms_norm(input, normalized_shape, weight, eps)
 
 
 def add_rms_norm(
     input: Tensor,
     residual: Tensor,
-    normalized_shape: Sequence[int],
+    normalized_shape: Shape,
     weight: Tensor | None = None,
     eps: float | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Returns `rms_norm(input + residual)` and `input + residual`, from one kernel."""
-    output, total, _ = _native.add_rms_norm_forward(input, residual, normalized_shape, weight, eps)
-    return output, total
+    if not is_scripting():
+        outputs = _served.add_rms_norm(input, residual, normalized_shape, weight, eps)
+        if outputs is not None:
+            return outputs
+    total = input + residual
+    return rms_norm(total, normalized_shape, weight, eps), total
 
 
 def group_norm(
@@ -58,7 +81,11 @@ def group_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     """Normalizes each group of channels of each sample."""
-    return _native.group_norm_forward(input, num_groups, weight, bias, eps)[0]
+    if not is_scripting():
+        output = _served.group_norm(input, num_groups, weight, bias, eps)
+        if output is not None:
+            return output
+    return F.group_norm(input, num_groups, weight, bias, eps)
 
 
 def batch_norm(
@@ -72,20 +99,13 @@ def batch_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     """Normalizes each channel: in training over the batch, otherwise by the running statistics."""
-    if not training:
-        if running_mean is None and running_var is None:
-            raise RuntimeError("running_mean and running_var are needed when not training")
-        return _native.batch_norm_forward(input, running_mean, running_var, weight, bias, eps)[0]
-
-    output, mean, _, var = _native.batch_norm_forward(input, None, None, weight, bias, eps)
-    if input.numel() != 0:
-        count = input.numel() // input.shape[1]
-        if count == 1:
-            raise ValueError(
-                f"Expected more than 1 value per channel when training, got size {input.shape}"
-            )
-        _track(running_mean, running_var, mean, var, count, momentum)
-    return output
+    if not is_scripting():
+        output = _served.batch_norm(
+            input, running_mean, running_var, weight, bias, training, momentum, eps
+        )
+        if output is not None:
+            return output
+    return F.batch_norm(input, running_mean, running_var, weight, bias, training, momentum, eps)
 
 
 def instance_norm(
@@ -99,19 +119,15 @@ def instance_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     """Normalizes each channel of each sample, by its own or by the running statistics."""
-    if not use_input_stats:
-        return batch_norm(input, running_mean, running_var, weight, bias, eps=eps)
-
-    output, mean, _, var = _native.group_norm_forward(input, None, weight, bias, eps)
-    if input.numel() != 0:
-        count = input.numel() // mean.numel()
-        if count == 1:
-            raise ValueError(
-                f"Expected more than 1 spatial element when training, got size {input.shape}"
-            )
-        if running_mean is not None or running_var is not None:
-            _track(running_mean, running_var, mean.mean(0), var.mean(0), count, momentum)
-    return output
+    if not is_scripting():
+        output = _served.instance_norm(
+            input, running_mean, running_var, weight, bias, use_input_stats, momentum, eps
+        )
+        if output is not None:
+            return output
+    return F.instance_norm(
+        input, running_mean, running_var, weight, bias, use_input_stats, momentum, eps
+    )
 
 
 def quantized_batch_norm(
@@ -144,29 +160,3 @@ def quantized_batch_norm(
         output_zero_point,
         relu,
     )
-
-
-def _track(
-    running_mean: Tensor | None,
-    running_var: Tensor | None,
-    mean: Tensor,
-    var: Tensor,
-    count: int,
-    momentum: float,
-) -> None:
-    """Moves the running statistics toward those of `count` values, with the variance unbiased."""
-    if running_mean is None and running_var is None:
-        return
-    if running_mean is None or running_var is None:
-        raise RuntimeError("running_mean and running_var must be given together")
-    # Both are checked before either changes.
-    dtype = running_mean.dtype if running_mean.is_floating_point() else mean.dtype
-    _meta.check("running_mean", running_mean, mean, dtype, mean.shape)
-    _meta.check("running_var", running_var, mean, dtype, mean.shape)
-    unbiased = momentum * count / (count - 1)
-    for running, statistic, share in (running_mean, mean, momentum), (running_var, var, unbiased):
-        # A 16-bit average is rounded once. (lerp_ would do, but vmap has no rule for it.)
-        wide = running if dtype == statistic.dtype else running.to(statistic.dtype)
-        wide.sub_(wide, alpha=momentum).add_(statistic, alpha=share)
-        if wide is not running:
-            running.copy_(wide)

@@ -1,11 +1,13 @@
 """Normalization modules. Each is a subclass of its namesake in `torch.nn`, with our kernel."""
 
-from typing import TypeVar
+from typing import Any, cast, no_type_check
 
 import torch
 from torch import Tensor
+from torch.fx import Proxy
 
 from . import functional
+from ._private import is_scripting
 
 __all__ = [
     "BatchNorm1d",
@@ -18,6 +20,22 @@ __all__ = [
     "LayerNorm",
     "RMSNorm",
 ]
+
+
+def _is_leaf_of_trace(module: torch.nn.Module, input: object) -> bool:
+    return isinstance(input, Proxy) and getattr(input.tracer, "root", module) is not module
+
+
+def _record_leaf(module: torch.nn.Module, input: Any) -> Tensor:
+    """Has torch.fx record one call of the module, as it does for those of `torch.nn`.
+
+    Traced through, the module's checks would fail, and its mode would be fixed for good.
+    """
+    path = input.tracer.path_of_module(module)
+    if any(vars(module).get(hooks) for hooks in ("_forward_hooks", "_forward_pre_hooks")):
+        # They are being traced, so the graph must not run them again.
+        return cast(Tensor, input.tracer.create_proxy("get_attr", path, (), {}).forward(input))
+    return cast(Tensor, input.tracer.create_proxy("call_module", path, (input,), {}))
 
 
 class LayerNorm(torch.nn.LayerNorm):
@@ -35,20 +53,28 @@ class GroupNorm(torch.nn.GroupNorm):
         return functional.group_norm(input, self.num_groups, self.weight, self.bias, self.eps)
 
 
-class _BatchNorm(torch.nn.modules.batchnorm._BatchNorm):
-    def forward(self, input: Tensor) -> Tensor:
-        self._check_input_dim(input)  # type: ignore[no-untyped-call]
-        momentum = self.momentum or 0.0
-        mean, var = self.running_mean, self.running_var
-        if self.training and not self.track_running_stats:
-            mean = var = None
-        elif self.training and self.num_batches_tracked is not None:
-            self.num_batches_tracked.add_(1)
-            if self.momentum is None:  # a cumulative average
-                momentum = 1 / float(self.num_batches_tracked)
-        training = self.training or (mean is None and var is None)
+class _BatchNorm:
+    def forward(self: Any, input: Tensor) -> Tensor:
+        if not is_scripting():  # noqa: SIM102, as TorchScript must see this test alone
+            if _is_leaf_of_trace(self, input):
+                return _record_leaf(self, input)
+        self._check_input_dim(input)
+        momentum = 0.0 if self.momentum is None else self.momentum
+        if self.training and self.track_running_stats:  # noqa: SIM102
+            if self.num_batches_tracked is not None:
+                self.num_batches_tracked.add_(1)
+                if self.momentum is None:  # a cumulative average
+                    momentum = 1.0 / float(self.num_batches_tracked)
+        uses_running = not self.training or self.track_running_stats
         return functional.batch_norm(
-            input, mean, var, self.weight, self.bias, training, momentum, self.eps
+            input,
+            self.running_mean if uses_running else None,
+            self.running_var if uses_running else None,
+            self.weight,
+            self.bias,
+            self.training or (self.running_mean is None and self.running_var is None),
+            momentum,
+            self.eps,
         )
 
 
@@ -64,9 +90,21 @@ class BatchNorm3d(_BatchNorm, torch.nn.BatchNorm3d):
     pass
 
 
-class _InstanceNorm(torch.nn.modules.instancenorm._InstanceNorm):
-    # The inherited forward checks the input and adds a batch dimension where there is none.
-    def _apply_instance_norm(self, input: Tensor) -> Tensor:
+class _InstanceNorm:
+    @no_type_check  # TorchScript cannot read the comments that would satisfy a type checker
+    def forward(self, input: Tensor) -> Tensor:
+        if is_scripting():  # which cannot call the inherited method
+            self._check_input_dim(input)
+            if input.dim() == self._get_no_batch_dim():
+                return self._handle_no_batch_input(input)
+            return self._apply_instance_norm(input)
+        else:  # noqa: RET505, as TorchScript skips only a branch
+            if _is_leaf_of_trace(self, input):
+                return _record_leaf(self, input)
+            # This checks the input, adds a batch dimension if needed, and calls the next method.
+            return super().forward(input)
+
+    def _apply_instance_norm(self: Any, input: Tensor) -> Tensor:
         return functional.instance_norm(
             input,
             self.running_mean,
@@ -74,7 +112,7 @@ class _InstanceNorm(torch.nn.modules.instancenorm._InstanceNorm):
             self.weight,
             self.bias,
             self.training or not self.track_running_stats,
-            self.momentum or 0.0,
+            0.0 if self.momentum is None else self.momentum,
             self.eps,
         )
 
@@ -89,20 +127,3 @@ class InstanceNorm2d(_InstanceNorm, torch.nn.InstanceNorm2d):
 
 class InstanceNorm3d(_InstanceNorm, torch.nn.InstanceNorm3d):
     pass
-
-
-_REPLACEMENTS = {getattr(torch.nn, name): globals()[name] for name in __all__}
-
-_Model = TypeVar("_Model", bound=torch.nn.Module)
-
-
-def convert(model: _Model) -> _Model:
-    """Switches the model's `torch.nn` normalization modules to ours, in place, and returns it.
-
-    Only their class changes, so parameters, hooks, optimizers and the state dict stay valid.
-    Subclasses are left alone, because they may compute something else.
-    """
-    for module in model.modules():
-        if type(module) in _REPLACEMENTS:
-            module.__class__ = _REPLACEMENTS[type(module)]
-    return model

@@ -11,8 +11,6 @@ from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
-from torch.nn.modules.batchnorm import _BatchNorm
-from torch.nn.modules.instancenorm import _InstanceNorm
 
 from . import functional
 
@@ -23,9 +21,9 @@ FORMAT_VERSION = 1
 _KINDS: dict[type[torch.nn.Module], str] = {
     torch.nn.LayerNorm: "layer_norm",
     torch.nn.RMSNorm: "rms_norm",
-    _BatchNorm: "batch_norm",
+    torch.nn.BatchNorm1d.__bases__[0]: "batch_norm",  # that of every rank, and of SyncBatchNorm
     torch.nn.GroupNorm: "group_norm",
-    _InstanceNorm: "instance_norm",
+    torch.nn.InstanceNorm1d.__bases__[0]: "instance_norm",
 }
 # Each field of the message that holds a tensor, and the module's name for it.
 _TENSORS = {"mean": "running_mean", "variance": "running_var", "weight": "weight", "bias": "bias"}

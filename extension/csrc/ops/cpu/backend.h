@@ -8,7 +8,21 @@
 
 namespace normkernels::cpu {
 
+constexpr bool kIsCpu = true;
+
 inline bool serves(const torch::stable::Tensor& tensor) { return tensor.is_cpu(); }
+
+// Between contiguous tensors, one of float32 and one of 16 bits. For a few statistics, torch's
+// copy would take longer than the kernel that made them.
+inline void convert(const torch::stable::Tensor& from, torch::stable::Tensor& to) {
+  const auto dtype = [](const torch::stable::Tensor& tensor) {
+    using torch::headeronly::ScalarType;
+    const ScalarType type = tensor.scalar_type();
+    if (type == ScalarType::Float) return DType::float32;
+    return type == ScalarType::Half ? DType::float16 : DType::bfloat16;
+  };
+  convert(dtype(from), from.const_data_ptr(), dtype(to), to.mutable_data_ptr(), to.numel());
+}
 
 template <typename Problem>
 void launch(const Problem& problem, const torch::stable::Tensor& /*input*/) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <opforge/cuda.h>
+#include <torch/csrc/stable/ops.h>
 
 #include <vector>
 
@@ -9,7 +10,13 @@
 
 namespace normkernels::cuda {
 
+constexpr bool kIsCpu = false;
+
 inline bool serves(const torch::stable::Tensor& tensor) { return tensor.is_cuda(); }
+
+inline void convert(const torch::stable::Tensor& from, torch::stable::Tensor& to) {
+  torch::stable::copy_(to, from);
+}
 
 // Torch's allocator reuses memory in stream order, so scratch may be released once the work that
 // needs it is enqueued. The same allocator keeps it alive in a captured CUDA graph.

@@ -2,34 +2,10 @@
 
 #include <torch/csrc/stable/ops.h>
 
-#include <algorithm>
+#include "ops/native/layout.h"
 
 namespace normkernels {
 namespace {
-
-std::vector<int64_t> dense_strides(Sizes sizes, bool channels_last) {
-  std::vector<int64_t> strides(sizes.size());
-  uint64_t step = 1;  // unsigned, as the other sizes of an empty tensor may multiply to anything
-  const auto place = [&](size_t dim) {
-    strides[dim] = static_cast<int64_t>(step);
-    step *= std::max<int64_t>(sizes[dim], 1);
-  };
-  if (channels_last) place(1);
-  for (size_t dim = sizes.size(); dim-- > 0;) {
-    if (!(channels_last && dim == 1)) place(dim);
-  }
-  return strides;
-}
-
-bool is_dense(const Tensor& tensor, bool channels_last) {
-  if (!channels_last) return tensor.is_contiguous();
-  const Sizes sizes = tensor.sizes(), strides = tensor.strides();
-  const std::vector<int64_t> dense = dense_strides(sizes, true);
-  for (size_t dim = 0; dim < sizes.size(); ++dim) {
-    if (sizes[dim] > 1 && strides[dim] != dense[dim]) return false;
-  }
-  return true;
-}
 
 DType dtype_of(float) { return DType::float32; }
 DType dtype_of(double) { return DType::float64; }
@@ -47,8 +23,7 @@ Call::Call(const char* name, const Tensor& input) : Check(name), input_(input) {
 FeatureShape Call::as_features() {
   const Sizes sizes = input_.sizes();
   if (sizes.size() < 2) fail("input must be [batch, channels, ...], not ", to_string(sizes));
-  channels_last_ =
-      sizes.size() > 2 && sizes[1] > 1 && input_.stride(1) == 1 && !input_.is_contiguous();
+  channels_last_ = is_channels_last(input_);
   const int64_t count = input_.numel();
   return {sizes[0], sizes[1], count == 0 ? 0 : count / sizes[0] / sizes[1], channels_last_};
 }

@@ -1,0 +1,40 @@
+// The two layouts that kernels read and write: contiguous, and with the channels innermost.
+#pragma once
+
+#include <opforge/kernel.h>
+
+#include <algorithm>
+#include <vector>
+
+namespace normkernels {
+
+inline std::vector<int64_t> dense_strides(opforge::Sizes sizes, bool channels_last) {
+  std::vector<int64_t> strides(sizes.size());
+  uint64_t step = 1;  // unsigned, as the other sizes of an empty tensor may multiply to anything
+  const auto place = [&](size_t dim) {
+    strides[dim] = static_cast<int64_t>(step);
+    step *= std::max<int64_t>(sizes[dim], 1);
+  };
+  if (channels_last) place(1);
+  for (size_t dim = sizes.size(); dim-- > 0;) {
+    if (!(channels_last && dim == 1)) place(dim);
+  }
+  return strides;
+}
+
+inline bool is_dense(const opforge::Tensor& tensor, bool channels_last) {
+  if (!channels_last) return tensor.is_contiguous();
+  const opforge::Sizes sizes = tensor.sizes(), strides = tensor.strides();
+  const std::vector<int64_t> dense = dense_strides(sizes, true);
+  for (size_t dim = 0; dim < sizes.size(); ++dim) {
+    if (sizes[dim] > 1 && strides[dim] != dense[dim]) return false;
+  }
+  return true;
+}
+
+// Whether results for this [batch, channels, ...] input have their channels innermost.
+inline bool is_channels_last(const opforge::Tensor& input) {
+  return input.dim() > 2 && input.size(1) > 1 && input.stride(1) == 1 && !input.is_contiguous();
+}
+
+}  // namespace normkernels

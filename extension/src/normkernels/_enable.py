@@ -1,0 +1,111 @@
+"""Runs torch's own normalization operators on our kernels. csrc/ops/aten/ has the C++ side."""
+
+import contextlib
+import ctypes
+import functools
+import threading
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from . import _aten, _opforge
+
+_LIBRARIES = {"CPU": "normkernels._C", "CUDA": "normkernels._C_cuda"}
+
+_lock = threading.Lock()
+# For each dispatch key that is ours now, what gives it back.
+_enabled: dict[str, contextlib.ExitStack] = {}
+
+
+class _Restorer(contextlib.AbstractContextManager[None]):
+    """Unlike a generator or an ExitStack, this does nothing unless a `with` block ends."""
+
+    def __init__(self, keys: set[str]) -> None:
+        self._keys = keys
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *_: object) -> None:
+        _switch(self._keys)
+
+
+def enable(*, cuda: bool = False) -> contextlib.AbstractContextManager[None]:
+    """Runs torch's own norms on our kernels, in the whole process, from this call on.
+
+    That covers CPU tensors, and with `cuda` those on a GPU too. As a context manager, it restores
+    the earlier state at the end of the block. No other thread may be running a norm meanwhile.
+    """
+    if cuda:
+        _check_cuda()
+    return _Restorer(_switch({"CPU", "CUDA"} if cuda else {"CPU"}))
+
+
+def disable() -> contextlib.AbstractContextManager[None]:
+    """Gives torch its own kernels back. Like `enable`, it is also a context manager."""
+    return _Restorer(_switch(set()))
+
+
+def _check_cuda() -> None:
+    if _LIBRARIES["CUDA"] not in _opforge.build_info()["loaded"]:
+        raise RuntimeError(
+            "enable(cuda=True) needs normkernels' CUDA kernels, which are not loaded\n"
+            "  fix: install CUDA builds of torch and of normkernels, or call enable()"
+        )
+    for device in range(torch.cuda.device_count()):
+        _opforge.check_gpu(device)
+
+
+def _switch(keys: set[str]) -> set[str]:
+    """Makes exactly these dispatch keys ours, and returns those that were."""
+    with _lock:
+        before = set(_enabled)
+        for key in before - keys:
+            _enabled.pop(key).close()
+        for key in keys - before:
+            _enabled[key] = _replace_kernels(key)
+        return before
+
+
+def _replace_kernels(key: str) -> contextlib.ExitStack:
+    library = _compiled_library(key)
+    with contextlib.ExitStack() as undo, _no_warning_about_overrides():
+        if key == "CPU":
+            undo.callback([_aten.keep_rms_norm_composite()].clear)
+        for name in _aten.operators():
+            _aten.keep_original(name, key, library.normkernels_set_error)
+            if handle := library.normkernels_replace(name.encode()):
+                undo.callback(library.normkernels_restore, ctypes.c_void_p(handle))
+        return undo.pop_all()
+
+
+@functools.cache
+def _compiled_library(key: str) -> Any:
+    files = {item["name"]: item["file"] for item in _opforge.build_info()["libraries"]}
+    library = ctypes.PyDLL(str(Path(__file__).parents[1] / files[_LIBRARIES[key]]))
+    library.normkernels_replace.restype = ctypes.c_void_p
+    return library
+
+
+@contextlib.contextmanager
+def _no_warning_about_overrides() -> Iterator[None]:
+    was_warning_always = torch.is_warn_always_enabled()
+    torch.set_warn_always(False)
+    try:
+        _use_up_the_warning()
+        yield
+    finally:
+        torch.set_warn_always(was_warning_always)
+
+
+@functools.cache
+def _use_up_the_warning() -> None:
+    """torch warns of the first override in a process. From C++, no filter could catch that."""
+    library = torch.library.Library(_aten.ORIGINALS, "FRAGMENT")  # type: ignore[no-untyped-call]
+    name = library.define("overridden() -> ()")  # type: ignore[no-untyped-call]
+    with warnings.catch_warnings(action="ignore"):
+        for _ in range(2):
+            library.impl(name, lambda: None, "CPU", allow_override=True)  # type: ignore[no-untyped-call]
