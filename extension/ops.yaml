@@ -116,3 +116,15 @@ operators:
     doc: Inference batch_norm, and optionally ReLU, from and to affine-quantized int8 or uint8.
     dispatch: {CPU: cpu::quantized_batch_norm, CUDA: cuda::quantized_batch_norm}
     backward: manual
+
+  # Private. `functional` calls it only where nothing records the call, so it is in no graph.
+
+  - schema: >-
+      _normalize_rows(Tensor input, int[] normalized_shape, Tensor? weight, Tensor? bias,
+      float? eps, bool centered) -> Tensor
+    doc: The output of layer_norm, or else of rms_norm, with no statistics and no gradient.
+    dispatch: {CPU: cpu::normalize_rows_only}
+    backward: manual
+    exceptions:
+      fake: never traced
+      vmap: never mapped

@@ -7,6 +7,7 @@ import torch
 from norms import channels_last, each, each_layout, each_type
 from samples import COMPOSITES, NATIVES, as_tuple, each_op, moved, sample, tensor_names
 from torch._subclasses import FakeTensorMode
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -22,7 +23,9 @@ def describe(results):
 def test_the_samples_cover_every_operator():
     names = torch._C._dispatch_get_all_op_names()
     declared = {name for name in names if name.startswith("normkernels::")}
-    assert declared == {f"normkernels::{name}" for name in [*NATIVES, *COMPOSITES]}
+    assert declared == {
+        f"normkernels::{name}" for name in [*NATIVES, *COMPOSITES, "_normalize_rows"]
+    }
 
 
 @each_op([*NATIVES, *COMPOSITES])
@@ -112,6 +115,14 @@ def test_composites_reach_natives_through_the_dispatcher(op, device):
     with Recorder() as recorder:
         as_tuple(op(**arguments))[0].sum().backward()
     assert recorder.calls == [native, native.removeprefix("add_").replace("forward", "backward")]
+
+
+@each()
+def test_a_graph_traced_without_grad_has_a_gradient(norm):
+    x, *rest = norm.arguments(torch.randn(2, 4, 3)).values()
+    with torch.no_grad():
+        traced = make_fx(lambda x: norm(x, *rest))(x)
+    assert traced(x.requires_grad_()).requires_grad
 
 
 @each()

@@ -97,7 +97,7 @@ def converted_copy(layer):
 def uses_kernel(layer, *args, **kwargs):
     with operators_called() as names:
         layer(*args, **kwargs)
-    return "normkernels::rms_norm_forward" in names
+    return any(name.startswith("normkernels::") for name in names)
 
 
 @pytest.mark.parametrize("name", RMS_NORMS)

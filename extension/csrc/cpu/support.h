@@ -35,12 +35,15 @@ void in_parts(const Context& context, int64_t count, int64_t parts, Body body) {
       &task);
 }
 
-// Whether to write an output past the cache, which saves reading it first. It pays only when the
-// output could not have stayed there, and needs each run of `length` to start a cache line.
+// Whether a tensor, beside others like it, is unlikely to be in the cache or to stay there.
+inline bool is_large(DType type, int64_t elements) {
+  return elements * element_bytes(type) >= 4 << 20;
+}
+
+// Whether to write an output past the cache, which saves reading it first. It pays only for a large
+// one, and needs each run of `length` to start a cache line.
 inline bool should_stream(const void* output, DType type, int64_t elements, int64_t length) {
-  constexpr int64_t kLeastBytes = 16 << 20;
-  return elements * element_bytes(type) >= kLeastBytes &&
-         length * element_bytes(type) % kCacheLine == 0 &&
+  return is_large(type, elements) && length * element_bytes(type) % kCacheLine == 0 &&
          reinterpret_cast<uintptr_t>(output) % kCacheLine == 0;
 }
 

@@ -102,6 +102,7 @@ bool Tiling::streams(DType type, const void* output) const {
 
 void Tiling::map(DType type, const Tile& tile, ChannelMap map) const {
   map.streaming = streams(type, map.output);
+  map.is_large = is_large(type, layout_.size());
   for_splits(tile,
              [&](int64_t, const Tile& piece) { OPFORGE_ISA_SELECT(map_tile)(type, piece, map); });
 }

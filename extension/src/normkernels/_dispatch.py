@@ -4,9 +4,9 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import torch
-from torch import is_autocast_enabled, is_grad_enabled
+from torch import Tensor, is_autocast_enabled, is_grad_enabled
 from torch.compiler import is_dynamo_compiling
-from torch.overrides import has_torch_function
+from torch.overrides import has_torch_function, has_torch_function_unary
 
 from . import _meta, _private, _vmap
 from ._decompositions import decomposition_table
@@ -16,7 +16,9 @@ from ._private import any_requires_grad, are_transforms_active, unwrap_if_dead
 if TYPE_CHECKING:
     from torch._ops import OpOverload
 
-_library = torch.library.Library("normkernels", "FRAGMENT")  # type: ignore[no-untyped-call]
+_ORDINARY = (torch.nn.Parameter, Tensor, type(None))
+
+_library: Any = torch.library.Library("normkernels", "FRAGMENT")  # type: ignore[no-untyped-call]
 
 
 def below_autograd(op: "OpOverload", args: tuple[Any, ...]) -> Any:
@@ -26,7 +28,7 @@ def below_autograd(op: "OpOverload", args: tuple[Any, ...]) -> Any:
 
 def register(
     op: "OpOverload", rule: type[torch.autograd.Function] | None = None
-) -> Callable[..., tuple[torch.Tensor, ...]]:
+) -> Callable[..., tuple[Tensor, ...]]:
     """Registers the operator's rules, and returns a quicker way to call it from Python.
 
     `rule` serves reverse-mode autograd, and returns the outputs and a tuple of the statistics.
@@ -43,15 +45,21 @@ def register(
         fake(*args)  # for its checks
         return decomposition(*args)
 
-    def autograd(*args: Any) -> Any:
+    def differentiable(*args: Any) -> Any:
+        """Returns None if no derivative is wanted."""
         if are_transforms_active() or has_tangent(args):
             return decomposed(*args)
         if not (is_grad_enabled() and any_requires_grad(*args)):
-            return below_autograd(op, args)
+            return None
         if record is None:
             return decomposed(*args)
-        results = record(*[unwrap_if_dead(a) if isinstance(a, torch.Tensor) else a for a in args])
+        results = record(*[unwrap_if_dead(a) if isinstance(a, Tensor) else a for a in args])
         return results[:-1] + results[-1]
+
+    def autograd(keys: Any, *args: Any) -> Any:
+        if (results := differentiable(*args)) is not None:
+            return results
+        return redispatch(keys & _private.after_autograd, *args)
 
     def call(*args: Any) -> Any:
         # Entering the dispatcher only to come back to Python costs as much as a small kernel, so
@@ -64,13 +72,51 @@ def register(
             or _private.is_tracing()
         ):
             return op(*args)
-        return autograd(*args)
+        results = differentiable(*args)
+        return below_autograd(op, args) if results is None else results
 
-    _library.impl(op, autograd if _private.is_complete else decomposed, "Autograd")  # type: ignore[no-untyped-call]
-    _library.impl(op, decomposed, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
+    if _private.is_complete:
+        redispatch = op._handle.redispatch_boxed
+        _library.impl(op, autograd, "Autograd", with_keyset=True)
+    else:
+        _library.impl(op, decomposed, "Autograd")
+    _library.impl(op, decomposed, "CompositeExplicitAutograd")
     torch.library.register_fake(op, fake, lib=_library)
     torch.library.register_vmap(op, _vmap.rule(op, fake), lib=_library)
     return call if _private.is_complete else op
+
+
+def is_unobserved(input: Any, weight: Any, bias: Any) -> bool:
+    """Whether a call on these tensors is a plain one on the CPU, which nothing records."""
+    return (
+        not is_dynamo_compiling()
+        and _private.is_complete
+        and type(input) is Tensor
+        and input.is_cpu
+        and type(weight) in _ORDINARY
+        and type(bias) in _ORDINARY
+        and not (is_grad_enabled() and any_requires_grad(input, weight, bias))
+        and not (has_torch_function_unary(input) or _private.count_dispatch_modes())
+        and not (are_transforms_active() or _private.is_tracing())
+        and not has_tangent(input, weight, bias)
+    )
+
+
+def without_autograd(op: "OpOverload") -> Callable[..., Tensor]:
+    """The quickest way to call the operator, for calls that are `is_unobserved`."""
+    _library.impl(op, torch.library.fallthrough_kernel, "Autograd")
+    return getattr(op, "_op", op)
+
+
+def take_shortcut(op: "OpOverload", shortcut: Callable[..., Tensor | None]) -> None:
+    """Lets a composite operator try `shortcut` on the CPU, and so skip its native operator."""
+
+    def kernel(*args: Any) -> Any:
+        output = shortcut(*args)
+        return op.decompose(*args) if output is None else output
+
+    if _private.is_complete:
+        _library.impl(op, kernel, "AutogradCPU")
 
 
 def autocast_like(op: "OpOverload", name: str) -> None:

@@ -69,8 +69,9 @@ def is_row_major(tensor: Tensor) -> bool:
 
 
 def for_batch_norm(input: Tensor, *parameters: Tensor | None) -> Tensor | None:
-    if not all(parameter is None or parameter.is_contiguous() for parameter in parameters):
-        return _with_layout(input, suggests_channels_last(input))
+    for parameter in parameters:
+        if parameter is not None and not parameter.is_contiguous():
+            return _with_layout(input, suggests_channels_last(input))
     if input.is_contiguous():
         return input
     is_dense_image = input.dim() in (4, 5) and input.movedim(1, -1).is_contiguous()

@@ -9,7 +9,14 @@ from typing import Any
 from torch.autograd import Function
 
 from . import _ops
-from ._dispatch import autocast_like, below_autograd, register
+from ._dispatch import (
+    autocast_like,
+    below_autograd,
+    is_unobserved,
+    register,
+    take_shortcut,
+    without_autograd,
+)
 from ._meta import Gradients
 
 
@@ -118,7 +125,23 @@ rms_norm_backward = register(_ops.rms_norm_backward)
 group_norm_backward = register(_ops.group_norm_backward)
 batch_norm_backward = register(_ops.batch_norm_backward)
 quantized_batch_norm = register(_ops.quantized_batch_norm)
+normalize_rows = without_autograd(_ops._normalize_rows)
 
+
+def _layer_norm(x: Any, shape: Any, weight: Any = None, bias: Any = None, eps: float = 1e-5) -> Any:
+    if is_unobserved(x, weight, bias):
+        return normalize_rows(x, shape, weight, bias, eps, True)
+    return None
+
+
+def _rms_norm(x: Any, shape: Any, weight: Any = None, eps: float | None = None) -> Any:
+    if is_unobserved(x, weight, None):
+        return normalize_rows(x, shape, weight, None, eps, False)
+    return None
+
+
+take_shortcut(_ops.layer_norm, _layer_norm)
+take_shortcut(_ops.rms_norm, _rms_norm)
 autocast_like(_ops.layer_norm_forward, "layer_norm")
 autocast_like(_ops.rms_norm_forward, "rms_norm")
 autocast_like(_ops.group_norm_forward, "group_norm")

@@ -23,6 +23,8 @@ def _find(path: str) -> Any:
 
 any_requires_grad = _find("_C._any_requires_grad")
 are_transforms_active = _find("_C._are_functorch_transforms_active")
+after_autograd = _find("_C._after_autograd_keyset")
+count_dispatch_modes = _find("_C._len_torch_dispatch_stack")
 below_autograd = _find("_C._AutoDispatchBelowADInplaceOrView")
 unwrap_if_dead = _find("_C._functorch.unwrap_if_dead")
 # What tensors are while torch.compile or torch.export traces.
@@ -32,11 +34,12 @@ traced_types = (
 )
 _has_kernel = _find("_C._dispatch_has_kernel_for_dispatch_key")
 
-# `has_tangent` reads these, and `_dispatch.py` reads an operator's `_op`.
+# `has_tangent` reads these, and `_dispatch.py` reads an operator's `_op` and `_handle`.
 _find("autograd.forward_ad._current_level")
 _find("_C._is_fwd_grad_enabled")
 _find("_unpack_dual")
 _find("ops.aten.add.Tensor._op")
+_find("ops.aten.add.Tensor._handle.redispatch_boxed")
 
 # TorchScript is on its way out of torch. Without it, there is nothing to detect.
 is_scripting = getattr(getattr(torch, "jit", None), "is_scripting", bool)

@@ -118,8 +118,19 @@ def check_quantized(device: str) -> Iterator[str]:
             yield f"quantized_batch_norm on {device}, {dtype}: off by {error:.2g} steps"
 
 
+def check_drop_ins() -> Iterator[str]:
+    x = torch.randn(SHAPE) + 1e5  # on which torch's own kernel is less accurate than this asks
+    with normkernels.enable():
+        outputs = {"enable()": torch.nn.functional.layer_norm(x, ROW)}
+    outputs["functional"] = normkernels.functional.layer_norm(x, ROW)
+    for way, output in outputs.items():
+        if not (error := float((output - standardized(x.double(), 2, 3)).abs().max())) <= 1e-5:
+            yield f"layer_norm through {way} is off by {error:.2g}"
+
+
 def check_coverage() -> Iterator[str]:
-    checked = {"quantized_batch_norm", *CASES}.union(*(case[3].split() for case in CASES.values()))
+    checked = {"quantized_batch_norm", "_normalize_rows", *CASES}
+    checked.update(*(case[3].split() for case in CASES.values()))
     names = torch._C._dispatch_get_all_op_names()
     present = {name.partition("::")[2] for name in names if name.startswith("normkernels::")}
     yield from (f"{name} is missing" for name in sorted(checked - present))
@@ -149,7 +160,7 @@ def main() -> int:
     devices = ["cpu"]
     if "normkernels._C_cuda" in info["loaded"] and torch.cuda.is_available():
         devices.append("cuda")
-    failures = [*check_coverage(), *check_files()]
+    failures = [*check_coverage(), *check_files(), *check_drop_ins()]
     for device in devices:
         failures += [*check_floats(device), *check_quantized(device)]
     for failure in failures:

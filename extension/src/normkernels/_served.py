@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.compiler import is_compiling
 
 from . import _layouts, _native, _private
+from ._dispatch import is_unobserved
 from ._meta import FLOATS, Shape, statistic_type
 
 _ORDINARY: tuple[type, ...] = (Tensor, torch.nn.Parameter)
@@ -60,70 +61,86 @@ def fit_rows(input: Tensor, shape: Shape, *parameters: Tensor | None) -> bool:
     )
 
 
-def _fit_channels(input: Tensor, *parameters: Tensor | None) -> bool:
-    return (
-        are_plain(input, *parameters)
-        and _is_dense(input)
-        and input.dim() >= 2
-        and input.numel() != 0  # versions of torch differ on empty inputs
-        and _fit(input, input.shape[1:2], *parameters)
-    )
+def _has_channels(input: Tensor) -> bool:
+    # Versions of torch differ on empty inputs.
+    return _is_dense(input) and input.dim() >= 2 and input.numel() != 0
 
 
-def _on_rows(native: Callable[..., Any], *args: Any) -> Tensor | None:
-    """`args` are the input, the normalized shape, the parameters and eps."""
-    if is_compiling():
-        return native(*args)[0] if fit_rows(*args[:-1]) else None
-    # The kernel checks all this too, and for one row a check in Python would take as long as it.
+def _on_channels(native: Callable[..., Any], input: Tensor | None, *args: Any) -> Any:
+    """The results of a native operator whose tensors are all per channel, if they fit it."""
+
+    def fits() -> bool:
+        assert input is not None
+        return _fit(input, input.shape[1:2], *(arg for arg in args if isinstance(arg, Tensor)))
+
+    if input is None or (is_compiling() and not fits()):
+        return None
     try:
-        return native(*args)[0]  # type: ignore[no-any-return]
+        return native(input, *args)
     except (RuntimeError, TypeError):
-        if fit_rows(*args[:-1]):
+        if fits():
             raise
     return None
 
 
-def layer_norm(
-    input: Tensor, shape: Shape, weight: Tensor | None, bias: Tensor | None, eps: float
+def row_norm(
+    input: Tensor,
+    shape: Shape,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    eps: Any,
+    centered: bool,
 ) -> Tensor | None:
-    if type(shape) in _SEQUENCES and type(eps) in _NUMBERS and are_plain(input, weight, bias):
-        return _on_rows(_native.layer_norm_forward, input, shape, weight, bias, eps)
+    """layer_norm if `centered`, or else rms_norm with a contiguous result."""
+    if type(shape) not in _SEQUENCES or not (
+        type(eps) in _NUMBERS or (eps is None and not centered)
+    ):
+        return None
+    # The kernel checks the rest, and for one row a check in Python would take as long as it does.
+    try:
+        if is_unobserved(input, weight, bias):
+            return _native.normalize_rows(input, shape, weight, bias, eps, centered)
+        if not are_plain(input, weight, bias) or (
+            is_compiling() and not fit_rows(input, shape, weight, bias)
+        ):
+            return None
+        if centered:
+            return _native.layer_norm_forward(input, shape, weight, bias, eps)[0]
+        return _native.rms_norm_forward(input, shape, weight, eps)[0]
+    except (RuntimeError, TypeError):
+        if fit_rows(input, shape, weight, bias):
+            raise
     return None
-
-
-def _is_plain_rms_norm(input: Tensor, shape: Shape, weight: Tensor | None, eps: Any) -> bool:
-    return (
-        type(shape) in _SEQUENCES
-        and (eps is None or type(eps) in _NUMBERS)
-        and are_plain(input, weight)
-        and _is_dense(input)
-    )
 
 
 def rms_norm(
     input: Tensor, shape: Shape, weight: Tensor | None, eps: float | None
 ) -> Tensor | None:
-    if not _is_plain_rms_norm(input, shape, weight, eps):
-        return None
+    output = row_norm(input, shape, weight, None, eps, centered=False)
+    if output is None or (
+        not is_compiling() and input.stride() == output.stride() and input.numel()
+    ):
+        return output
     if not is_compiling() and _layouts.has_unclear_order(input):
         return None
-    output = _on_rows(_native.rms_norm_forward, input, shape, weight, eps)
-    if output is None or (order := _layouts.for_rms_norm(input)) is None:
-        return output
-    return _layouts.in_order(output, order)
+    order = _layouts.for_rms_norm(input)
+    return output if order is None else _layouts.in_order(output, order)
 
 
 def add_rms_norm(
     input: Tensor, residual: Tensor, shape: Shape, weight: Tensor | None, eps: float | None
 ) -> tuple[Tensor, Tensor] | None:
-    if not (
-        _is_plain_rms_norm(input, shape, weight, eps)
-        and are_plain(residual)
-        and fit_rows(input, shape, weight)
-        and _fit(input, input.shape, input, residual)
-    ):
+    def fits() -> bool:
+        return fit_rows(input, shape, weight) and _fit(input, input.shape, input, residual)
+
+    if not are_plain(input, residual, weight) or (is_compiling() and not fits()):
         return None
-    output, total, _ = _native.add_rms_norm_forward(input, residual, shape, weight, eps)
+    try:
+        output, total, _ = _native.add_rms_norm_forward(input, residual, shape, weight, eps)
+    except (RuntimeError, TypeError):
+        if fits():
+            raise
+        return None
     return output, total
 
 
@@ -133,17 +150,34 @@ def group_norm(
     if not (
         type(groups) is int
         and type(eps) in _NUMBERS
-        and _fit_channels(input, weight, bias)
+        and are_plain(input, weight, bias)
+        and _has_channels(input)
         and groups > 0
         and input.shape[1] % groups == 0
         and input.numel() != groups
     ):
         return None
     data = _layouts.for_group_norm(input)
-    return None if data is None else _native.group_norm_forward(data, groups, weight, bias, eps)[0]
+    results = _on_channels(_native.group_norm_forward, data, groups, weight, bias, eps)
+    return None if results is None else results[0]
 
 
-def _fit_with_statistics(
+def _may_use(input: Tensor, mean: Any, var: Any, parameter: Tensor | None, training: bool) -> bool:
+    """Whether we can do to these running statistics what torch does."""
+    if mean is None or var is None:
+        return training and mean is var
+    if mean.requires_grad or var.requires_grad:
+        return False
+    if not training:
+        return not is_compiling()  # compilers fold torch's own evaluation into a convolution
+    if not _fit(input, input.shape[1:2], mean, var, parameter) or 0 in mean.stride() + var.stride():
+        return False
+    if is_compiling() or torch.is_inference_mode_enabled():
+        return True
+    return not (mean.is_inference() or var.is_inference())
+
+
+def channel_norm(
     input: Tensor,
     mean: Tensor | None,
     var: Tensor | None,
@@ -152,70 +186,41 @@ def _fit_with_statistics(
     training: bool,
     momentum: float,
     eps: float,
-) -> bool:
+    per_sample: bool,
+) -> Tensor | None:
+    """instance_norm if `per_sample`, or else batch_norm."""
     if not (
         type(training) is bool
         and type(momentum) in _NUMBERS
         and type(eps) in _NUMBERS
         and eps > 0
-        and _fit_channels(input, mean, var, weight, bias)
+        and are_plain(input, mean, var, weight, bias)
+        and _has_channels(input)
+        and _may_use(input, mean, var, bias if weight is None else weight, training)
     ):
-        return False
-    if mean is None or var is None:
-        return training and mean is var
-    if mean.requires_grad or var.requires_grad or 0 in (mean.stride(0), var.stride(0)):
-        return False
-    if is_compiling():
-        return training  # compilers fold torch's own evaluation into the convolution before it
-    return torch.is_inference_mode_enabled() or not (mean.is_inference() or var.is_inference())
-
-
-def batch_norm(
-    input: Tensor,
-    mean: Tensor | None,
-    var: Tensor | None,
-    weight: Tensor | None,
-    bias: Tensor | None,
-    training: bool,
-    momentum: float,
-    eps: float,
-) -> Tensor | None:
-    if not _fit_with_statistics(input, mean, var, weight, bias, training, momentum, eps):
         return None
-    data = _layouts.for_batch_norm(input, mean, var, weight, bias)
-    count = input.numel() // input.shape[1]
-    if data is None or (training and count == 1):
-        return None
+    data = (
+        input.contiguous()
+        if per_sample
+        else _layouts.for_batch_norm(input, mean, var, weight, bias)
+    )
     if not training:
-        return _native.batch_norm_forward(data, mean, var, weight, bias, eps)[0]
-    output, new_mean, _, new_var = _native.batch_norm_forward(data, None, None, weight, bias, eps)
-    if mean is not None and var is not None:
+        results = _on_channels(_native.batch_norm_forward, data, mean, var, weight, bias, eps)
+        return None if results is None else results[0]
+
+    count = input.numel() // input.shape[1] // (input.shape[0] if per_sample else 1)
+    if count == 1:
+        return None
+    if per_sample:
+        results = _on_channels(_native.group_norm_forward, data, None, weight, bias, eps)
+    else:
+        results = _on_channels(_native.batch_norm_forward, data, None, None, weight, bias, eps)
+    if results is not None and mean is not None and var is not None:
+        _, new_mean, _, new_var = results
+        if per_sample:
+            new_mean, new_var = new_mean.mean(0), new_var.mean(0)
         _track(mean, var, new_mean, new_var, count, momentum)
-    return output
-
-
-def instance_norm(
-    input: Tensor,
-    mean: Tensor | None,
-    var: Tensor | None,
-    weight: Tensor | None,
-    bias: Tensor | None,
-    training: bool,
-    momentum: float,
-    eps: float,
-) -> Tensor | None:
-    if not _fit_with_statistics(input, mean, var, weight, bias, training, momentum, eps):
-        return None
-    count = input.numel() // input.shape[0] // input.shape[1]
-    if training and count == 1:
-        return None
-    data = input.contiguous()
-    if not training:
-        return _native.batch_norm_forward(data, mean, var, weight, bias, eps)[0]
-    output, new_mean, _, new_var = _native.group_norm_forward(data, None, weight, bias, eps)
-    if mean is not None and var is not None:
-        _track(mean, var, new_mean.mean(0), new_var.mean(0), count, momentum)
-    return output
+    return None if results is None else results[0]
 
 
 def _track(

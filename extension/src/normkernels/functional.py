@@ -37,7 +37,7 @@ def layer_norm(
 ) -> Tensor:
     """Normalizes the trailing dimensions to zero mean and unit variance."""
     if not is_scripting():
-        output = _served.layer_norm(input, normalized_shape, weight, bias, eps)
+        output = _served.row_norm(input, normalized_shape, weight, bias, eps, True)
         if output is not None:
             return output
     return F.layer_norm(input, normalized_shape, weight, bias, eps)
@@ -100,8 +100,8 @@ def batch_norm(
 ) -> Tensor:
     """Normalizes each channel: in training over the batch, otherwise by the running statistics."""
     if not is_scripting():
-        output = _served.batch_norm(
-            input, running_mean, running_var, weight, bias, training, momentum, eps
+        output = _served.channel_norm(
+            input, running_mean, running_var, weight, bias, training, momentum, eps, False
         )
         if output is not None:
             return output
@@ -120,8 +120,8 @@ def instance_norm(
 ) -> Tensor:
     """Normalizes each channel of each sample, by its own or by the running statistics."""
     if not is_scripting():
-        output = _served.instance_norm(
-            input, running_mean, running_var, weight, bias, use_input_stats, momentum, eps
+        output = _served.channel_norm(
+            input, running_mean, running_var, weight, bias, use_input_stats, momentum, eps, True
         )
         if output is not None:
             return output

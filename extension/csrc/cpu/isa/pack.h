@@ -64,9 +64,17 @@ struct Unordered : Whole {};
 // Calls body(index, lanes) for each pack of `count` elements.
 template <class R, class All = Whole, class Body>
 NK_INLINE void for_packs(int64_t count, Body body) {
-  int64_t index = 0;
-  for (; index + Pack<R>::kLanes <= count; index += Pack<R>::kLanes) body(index, All{});
-  if (index < count) body(index, Partial{static_cast<int>(count - index)});
+  const int64_t whole = count & -Pack<R>::kLanes;
+  for (int64_t index = 0; index < whole; index += Pack<R>::kLanes) body(index, All{});
+  if (whole < count) body(whole, Partial{static_cast<int>(count - whole)});
+}
+
+// Calls loop(is_usual, streaming), with constants if `is_usual`. The compiler does not move tests
+// out of a loop as long as a kernel's, so the usual case gets copies of its own without them.
+template <class Loop>
+NK_INLINE auto with_usual_case(bool is_usual, bool streaming, Loop loop) {
+  if (!is_usual) return loop(std::false_type{}, streaming);
+  return streaming ? loop(std::true_type{}, true) : loop(std::true_type{}, false);
 }
 
 // Likewise for a body that may see an element twice: the last pack overlaps, and needs no mask.

@@ -18,6 +18,7 @@ void differentiate(const RowBackward& problem, const RowRange& range) {
   T* grad_input = static_cast<T*>(problem.grad_input);
   R* grad_weight = static_cast<R*>(problem.grad_weight);
   R* grad_bias = kCentered ? static_cast<R*>(problem.grad_bias) : nullptr;
+  const bool wants_all = grad_input && grad_weight && (grad_bias || !kCentered);
 
   const auto mean_of = [&](int64_t row) {
     return kCentered ? static_cast<const R*>(problem.mean)[row] : 0;
@@ -53,21 +54,25 @@ void differentiate(const RowBackward& problem, const RowRange& range) {
     const Pack<R> rest = R(-terms.rest * rstd), slope = R(-terms.slope), offset = R(-terms.offset);
     const int64_t next = row + 1 < range.end ? row + 1 : row;
     const R next_mean = mean_of(next);
-    sums = sum_packs<R>(cols, [&](auto& packs, int64_t i, auto lanes) NK_LAMBDA {
-      add(packs, next * cols, next_mean, i, lanes);
-      const Pack<R> x = load(input + start + i, lanes), w = load(weight + i, lanes);
-      const Pack<R> grad = load(grad_output + start + i, lanes);
-      const Pack<R> normalized = kCentered ? fma(x - mean, rstd, rest) : x * rstd;
-      if (grad_weight) {
-        store(grad_weight + i, fma(grad, normalized, load(grad_weight + i, lanes)), lanes);
-      }
-      if (grad_bias) store(grad_bias + i, grad + load(grad_bias + i, lanes), lanes);
-      if (!grad_input) return;
-      const Pack<R> through = kCentered ? fma(normalized, slope, offset) : normalized * slope;
-      Pack<R> result = fma(grad, w, through) * rstd;
-      if (grad_sum) result = result + load(grad_sum + start + i, lanes);
-      store_output(grad_input + start + i, result, lanes, streaming);
-    });
+    const auto write_row = [&](auto is_usual, bool streams) NK_LAMBDA {
+      return sum_packs<R>(cols, [&](auto& packs, int64_t i, auto lanes) NK_LAMBDA {
+        add(packs, next * cols, next_mean, i, lanes);
+        const Pack<R> x = load(input + start + i, lanes), w = load(weight + i, lanes);
+        const Pack<R> grad = load(grad_output + start + i, lanes);
+        const Pack<R> normalized = kCentered ? fma(x - mean, rstd, rest) : x * rstd;
+        if (is_usual || grad_weight) {
+          store(grad_weight + i, fma(grad, normalized, load(grad_weight + i, lanes)), lanes);
+        }
+        if (is_usual ? kCentered : grad_bias != nullptr)
+          store(grad_bias + i, grad + load(grad_bias + i, lanes), lanes);
+        if (!is_usual && !grad_input) return;
+        const Pack<R> through = kCentered ? fma(normalized, slope, offset) : normalized * slope;
+        Pack<R> result = fma(grad, w, through) * rstd;
+        if (!is_usual && grad_sum) result = result + load(grad_sum + start + i, lanes);
+        store_output(grad_input + start + i, result, lanes, streams);
+      });
+    };
+    sums = with_usual_case(wants_all && !grad_sum, streaming, write_row);
   }
   if (streaming) fence();
 }

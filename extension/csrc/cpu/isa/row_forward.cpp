@@ -19,14 +19,14 @@ void normalize(const RowForward& problem, const Arranged& arranged, const RowRan
   const R* bias = kCentered ? static_cast<const R*>(arranged.bias) : nullptr;
   T* output = static_cast<T*>(problem.output);
 
-  const auto fetch = [&](int64_t index, auto lanes) NK_LAMBDA {
+  const auto fetch = [&](int64_t index, auto lanes, bool adds) NK_LAMBDA {
     prefetch(addend + index);
-    if (residual) {
+    if (adds) {
       prefetch(residual + index);
       store_output(sum + index, load(addend + index, lanes) + load(residual + index, lanes), lanes,
                    false);
     }
-    return load(input + index, lanes);
+    return load((adds ? sum : addend) + index, lanes);
   };
   const auto moments_from = [&](const Sums& sums) NK_LAMBDA {
     return moments_of({kCentered ? sums.deviation : 0, sums.product, 0}, inverse_cols);
@@ -40,13 +40,12 @@ void normalize(const RowForward& problem, const Arranged& arranged, const RowRan
     Moments& moments = waiting[row & (ahead - 1)];
     // The first rows have no moments yet; others may have ones that call for a shift.
     R shift = 0;
-    int pass = row >= range.begin + ahead;
-    for (; pass < kMostPasses; ++pass) {
+    for (int pass = row >= range.begin + ahead; pass < kMostPasses; ++pass) {
       if (pass > 0 && !needs_better_shift(moments)) break;
       shift += moments.rest;
       moments = moments_from(
           sum_packs<R, Unordered>(cols, [&](auto& sums, int64_t i, auto lanes) NK_LAMBDA {
-            Pack<R> d = fetch(start + i, lanes);
+            Pack<R> d = fetch(start + i, lanes, residual);
             if (kCentered) d = existing(d - shift, lanes);
             sums.add(d, d);
           }));
@@ -55,20 +54,21 @@ void normalize(const RowForward& problem, const Arranged& arranged, const RowRan
 
     const Pack<R> rstd = R(measured.rstd), offset = R(-moments.rest * measured.rstd);
     const int64_t next = row + ahead < range.end ? start + ahead * cols : start;
-    moments = moments_from(
-        sum_packs<R, Unordered>(cols, [&](auto& sums, int64_t i, auto lanes) NK_LAMBDA {
-          const Pack<R> x = load(input + start + i, lanes), w = load(weight + i, lanes);
-          const Pack<R> later = fetch(next + i, lanes);
-          sums.add(later, later);
-          if constexpr (kCentered) {
-            const Pack<R> normalized =
-                fma(__builtin_expect(pass > 1, false) ? x - shift : x, rstd, offset);
-            store_output(output + start + i, fma(normalized, w, load(bias + i, lanes)), lanes,
-                         streaming);
-          } else {
-            store_output(output + start + i, x * rstd * w, lanes, streaming);
-          }
-        }));
+    const auto write_row = [&](auto is_usual, bool streams) NK_LAMBDA {
+      return sum_packs<R, Unordered>(cols, [&](auto& sums, int64_t i, auto lanes) NK_LAMBDA {
+        const Pack<R> x = load(input + start + i, lanes), w = load(weight + i, lanes);
+        const Pack<R> later = fetch(next + i, lanes, !is_usual && residual);
+        sums.add(later, later);
+        if constexpr (kCentered) {
+          const Pack<R> normalized = fma(is_usual ? x : x - shift, rstd, offset);
+          store_output(output + start + i, fma(normalized, w, load(bias + i, lanes)), lanes,
+                       streams);
+        } else {
+          store_output(output + start + i, x * rstd * w, lanes, streams);
+        }
+      });
+    };
+    moments = moments_from(with_usual_case(shift == 0 && !residual, streaming, write_row));
 
     if (!is_ordinary<R>(measured.rstd)) {
       const auto kind = kCentered ? wide::Statistics::centered : wide::Statistics::uncentered;

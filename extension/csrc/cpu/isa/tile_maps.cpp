@@ -9,7 +9,7 @@ struct Coefficients {
   Pack<R> shift, slope, offset, gain;
 };
 
-// Calls body(index, lanes, coefficients) for each pack of the tile, in the order of memory.
+// Calls body(index, lanes, coefficients) for each pack of the tile.
 template <bool kHasGain, class R, class Body>
 NK_INLINE void for_tile(const Tile tile, const ChannelMap& map, Body body) {
   const R *shift = static_cast<const R*>(map.shift), *slope = static_cast<const R*>(map.slope);
@@ -17,7 +17,19 @@ NK_INLINE void for_tile(const Tile tile, const ChannelMap& map, Body body) {
   const auto gather = [&](auto get) NK_LAMBDA {
     return Coefficients<R>{get(shift), get(slope), get(offset), kHasGain ? get(gain) : Pack<R>()};
   };
-  for (int64_t run = 0; run < tile.runs; ++run) {
+  // Across channels, there are more coefficients than elements to read, so two distant runs share
+  // them. Stores past the cache must keep to one run, as in tile_sums.cpp.
+  const int64_t pairs = tile.channel_stride == 1 && !map.streaming ? tile.runs / 2 : 0;
+  for (int64_t run = 0; run < pairs; ++run) {
+    const int64_t start = tile.offset + run * tile.run_stride;
+    for_packs<R>(tile.channels, [&](int64_t channel, auto lanes) NK_LAMBDA {
+      const auto coefficients =
+          gather([&](const R* array) NK_LAMBDA { return load(array + channel, lanes); });
+      body(start + channel, lanes, coefficients);
+      body(start + pairs * tile.run_stride + channel, lanes, coefficients);
+    });
+  }
+  for (int64_t run = 2 * pairs; run < tile.runs; ++run) {
     const int64_t start = tile.offset + run * tile.run_stride;
     if (tile.channel_stride == 1) {
       for_packs<R>(tile.channels, [&](int64_t channel, auto lanes) NK_LAMBDA {
@@ -41,10 +53,11 @@ void map_elements(const Tile& tile, const ChannelMap& map) {
   const T *x = static_cast<const T*>(map.input), *dy = static_cast<const T*>(map.grad);
   T* y = static_cast<T*>(map.output);
   const bool streaming = map.streaming;
-  // The next tile arrives while this one is written, if there is room for both.
+  // In a large tensor, the next tile arrives while this one is written, if there is room for both.
   const bool is_small =
       tile.length > 1 && tile.runs * tile.channels * tile.length <= kCachedElements;
-  const int64_t lead = is_small ? tile.channels * tile.channel_stride : kUsualLead<T>;
+  const int64_t lead =
+      is_small && map.is_large ? tile.channels * tile.channel_stride : kUsualLead<T>;
   for_tile<kHasGrad, R>(tile, map, [&](int64_t i, auto lanes, const Coefficients<R>& c) NK_LAMBDA {
     prefetch(x + i, lead);
     Pack<R> result = fma(load(x + i, lanes) - c.shift, c.slope, c.offset);

@@ -3,23 +3,6 @@
 #include "ops/native/layout.h"
 
 namespace normkernels::aten {
-namespace {
-
-// `tensor` is contiguous.
-Tensor recast(const Tensor& tensor, Sizes sizes, ScalarType type) {
-  if (tensor.scalar_type() != type) {
-    Tensor result = opforge::empty(tensor, sizes, type);
-    backend::convert(tensor, result);
-    return result;
-  }
-  if (tensor.sizes().equals(sizes)) return tensor;
-  AtenTensorHandle alias = nullptr;
-  TORCH_ERROR_CODE_CHECK(aoti_torch__reinterpret_tensor(
-      tensor.get(), sizes.size(), sizes.data(), dense_strides(sizes, false).data(), 0, &alias));
-  return Tensor(alias);
-}
-
-}  // namespace
 
 bool suggests_channels_last(const Tensor& tensor) {
   const Sizes sizes = tensor.sizes(), strides = tensor.strides();
@@ -46,17 +29,20 @@ ScalarType parameter_type(const Tensor& input,
   return input.scalar_type();
 }
 
-Tensor as_saved(const Tensor& statistic, Sizes sizes, ScalarType type) {
-  return recast(statistic, sizes, type);
+Tensor with_type(const Tensor& statistic, ScalarType type) {
+  if (statistic.scalar_type() == type) return statistic;
+  Tensor result = opforge::empty(statistic, statistic.sizes(), type);
+  backend::convert(statistic, result);
+  return result;
 }
 
-Tensor from_saved(const Tensor& saved, Sizes saved_sizes, Sizes sizes, const Tensor& input) {
-  require(saved.defined() && backend::serves(saved) && saved.sizes().equals(saved_sizes) &&
-          saved.is_contiguous() && saved.const_data_ptr() != nullptr);
+Tensor widened(const Tensor& saved, const Tensor& input) {
+  require(saved.defined());
   const ScalarType type = saved.scalar_type();
-  const bool is_narrow = type == ScalarType::Half || type == ScalarType::BFloat16;
-  require(!is_narrow || type == input.scalar_type());
-  return recast(saved, sizes, is_narrow ? ScalarType::Float : type);
+  if (type != ScalarType::Half && type != ScalarType::BFloat16) return saved;
+  require(type == input.scalar_type() && backend::serves(saved) && saved.is_contiguous() &&
+          saved.const_data_ptr() != nullptr);
+  return with_type(saved, ScalarType::Float);
 }
 
 }  // namespace normkernels::aten

@@ -26,10 +26,10 @@ Tensor with_layout(const Tensor& input, bool channels_last);
 ScalarType parameter_type(const Tensor& input,
                           std::initializer_list<const OptionalTensor*> parameters);
 
-// One of our statistics, in the shape and type in which ATen saves it.
-Tensor as_saved(const Tensor& statistic, Sizes sizes, ScalarType type);
+// One of our statistics, in the type in which ATen saves it.
+Tensor with_type(const Tensor& statistic, ScalarType type);
 
-// The reverse: a saved statistic, which must have `saved_sizes`, as the native operators take it.
-Tensor from_saved(const Tensor& saved, Sizes saved_sizes, Sizes sizes, const Tensor& input);
+// The reverse: a saved statistic, in float32 if it has the input's 16-bit type.
+Tensor widened(const Tensor& saved, const Tensor& input);
 
 }  // namespace normkernels::aten

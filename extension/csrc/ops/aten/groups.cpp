@@ -29,8 +29,7 @@ Triple group_norm(const Tensor& input, const OptionalTensor& weight, const Optio
   const ScalarType type = parameter_type(input, {&weight, &bias});
   require(backend::kIsCpu || type == input.scalar_type());
   auto [output, mean, rstd, var] = backend::group_norm_forward(data, groups, weight, bias, eps);
-  return {std::move(output), as_saved(mean, {batch, groups}, type),
-          as_saved(rstd, {batch, groups}, type)};
+  return {std::move(output), with_type(mean, type), with_type(rstd, type)};
 }
 
 Triple group_norm_backward(const Tensor& grad_output, const Tensor& input, const Tensor& mean,
@@ -38,11 +37,9 @@ Triple group_norm_backward(const Tensor& grad_output, const Tensor& input, const
                            int64_t channels, int64_t spatial, int64_t groups,
                            std::array<bool, 3> mask) {
   const Tensor data = checked_input(input, batch, channels, spatial);
-  const Shape shape{batch, groups};
   // ATen passes no bias. The native operator wants only its shape and type, which are the weight's.
   return backend::group_norm_backward(grad_output, data, groups, weight, weight,
-                                      from_saved(mean, shape, shape, input),
-                                      from_saved(rstd, shape, shape, input), mask);
+                                      widened(mean, input), widened(rstd, input), mask);
 }
 
 }  // namespace normkernels::aten

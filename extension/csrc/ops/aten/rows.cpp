@@ -1,23 +1,20 @@
 // ATen's layer_norm and rms_norm. Their statistics keep the normalized dimensions, with size 1.
-#include <normkernels/kernels.h>
+#include <memory>
 
 #include "ops/aten/conventions.h"
 #include "ops/aten/operators.h"
+#include "ops/native/layout.h"
+#include "ops/native/rows.h"
 
 namespace normkernels::aten {
 namespace {
 
-Shape saved_shape(Sizes rows, const Shape& normalized_shape) {
-  Shape shape(rows.size() + normalized_shape.size(), 1);
-  std::copy(rows.begin(), rows.end(), shape.begin());
+Dims saved_shape(Sizes rows, Sizes normalized) {
+  Dims shape(rows.size() + normalized.size());
+  for (size_t dim = 0; dim < rows.size() + normalized.size(); ++dim) {
+    shape[dim] = dim < rows.size() ? rows[dim] : 1;
+  }
   return shape;
-}
-
-Tensor row_statistic(const Tensor& saved, const Tensor& input, const Shape& normalized_shape) {
-  const Sizes sizes = input.sizes();
-  require(normalized_shape.size() <= sizes.size());
-  const Sizes rows = sizes.slice(0, sizes.size() - normalized_shape.size());
-  return from_saved(saved, saved_shape(rows, normalized_shape), rows, input);
 }
 
 // On the CPU, ATen's rms_norm is elementwise arithmetic, made contiguous unless it is
@@ -43,13 +40,32 @@ bool has_plain_rms_strides(const Tensor& input) {
 Triple layer_norm(const Tensor& input, const Shape& normalized_shape, const OptionalTensor& weight,
                   const OptionalTensor& bias, double eps) {
   require_elements(input);
-  const ScalarType parameters = parameter_type(input, {&weight, &bias});
-  require(backend::kIsCpu || parameters == input.scalar_type());
-  auto [output, mean, rstd] =
-      backend::layer_norm_forward(input, normalized_shape, weight, bias, eps);
-  const Shape shape = saved_shape(mean.sizes(), normalized_shape);
-  const ScalarType type = backend::kIsCpu ? parameters : mean.scalar_type();
-  return {std::move(output), as_saved(mean, shape, type), as_saved(rstd, shape, type)};
+  Call call("aten::native_layer_norm", input);
+  RowForward problem{};
+  auto [output, rows] =
+      prepare_layer_norm(call, problem, input, normalized_shape, weight, bias, eps);
+  require(backend::kIsCpu || problem.types.params == problem.types.data);
+  const Dims shape = saved_shape(rows, normalized_shape);
+#ifndef USE_CUDA
+  // On the CPU, the statistics have the parameters' type.
+  if (const DType type = problem.types.params; type == DType::bfloat16 || type == DType::float16) {
+    const std::unique_ptr<float[]> statistics(new float[2 * problem.rows]);
+    problem.mean = statistics.get();
+    problem.rstd = statistics.get() + problem.rows;
+    call.run(problem, {});
+    const auto narrowed = [&](const void* values) {
+      void* address = nullptr;
+      Tensor result = call.new_parameter(address, shape, true);
+      cpu::convert(DType::float32, values, type, address, problem.rows);
+      return result;
+    };
+    return {std::move(output), narrowed(problem.mean), narrowed(problem.rstd)};
+  }
+#endif
+  Tensor mean = call.new_statistic(problem.mean, shape);
+  Tensor rstd = call.new_statistic(problem.rstd, shape);
+  call.run(problem, {});
+  return {std::move(output), std::move(mean), std::move(rstd)};
 }
 
 Triple layer_norm_backward(const Tensor& grad_output, const Tensor& input,
@@ -57,27 +73,40 @@ Triple layer_norm_backward(const Tensor& grad_output, const Tensor& input,
                            const OptionalTensor& weight, const OptionalTensor& bias,
                            std::array<bool, 3> mask) {
   require_elements(input);
-  return backend::layer_norm_backward(grad_output, input, normalized_shape, weight, bias,
-                                      row_statistic(mean, input, normalized_shape),
-                                      row_statistic(rstd, input, normalized_shape), mask);
+  Call call("aten::native_layer_norm_backward", input);
+  RowBackward problem{};
+  const Dims shape = saved_shape(split(call, input, normalized_shape, problem), normalized_shape);
+  const OptionalTensor means = widened(mean, input), rstds = widened(rstd, input);
+  problem.centered = true;
+  problem.mean = call.statistic("mean", means, shape);
+  problem.rstd = call.statistic("rstd", rstds, shape);
+  return run_backward(call, problem, grad_output, input, weight, bias, normalized_shape, mask);
 }
 
 Pair rms_norm(const Tensor& input, const Shape& normalized_shape, const OptionalTensor& weight,
               std::optional<double> eps) {
   require_elements(input);
+  Call call("aten::_fused_rms_norm", input);
   require(backend::kIsCpu ? has_plain_rms_strides(input)
                           : parameter_type(input, {&weight}) == input.scalar_type());
-  auto [output, rstd] = backend::rms_norm_forward(input, normalized_shape, weight, eps);
-  const Shape shape = saved_shape(rstd.sizes(), normalized_shape);
-  return {std::move(output), as_saved(rstd, shape, rstd.scalar_type())};
+  RowForward problem{};
+  auto [output, rows] = prepare_rms_norm(call, problem, input, normalized_shape, weight, eps);
+  Tensor rstd = call.new_statistic(problem.rstd, saved_shape(rows, normalized_shape));
+  call.run(problem, {});
+  return {std::move(output), std::move(rstd)};
 }
 
 Pair rms_norm_backward(const Tensor& grad_output, const Tensor& input,
                        const Shape& normalized_shape, const Tensor& rstd,
                        const OptionalTensor& weight, std::array<bool, 2> mask) {
   require_elements(input);
-  return backend::rms_norm_backward(grad_output, std::nullopt, input, normalized_shape, weight,
-                                    row_statistic(rstd, input, normalized_shape), mask);
+  Call call("aten::_fused_rms_norm_backward", input);
+  RowBackward problem{};
+  const Dims shape = saved_shape(split(call, input, normalized_shape, problem), normalized_shape);
+  problem.rstd = call.statistic("rstd", rstd, shape);
+  const auto gradients = run_backward(call, problem, grad_output, input, weight, std::nullopt,
+                                      normalized_shape, {mask[0], mask[1], false});
+  return {std::get<0>(gradients), std::get<1>(gradients)};
 }
 
 }  // namespace normkernels::aten

@@ -89,8 +89,7 @@ Triple batch_norm(const Tensor& input, const OptionalTensor& weight, const Optio
   require(eps > 0 && count > 1);  // without eps, ATen gives a constant channel an rstd of 0
   auto [output, mean, rstd, var] =
       cpu::batch_norm_forward(data, std::nullopt, std::nullopt, weight, bias, eps);
-  Triple results{std::move(output), as_saved(mean, {channels}, type),
-                 as_saved(rstd, {channels}, type)};
+  Triple results{std::move(output), with_type(mean, type), with_type(rstd, type)};
   if (running_mean) {
     update(*running_mean, 1 - momentum, momentum, mean);
     update(*running_var, 1 - momentum, momentum * count / (count - 1), var);
@@ -106,10 +105,9 @@ Triple batch_norm_backward(const Tensor& grad_output, const Tensor& input,
   require_elements(input);
   require_elements(grad_output);
   require(input.dim() >= 2 && (!training || eps > 0));
-  const Shape shape{input.size(1)};
   const auto statistic = [&](const OptionalTensor& saved) {
-    require(saved.has_value());
-    return from_saved(*saved, shape, shape, input);
+    require(saved && is_per_channel(saved, input.size(1), saved->scalar_type()));
+    return widened(*saved, input);
   };
   const bool all_dense = is_dense_either_way(input) && is_dense_either_way(grad_output) &&
                          suggests_channels_last(input) == suggests_channels_last(grad_output);

@@ -18,6 +18,7 @@ Call::Call(const char* name, const Tensor& input) : Check(name), input_(input) {
   defined("input", input);
   that(backend::serves(input), "all tensors must be on the same device, but input is on another");
   data_type_ = input.scalar_type();
+  sizes_ = input.sizes();
 }
 
 FeatureShape Call::as_features() {
@@ -35,8 +36,12 @@ Types Call::types() const {
   return {data, is_mixed ? DType::float32 : data};
 }
 
+const void* Call::data(const char* name, const Tensor& tensor) {
+  return read(name, tensor, data_type_, sizes_, channels_last_);
+}
+
 const void* Call::data(const char* name, const OptionalTensor& tensor) {
-  return tensor ? read(name, *tensor, data_type_, input_.sizes(), channels_last_) : nullptr;
+  return tensor ? data(name, *tensor) : nullptr;
 }
 
 const void* Call::parameter(const char* name, const OptionalTensor& tensor, Sizes sizes) {
@@ -54,7 +59,7 @@ const void* Call::statistic(const char* name, const OptionalTensor& tensor, Size
 
 Tensor Call::new_data(void*& address, bool wanted) const {
   if (!wanted) return Tensor();
-  Tensor result = allocate(data_type_, input_.sizes(), channels_last_);
+  Tensor result = allocate(data_type_, sizes_, channels_last_);
   address = result.mutable_data_ptr();
   return result;
 }
@@ -74,9 +79,11 @@ Tensor Call::new_statistic(void*& address, Sizes sizes) const {
 
 const void* Call::read(const char* name, const Tensor& tensor, ScalarType type, Sizes sizes,
                        bool channels_last) {
-  same_device(name, tensor, input_);
-  Check::type(name, tensor, type);
-  shape(name, tensor, sizes);
+  if (&tensor != &input_) {
+    same_device(name, tensor, input_);
+    Check::type(name, tensor, type);
+    shape(name, tensor, sizes);
+  }
   const void* address = tensor.const_data_ptr();
   // Sharded training frees a parameter's storage and keeps its shape.
   if (address == nullptr && tensor.numel() != 0) fail(name, " has no storage");

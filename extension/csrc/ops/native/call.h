@@ -33,6 +33,7 @@ class Call : public opforge::Check {
 
   // Arguments. Each is checked, and copied if it is not dense; an absent one gives null.
   // `data` is like the input; parameters share one type, the input's or the statistics'.
+  const void* data(const char* name, const Tensor& tensor);
   const void* data(const char* name, const OptionalTensor& tensor);
   const void* parameter(const char* name, const OptionalTensor& tensor, Sizes sizes);
   const void* statistic(const char* name, const OptionalTensor& tensor, Sizes sizes);
@@ -59,6 +60,7 @@ class Call : public opforge::Check {
 
   const Tensor& input_;
   ScalarType data_type_;
+  Sizes sizes_;
   std::optional<ScalarType> parameter_type_;
   bool channels_last_ = false;
   std::vector<Tensor> copies_;  // dense copies of arguments, alive until the kernel has them

@@ -8,8 +8,25 @@
 
 namespace normkernels {
 
-inline std::vector<int64_t> dense_strides(opforge::Sizes sizes, bool channels_last) {
-  std::vector<int64_t> strides(sizes.size());
+// Sizes or strides. For a small input, a call spends most of its time in malloc, so those of the
+// usual ranks stay on the stack.
+class Dims {
+ public:
+  explicit Dims(size_t count) : count_(count), many_(count > kFew ? count : 0) {}
+
+  int64_t& operator[](size_t dim) { return count_ > kFew ? many_[dim] : few_[dim]; }
+  operator opforge::Sizes() const { return {count_ > kFew ? many_.data() : few_, count_}; }
+
+ private:
+  static constexpr size_t kFew = 6;
+
+  size_t count_;
+  int64_t few_[kFew] = {};
+  std::vector<int64_t> many_;
+};
+
+inline Dims dense_strides(opforge::Sizes sizes, bool channels_last) {
+  Dims strides(sizes.size());
   uint64_t step = 1;  // unsigned, as the other sizes of an empty tensor may multiply to anything
   const auto place = [&](size_t dim) {
     strides[dim] = static_cast<int64_t>(step);
@@ -25,7 +42,7 @@ inline std::vector<int64_t> dense_strides(opforge::Sizes sizes, bool channels_la
 inline bool is_dense(const opforge::Tensor& tensor, bool channels_last) {
   if (!channels_last) return tensor.is_contiguous();
   const opforge::Sizes sizes = tensor.sizes(), strides = tensor.strides();
-  const std::vector<int64_t> dense = dense_strides(sizes, true);
+  Dims dense = dense_strides(sizes, true);
   for (size_t dim = 0; dim < sizes.size(); ++dim) {
     if (sizes[dim] > 1 && strides[dim] != dense[dim]) return false;
   }
