@@ -157,7 +157,8 @@ def long_tests(session: nox.Session) -> None:
 @nox.session
 def kernels_slow(session: nox.Session) -> None:
     """Test normkernels on pretrained models, past 2^31 elements, under Inductor, with a fault."""
-    opforge(session, "test", EXTENSION, "--with", "transformers", "--", "-m", "slow")
+    packages = ("--with", "transformers", "--with", "onnxscript", *session.posargs)
+    opforge(session, "test", EXTENSION, *packages, "--", "-m", "slow")
     tool_tests(session, "-m", "slow", "tests/integration/test_planted_kernel_fault.py")
 
 

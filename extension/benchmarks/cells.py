@@ -49,6 +49,11 @@ class Cell:
         return math.prod(self.shape) >= 1 << 16
 
     @property
+    def is_torchs(self) -> bool:
+        """Whether torch has this operator, so that `enable()` reaches it."""
+        return self.operator not in ("add_rms_norm", "quantized_batch_norm")
+
+    @property
     def shape_name(self) -> str:
         return "x".join(map(str, self.shape)) + (" NHWC" if self.channels_last else "")
 

@@ -16,7 +16,7 @@ import report
 import timing
 import torch
 
-RESULTS_VERSION = 1
+RESULTS_VERSION = 2
 DEFAULT_OUT = Path(__file__).resolve().parents[1] / "build" / "benchmarks"
 
 
@@ -75,7 +75,8 @@ def main() -> None:
         calls = cells.contenders(cell)
         if arguments.no_compile:
             del calls["compile"]
-        race = results[cell.name] = timing.race(calls)
+        enabled = {"ours": timing.Enabled(calls["aten"])} if cell.is_torchs else {}
+        race = results[cell.name] = timing.race({**calls, **enabled})
         save_results(path, machine, results)
         times = "  ".join(f"{name} {value * 1e6:.1f}" for name, value in race.seconds.items())
         print(f"{cell.name}: {times} us{' (disturbed)' * race.disturbed}", flush=True)

@@ -27,6 +27,14 @@ def _table(header: list[str], rows: Iterable[list[str]]) -> str:
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
+def _rivals(results: Results) -> dict[str, str]:
+    """The title of each that was timed, but for the copy."""
+    titles = {"aten": "ATen", "compile": "torch.compile"}
+    return {
+        r: title for r, title in titles.items() if any(r in x.seconds for x in results.values())
+    }
+
+
 def _passes(cell: Cell) -> str:
     return "forward + backward" if cell.backward else "forward"
 
@@ -42,6 +50,7 @@ def _large_groups(results: Results) -> dict[tuple[str, str], Results]:
 def summary(results: Results) -> str:
     """Geometric means of the speedups, over the shapes of 64K elements or more."""
     threads = sorted({cell.threads for cell in results})
+    has_compile = "compile" in _rivals(results)
     rows = []
     for key, group in _large_groups(results).items():
         parts = [[r for c, r in group.items() if c.dtype == "float32"]]
@@ -49,10 +58,11 @@ def summary(results: Results) -> str:
         parts += [[r for c, r in group.items() if c.threads == count] for count in threads]
         worst = min(_speedup(race, "aten") for race in group.values())
         against_aten = [_mean_speedup(part, "aten") for part in parts]
-        rows.append([*key, *against_aten, f"{worst:.2f}", _mean_speedup(group.values(), "compile")])
+        compiled = [_mean_speedup(group.values(), "compile")] * has_compile
+        rows.append([*key, *against_aten, f"{worst:.2f}", *compiled])
     header = ["Operator", "Pass", "Against ATen: float32", "16-bit"]
     header += [f"{count} thread{'s' * (count > 1)}" for count in threads]
-    return _table([*header, "worst cell", "Against torch.compile"], rows)
+    return _table([*header, "worst cell", *["Against torch.compile"] * has_compile], rows)
 
 
 def further_summaries(results: Results) -> str:
@@ -66,7 +76,7 @@ def further_summaries(results: Results) -> str:
     return _table(["All types and thread counts together", "Speedup"], rows)
 
 
-def _cell_row(cell: Cell, race: Race) -> list[str]:
+def _cell_row(cell: Cell, race: Race, rivals: Iterable[str]) -> list[str]:
     def against(rival: str) -> str:
         if rival not in race.seconds:
             return "-"
@@ -74,21 +84,22 @@ def _cell_row(cell: Cell, race: Race) -> list[str]:
         return f"**{speedup:.2f}**" if speedup < 1 and rival != "copy" else f"{speedup:.2f}"
 
     ours = f"{race.seconds['ours'] * 1e6:.1f}{' ?' * race.disturbed}"
-    speedups = map(against, ("aten", "compile", "copy"))
+    speedups = map(against, rivals)
     return [cell.shape_name, cell.dtype, _passes(cell), str(cell.threads), ours, *speedups]
 
 
 def page(results: Results, machine: str) -> str:
     text = (
         f"# CPU kernel speed: every cell\n\nWritten by `nox -s bench -- kernels` on {machine}.\n\n"
-        "Each row is one cell: an operator at one shape, type, pass and thread count. The last\n"
-        "three columns are that rival's time divided by ours, so above 1 we are quicker. Losses\n"
-        "to ATen or torch.compile are bold. A `?` marks a cell that had to share a core with\n"
-        "another process in its best round.\n"
+        "Each row is one cell: an operator at one shape, type, pass and thread count. A rival's\n"
+        "column has its time divided by ours, so above 1 we are quicker. Losses, other than to\n"
+        "the copy, are bold. A `?` marks a cell that had to share a core with another process in\n"
+        "its best round.\n"
     )
-    header = ["Shape", "Type", "Pass", "Threads", "Ours, µs", "ATen", "torch.compile", "Copy"]
+    rivals = _rivals(results) | {"copy": "Copy"}
+    header = ["Shape", "Type", "Pass", "Threads", "Ours, µs", *rivals.values()]
     for operator in dict.fromkeys(cell.operator for cell in results):
-        rows = [_cell_row(c, race) for c, race in results.items() if c.operator == operator]
+        rows = [_cell_row(c, race, rivals) for c, race in results.items() if c.operator == operator]
         text += f"\n## {operator}\n\n{_table(header, rows)}"
     return text
 
@@ -96,7 +107,8 @@ def page(results: Results, machine: str) -> str:
 def chart(results: Results) -> str:
     """One dot for each cell of 64K elements or more, in a panel for each rival."""
     groups = _large_groups(results)
-    top, row_height, panel_width = 56, 22, 300
+    rivals = _rivals(results)
+    top, row_height, panel_width = 56, 22, 680 // len(rivals) - 40
     bottom = top + row_height * len(groups)
 
     def label(x: float, y: float, text: str, anchor: str = "middle", fill: str = "#222") -> str:
@@ -110,7 +122,8 @@ def chart(results: Results) -> str:
     ]
     for row, key in enumerate(groups):
         parts.append(label(250, top + row_height * row + 15, ", ".join(key), "end"))
-    for left, rival, title in (270, "aten", "ATen"), (610, "compile", "torch.compile"):
+    for index, (rival, title) in enumerate(rivals.items()):
+        left = 270 + index * (panel_width + 40)
         parts.append(label(left + panel_width / 2, top - 10, f"Speedup over {title}"))
         for tick in (0.25, 0.5, 1, 2, 4, 8, 16, 32):
             x, stroke = position(left, tick), "#222" if tick == 1 else "#ddd"

@@ -36,9 +36,4 @@ SUMMARIES = [
         min,
         "copy",
     ),
-    Summary(
-        "layer_norm forward at 1x768: worst cell over ATen",
-        lambda cell: _is_row_forward(cell, TOKENS[0], "layer_norm"),
-        min,
-    ),
 ]

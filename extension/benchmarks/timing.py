@@ -24,6 +24,16 @@ class Race:
     """Whether one of those times includes a wait for a core that another process held."""
 
 
+@dataclass(frozen=True)
+class Enabled:
+    """A call to time under `normkernels.enable()`. The switch itself is not timed."""
+
+    call: Callable[[], object]
+
+
+Contender = Callable[[], object] | Enabled
+
+
 def keep_freed_memory() -> None:
     """Has glibc reuse its pages, or the page faults of fresh outputs would hide the kernels."""
     m_trim_threshold, m_mmap_max = -1, -4
@@ -45,7 +55,10 @@ def _seconds_waited() -> float:
     return sum(int(file.read_text().split()[1]) for file in files) / 1e9
 
 
-def _sample(call: Callable[[], object], repeats: int) -> tuple[float, bool]:
+def _sample(call: Contender, repeats: int) -> tuple[float, bool]:
+    if isinstance(call, Enabled):
+        with normkernels.enable():
+            return _sample(call.call, repeats)
     if repeats > 1:
         call()  # the caches are cold after the previous contender
     # On one thread, processor time is the elapsed time less the turns of other processes.
@@ -59,11 +72,11 @@ def _sample(call: Callable[[], object], repeats: int) -> tuple[float, bool]:
     return elapsed / repeats, not alone and _seconds_waited() - waited > 0.05 * elapsed
 
 
-def race(calls: Mapping[str, Callable[[], object]], seconds: float = RACE_SECONDS) -> Race:
+def race(calls: Mapping[str, Contender], seconds: float = RACE_SECONDS) -> Race:
     """Runs the calls in turns, so that all meet the same conditions."""
     repeats = {}
     for name, call in calls.items():
-        call()
+        _sample(call, 1)
         once, _ = _sample(call, 1)
         repeats[name] = 1 if once > 20 * SAMPLE_SECONDS else 2 + int(SAMPLE_SECONDS / once)
     samples: dict[str, list[tuple[float, bool]]] = {name: [] for name in calls}

@@ -1,9 +1,11 @@
-"""Pretrained models give the same logits and gradients after `convert`."""
+"""Whole models run all their norms on our kernels, and give the same logits and gradients."""
 
 import copy
+import re
 
 import pytest
 import torch
+from norms import operators_called
 
 import normkernels
 
@@ -35,10 +37,19 @@ def share_branches(model, choices):
             module.register_forward_hook(hook)
 
 
-def logits_and_gradients(model, inputs, labels):
-    logits = model(inputs).logits
-    loss = torch.nn.functional.cross_entropy(logits.flatten(0, -2), labels.flatten())
-    gradients = torch.autograd.grad(loss, list(model.parameters()))
+def logits_and_gradients(model, inputs):
+    output = model(
+        **{
+            n: t.to(next(model.parameters())) if t.is_floating_point() else t
+            for n, t in inputs.items()
+        }
+    )
+    logits = getattr(output, "logits", output).flatten(0, -2)
+    loss = torch.nn.functional.cross_entropy(
+        logits, torch.arange(len(logits), device=logits.device)
+    )
+    parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    gradients = torch.autograd.grad(loss, parameters)
     buffers = [buffer.flatten() for buffer in model.buffers() if buffer.is_floating_point()]
     return {
         "logits": logits.detach(),
@@ -47,14 +58,24 @@ def logits_and_gradients(model, inputs, labels):
     }
 
 
-def assert_unchanged(model, inputs, labels, layers):
+def assert_unchanged(model, inputs, way, norms, device):
     """Against the model in float64, we may be off by rounding, or by as much as torch is."""
-    share_branches(model, {})  # copies of the model share its hooks
-    converted = normkernels.convert(copy.deepcopy(model))
-    assert sum(type(m).__module__ == "normkernels.nn" for m in converted.modules()) == layers
-    wide = inputs.double() if inputs.is_floating_point() else inputs
-    exact = logits_and_gradients(copy.deepcopy(model).double(), wide, labels)
-    ours, theirs = (logits_and_gradients(m, inputs, labels) for m in (converted, model))
+    inputs = {name: tensor.to(device) for name, tensor in inputs.items()}
+    share_branches(model.to(device), {})  # copies of the model share its hooks
+    exact = logits_and_gradients(copy.deepcopy(model).double(), inputs)
+    theirs = logits_and_gradients(copy.deepcopy(model), inputs)
+    if way == "convert":
+        reports = []
+        normkernels.convert(model, report=reports.append)
+        assert [report.converted for report in reports] == [True] * norms
+    switch = normkernels.enable(cuda=device == "cuda") if way == "enable" else normkernels.disable()
+    with switch, operators_called() as names:
+        ours = logits_and_gradients(model, inputs)
+
+    kernel = r"aten::native_\w+_norm" if way == "enable" else r"normkernels::\w+_norm_forward"
+    if device == "cpu":  # cuDNN takes some on a GPU
+        assert sum(bool(re.fullmatch(kernel, name)) for name in names) == norms
+        assert not any(name.startswith("normkernels_original::") for name in names)
     for name, expected in exact.items():
         error, torchs = (
             float((r[name] - expected).norm() / expected.norm()) for r in (ours, theirs)
@@ -63,16 +84,63 @@ def assert_unchanged(model, inputs, labels, layers):
         assert error <= max(1e-5, 2 * torchs), name
 
 
-def test_distilgpt2(transformers, device):
-    model = transformers.AutoModelForCausalLM.from_pretrained("distilbert/distilgpt2")
-    tokens = torch.randint(model.config.vocab_size, (2, 33), device=device)
-    assert_unchanged(model.to(device).eval(), tokens[:, :-1], tokens[:, 1:], layers=13)
+def pretrained(transformers, kind, name):
+    return getattr(transformers, f"AutoModelFor{kind}").from_pretrained(name, dtype="float32")
 
 
+def tokens():
+    return torch.randint(30000, (2, 12))
+
+
+def test_smollm2(transformers, device):
+    model = pretrained(transformers, "CausalLM", "HuggingFaceTB/SmolLM2-135M-Instruct")
+    assert_unchanged(model, {"input_ids": tokens()}, "convert", 61, device)
+
+
+def test_t5(transformers, device):
+    model = pretrained(transformers, "Seq2SeqLM", "google-t5/t5-small")
+    inputs = {"input_ids": tokens(), "decoder_input_ids": tokens()}
+    assert_unchanged(model, inputs, "convert", 32, device)
+
+
+@pytest.mark.parametrize("family", ["Llama", "Gemma3Text", "Olmo2", "Qwen3"])
+def test_16_bit_logits_of_other_families(transformers, family):
+    sizes = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 1, "head_dim": 16}
+    heads = {"num_attention_heads": 4, "num_key_value_heads": 4}
+    config = getattr(transformers, f"{family}Config")(**sizes, **heads, vocab_size=30000)
+    model, inputs = transformers.AutoModel.from_config(config).bfloat16().eval(), tokens()
+    for parameter in model.parameters():
+        torch.nn.init.normal_(parameter, std=0.3)
+    expected, reports = model(inputs).last_hidden_state, []
+    actual = normkernels.convert(model, report=reports.append)(inputs).last_hidden_state
+    assert reports
+    assert all(report.converted for report in reports)
+    assert (actual != expected).float().mean() < 0.1  # another order of casts changes most values
+
+
+def test_whisper(transformers, device):
+    model = pretrained(transformers, "SpeechSeq2Seq", "openai/whisper-tiny")
+    inputs = {"input_features": torch.randn(1, 80, 3000), "decoder_input_ids": tokens()[:1]}
+    assert_unchanged(model, inputs, "enable", 22, device)
+
+
+each_format = pytest.mark.parametrize(
+    "layout", [torch.contiguous_format, torch.channels_last], ids=str
+)
+
+
+@each_format
+def test_convnext_with_random_weights(layout, device):
+    timm = pytest.importorskip("timm", reason="needs timm, and a torchvision that fits this torch")
+    model = timm.create_model("convnext_tiny", ls_init_value=0.5)
+    images = torch.randn(2, 3, 64, 64).contiguous(memory_format=layout)
+    assert_unchanged(model, {"x": images}, "enable", 23, device)
+
+
+@each_format
 @pytest.mark.parametrize("training", [False, True], ids=["evaluation", "training"])
-@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last], ids=str)
-def test_resnet50(transformers, training, layout, device):
-    model = transformers.AutoModelForImageClassification.from_pretrained("microsoft/resnet-50")
-    images = torch.randn(4, 3, 96, 96, device=device).contiguous(memory_format=layout)
-    labels = torch.randint(1000, (4,), device=device)
-    assert_unchanged(model.to(device).train(training), images, labels, layers=53)
+@pytest.mark.parametrize("way", ["enable", "convert"])
+def test_resnet50(transformers, way, training, layout, device):
+    model = pretrained(transformers, "ImageClassification", "microsoft/resnet-50")
+    images = torch.randn(4, 3, 96, 96).contiguous(memory_format=layout)
+    assert_unchanged(model.train(training), {"pixel_values": images}, way, 53, device)
