@@ -89,8 +89,9 @@ def _cell_row(cell: Cell, race: Race, rivals: Iterable[str]) -> list[str]:
 
 
 def page(results: Results, machine: str) -> str:
+    command = "nox -s bench -- kernels" + " --no-compile" * ("compile" not in _rivals(results))
     text = (
-        f"# CPU kernel speed: every cell\n\nWritten by `nox -s bench -- kernels` on {machine}.\n\n"
+        f"# CPU kernel speed: every cell\n\nWritten by `{command}` on {machine}.\n\n"
         "Each row is one cell: an operator at one shape, type, pass and thread count. A rival's\n"
         "column has its time divided by ours, so above 1 we are quicker. Losses, other than to\n"
         "the copy, are bold. A `?` marks a cell that had to share a core with another process in\n"

@@ -11,7 +11,7 @@ import torch
 
 import normkernels
 
-SAMPLE_SECONDS = 0.0005
+SAMPLE_SECONDS = 0.001
 RACE_SECONDS = 0.25
 LEAST_ROUNDS = 5
 
@@ -78,7 +78,9 @@ def race(calls: Mapping[str, Contender], seconds: float = RACE_SECONDS) -> Race:
     for name, call in calls.items():
         _sample(call, 1)
         once, _ = _sample(call, 1)
-        repeats[name] = 1 if once > 20 * SAMPLE_SECONDS else 2 + int(SAMPLE_SECONDS / once)
+        if once < SAMPLE_SECONDS:
+            once, _ = _sample(call, 8)  # a quick call's first time is mostly cache misses
+        repeats[name] = 1 if once > 10 * SAMPLE_SECONDS else 2 + int(SAMPLE_SECONDS / once)
     samples: dict[str, list[tuple[float, bool]]] = {name: [] for name in calls}
     end, rounds = time.perf_counter() + seconds, 0
     while rounds < LEAST_ROUNDS or time.perf_counter() < end:

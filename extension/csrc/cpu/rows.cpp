@@ -21,7 +21,8 @@ void forward(RowForward problem, const Context& context) {
   const Arranged arranged{
       arrange(problem.types.data, problem.weight, room[0], cols),
       arrange(problem.types.data, problem.bias, room[1], problem.centered ? cols : 0)};
-  const bool streaming = should_stream(problem.output, problem.types.data, rows * cols, cols);
+  const bool streaming =
+      should_stream(problem.output, problem.types.data, rows * cols, cols, context);
   const int64_t parts = std::min(rows, useful_threads(rows * cols, context));
   in_parts(context, rows, parts, [&](int64_t, int64_t begin, int64_t end) {
     OPFORGE_ISA_SELECT(normalize_rows)(problem, arranged, {begin, end, streaming});
@@ -32,7 +33,8 @@ template <class R>
 void backward(const RowBackward& problem, const Context& context) {
   const int64_t rows = problem.rows, cols = problem.cols;
   const Reals<R> weight(problem.types.params, problem.weight, cols, 1);
-  const bool streaming = should_stream(problem.grad_input, problem.types.data, rows * cols, cols);
+  const bool streaming =
+      should_stream(problem.grad_input, problem.types.data, rows * cols, cols, context);
   // Array `gradient * parts + part` belongs to the weight (0) or the bias (1).
   const int gradients = problem.grad_bias ? 2 : problem.grad_weight ? 1 : 0;
   const int64_t most_parts = gradients ? std::max<int64_t>(1, rows / kLeastRowsPerPart) : rows;

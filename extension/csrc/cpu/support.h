@@ -36,14 +36,16 @@ void in_parts(const Context& context, int64_t count, int64_t parts, Body body) {
 }
 
 // Whether a tensor, beside others like it, is unlikely to be in the cache or to stay there.
-inline bool is_large(DType type, int64_t elements) {
-  return elements * element_bytes(type) >= 4 << 20;
+// More cores bring more cache, and do not write to memory any quicker.
+inline bool is_large(DType type, int64_t elements, const Context& context) {
+  return elements * element_bytes(type) >= int64_t{4 << 20} * std::min(context.threads, 4);
 }
 
 // Whether to write an output past the cache, which saves reading it first. It pays only for a large
 // one, and needs each run of `length` to start a cache line.
-inline bool should_stream(const void* output, DType type, int64_t elements, int64_t length) {
-  return is_large(type, elements) && length * element_bytes(type) % kCacheLine == 0 &&
+inline bool should_stream(const void* output, DType type, int64_t elements, int64_t length,
+                          const Context& context) {
+  return is_large(type, elements, context) && length * element_bytes(type) % kCacheLine == 0 &&
          reinterpret_cast<uintptr_t>(output) % kCacheLine == 0;
 }
 

@@ -97,12 +97,12 @@ ChannelSums Tiling::sum(const Scratch<double>& scratch, int64_t worker, DType ty
 bool Tiling::streams(DType type, const void* output) const {
   const int64_t length =
       layout_.length == 1 ? std::gcd(layout_.channels, tile_channels_) : layout_.length;
-  return should_stream(output, type, layout_.size(), length);
+  return should_stream(output, type, layout_.size(), length, context_);
 }
 
 void Tiling::map(DType type, const Tile& tile, ChannelMap map) const {
   map.streaming = streams(type, map.output);
-  map.is_large = is_large(type, layout_.size());
+  map.is_large = is_large(type, layout_.size(), context_);
   for_splits(tile,
              [&](int64_t, const Tile& piece) { OPFORGE_ISA_SELECT(map_tile)(type, piece, map); });
 }

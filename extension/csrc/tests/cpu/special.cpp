@@ -56,7 +56,8 @@ void check_streaming(const cpu::Context& context) {
       reinterpret_cast<uint16_t*>(input.data())[i] = 0x3f00 | (i * i / 7 & 0x80ff);
     }
     Buffer streamed(type, size, true), stored(type, size, false);
-    require(cpu::should_stream(streamed.data(), type, size, cols), "the shape does not stream");
+    require(cpu::should_stream(streamed.data(), type, size, cols, context),
+            "the shape does not stream");
     const auto compare = [&](const std::string& name, auto problem, auto output) {
       for (const Buffer* buffer : {&streamed, &stored}) {
         problem.*output = buffer->data();
