@@ -69,13 +69,14 @@ def test_compiled_evaluation_is_torchs_own_which_compilers_can_fold():
 
 @pytest.mark.slow
 def test_inductor_folds_evaluation_into_the_convolution():
+    from torch._inductor import config  # which is slow to import
+
     folds = []
     for library in torch.nn, nn:
         model = torch.nn.Sequential(torch.nn.Conv2d(3, 4, 1), library.BatchNorm2d(4)).eval()
         counters.clear()
-        with torch.no_grad():
-            options = {"freezing": True, "fx_graph_cache": False}
-            torch.compile(model, options=options)(torch.randn(2, 3, 5, 5))
+        with torch.no_grad(), config.patch(freezing=True, fx_graph_cache=False):
+            torch.compile(model)(torch.randn(2, 3, 5, 5))
         folds.append(counters["inductor"]["binary_folding"])
     assert folds[0] == folds[1] > 0
 
