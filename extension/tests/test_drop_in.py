@@ -73,3 +73,10 @@ def test_every_call_has_torchs_outcome(name, mode, kind, step):
     ]
     assert any(theirs.error is None for theirs in expected)
     assert not problems, "\n".join(problems[:20])
+
+
+@pytest.mark.parametrize("name", ["layer_norm", "rms_norm"])
+@each_kind
+def test_so_has_the_shortcut_without_grad(name, kind, step):
+    with torch.no_grad():
+        test_every_call_has_torchs_outcome(name, {}, kind, step)
