@@ -33,6 +33,7 @@ VARIABLES = {
     "TORCH_CUDA_ARCH_LIST": "8.0",
     "USE_CCACHE": "0",
     "USE_PCH": "0",
+    "USE_LEAN_HEADERS": "0",
     "TLA_BUILD_LEGACY_CUDA": "1",
     # Without these, some download a wheel instead of building one.
     **{f"{name}_FORCE_BUILD": "TRUE" for name in ("CAUSAL_CONV1D", "FLASH_ATTENTION", "MAMBA")},

@@ -47,7 +47,7 @@ def test_cuda_is_named_only_where_users_or_stored_files_name_it():
         "(?i)cuda|nvcc|nvidia", outside=("toolchain/accelerators/", "adopt/", "setup_py/")
     ) == {
         "cli/parser.py",
-        "compile/precompiled/preamble.py",
+        "compile/headers/preamble.py",
         "package/record.py",
         "project/settings.py",
         "release/settings.py",

@@ -30,7 +30,7 @@ def test_the_stable_abi(project):
     assert "-DTORCH_TARGET_VERSION=0x020a000000000000" in options
     assert "-fvisibility=hidden" in options
     assert (plan.torch_requirement, plan.cxx_standard) == ("torch>=2.10", 17)
-    assert not plan.precompiles_headers
+    assert not plan.header_savings
     assert plan_for(project, target_torch=torch("2.99.0")).cxx_standard == 20
 
 
@@ -42,8 +42,8 @@ def test_the_aten_abi(project):
     assert "-fvisibility=hidden" not in options
     assert (plan.torch_requirement, plan.cxx_standard) == ("torch==2.12.*", 20)
     assert "-lc10" in plan.torch_link_option
-    assert plan.precompiles_headers
-    assert not plan_for(project, given={"USE_PCH": "0"}).precompiles_headers
+    assert plan.header_savings == ("lean", "precompiled")
+    assert plan_for(project, given={"USE_PCH": "0"}).header_savings == ("lean",)
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,8 @@ NOT_BUILT = ("torch/", f"{EXTERNAL_FOLDER}/")
 """What lies in these folders of a build folder counts as a source."""
 GENERATOR_RECORDS = ".records"
 """In the external folder, with one folder for each generator."""
+HEADER_NOTE = ".headers"
+"""After an object's name: the file that says whether it had lean or precompiled headers."""
 
 _LEADING_PARENTS = re.compile(r"(?:\.\./)*")
 

@@ -123,7 +123,8 @@ class BuildPlan(NamedTuple):
     cxx_standard: int
     abi_define: str
     torch_link_option: str
-    precompiles_headers: bool
+    header_savings: tuple[str, ...]
+    """Which of "lean" and "precompiled" torch's headers may be."""
     libraries: tuple[Library, ...]
     tests: tuple[TestProgram, ...]
     left_out: dict[str, str]

@@ -27,6 +27,7 @@ from opforge.toolchain.target import Target
 CPU_VARIANT = "cpu"
 
 _GIB = 1 << 30
+_HEADER_SAVINGS = {"lean": "USE_LEAN_HEADERS", "precompiled": "USE_PCH"}
 
 _Libraries = Sequence[Selected[LibrarySettings]]
 
@@ -74,7 +75,11 @@ def make_plan(
         cxx_standard=abi.cxx_standard(target.torch),
         abi_define=abi.define(project, target.torch),
         torch_link_option=target.platform.link_if_used(abi.torch_libraries),
-        precompiles_headers=abi.has_large_headers and switches["USE_PCH"].on,
+        header_savings=tuple(
+            name
+            for name, flag in _HEADER_SAVINGS.items()
+            if abi.has_large_headers and switches[flag].on
+        ),
         libraries=planned,
         tests=programs,
         left_out=selection.left_out,

@@ -15,6 +15,9 @@ _GENERAL_FLAGS = {
     "DEBUG": Flag(help="Build with debug information and without optimization"),
     "USE_CCACHE": Flag(help="Compile through ccache or sccache"),
     "USE_PCH": Flag(default=True, help="Precompile torch's headers where that pays"),
+    "USE_LEAN_HEADERS": Flag(
+        default=True, help="Leave out the parts of torch that a file does not use"
+    ),
     "USE_ASAN": Flag(help="Build with AddressSanitizer"),
     "USE_UBSAN": Flag(help="Build with UndefinedBehaviorSanitizer"),
 }

@@ -8,7 +8,7 @@ import pytest
 import tomlkit
 
 from harness import Project, make_environment, need, run
-from opforge.compile.precompiled import store
+from opforge.compile.headers import store
 
 pytestmark = pytest.mark.long
 

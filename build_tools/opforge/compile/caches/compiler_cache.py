@@ -32,7 +32,7 @@ def launcher_script(plan: BuildPlan) -> str:
     if toolchain.toolkit:
         identities[toolchain.toolkit.accelerator.language] = toolchain.toolkit.identity
     for language, identity in identities.items():
-        variables[f"key_{language}"] = files.fingerprint(identity, plan.precompiles_headers)
+        variables[f"key_{language}"] = files.fingerprint(identity, plan.header_savings)
     if toolchain.cxx.family == "gcc":
         variables["option_CXX"] = KEEP_SPELLING
     if toolchain.cc and toolchain.cc.family == "gcc":
@@ -55,7 +55,7 @@ def in_use(
     """
     program = plan.toolchain.cache_program
     if program is None:
-        yield {"OPFORGE_PREFIX": f"runtime/{name}"} if (name := _write_precompiler(plan)) else {}
+        yield {"OPFORGE_PREFIX": f"runtime/{name}"} if (name := _write_header_wrapper(plan)) else {}
     elif os.path.basename(program) == "sccache":
         before = _sccache_totals(program, environ)
         yield {"OPFORGE_SURROUNDINGS": surroundings()}
@@ -67,7 +67,9 @@ def in_use(
         log.write_bytes(b"")
         question = [program, "--get-config", "prefix_command"]
         own_prefix = process.attempt(question, env=environ).stdout.strip()
-        prefix = own_prefix or _write_precompiler(plan)  # another machine could not read its files
+        prefix = own_prefix or _write_header_wrapper(
+            plan
+        )  # another machine could not read its files
         yield {
             "OPFORGE_SURROUNDINGS": surroundings(),
             "OPFORGE_CCACHE_PREFIX": f"{_GUARD} {prefix}",
@@ -86,15 +88,17 @@ def bypass_for(output: str) -> bool:
     return is_new
 
 
-def _write_precompiler(plan: BuildPlan) -> str:
+def _write_header_wrapper(plan: BuildPlan) -> str:
     """The name of a program in runtime/ that goes before the real compiler, or "" for none."""
-    if not plan.precompiles_headers:
+    if not plan.header_savings:
         return ""
-    script, cxx = plan.build_dir / "runtime" / "precompile", plan.toolchain.cxx
+    script = plan.build_dir / "runtime" / "save-headers"
+    cxx, toolkit = plan.toolchain.cxx, plan.toolchain.toolkit
     wrapper = [
-        *process.tool_module("opforge.compile.precompiled.wrapper"),
+        *process.tool_module("opforge.compile.headers.wrapper"),
+        "+".join(plan.header_savings),
         cxx.family,
-        cxx.identity,
+        files.fingerprint(cxx.identity, toolkit and toolkit.identity),
     ]
     files.write_if_changed(script, f'#!/bin/sh\nexec {shlex.join(wrapper)} "$@"\n')
     script.chmod(0o755)

@@ -1,4 +1,4 @@
-"""Keeps a project's precompiled headers, within a bound on their size."""
+"""Keeps the precompiled headers of all projects, within a bound on their size."""
 
 import fcntl
 import os
@@ -11,24 +11,27 @@ from opforge.base import files
 
 SUFFIX = ".gch"
 
-_MOST_BYTES = 2 << 30  # before the next one is added; GCC's take 0.5 to 0.8 GB each
+_MOST_BYTES = 3 << 30  # before the next one is added; GCC's take 0.5 to 0.8 GB each
 _LEAST_FREE_BYTES = 4 << 30
 
 
 @contextmanager
-def entry(store: Path, key: str, make: Callable[[Path, Path], bool]) -> Iterator[Path | None]:
+def entry(
+    store: Path, key: str, pays: Callable[[int], bool], make: Callable[[Path, Path], bool]
+) -> Iterator[Path | None]:
     """Yield a header with its precompiled form beside it, safe from eviction; or None.
 
-    `make` writes those two files. It runs for one caller, and the others wait for it.
+    `pays` is told how many compiles have done without. `make` writes the two files. It runs
+    for one caller, and the others wait for it.
     """
     header = store / key / "torch.h"
     compiled = header.with_name(header.name + SUFFIX)
     with ExitStack() as in_use:
-        store.mkdir(exist_ok=True)
         with open(store / "lock", "a") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             failed = header.with_name("failed")  # trying again would cost each file a minute
-            if not compiled.exists() and not failed.exists() and _make_room(store):
+            is_wanted = not compiled.exists() and not failed.exists()
+            if is_wanted and pays(_count_compile(header.parent)) and _make_room(store):
                 header.parent.mkdir(exist_ok=True)
                 partial = compiled.with_suffix(files.PARTIAL_SUFFIX)
                 if make(header, partial):
@@ -41,6 +44,14 @@ def entry(store: Path, key: str, make: Callable[[Path, Path], bool]) -> Iterator
                 fcntl.flock(in_use.enter_context(open(compiled, "rb")), fcntl.LOCK_SH)
                 os.utime(header.parent)
         yield header if is_ready else None
+
+
+def _count_compile(folder: Path) -> int:
+    """Returns the number of those before it."""
+    folder.mkdir(exist_ok=True)
+    with open(folder / "compiles", "ab") as tally:
+        tally.write(b".")
+        return tally.tell() - 1
 
 
 def _make_room(store: Path) -> bool:

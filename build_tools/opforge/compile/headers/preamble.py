@@ -13,16 +13,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from opforge.compile.precompiled.command import CompileCommand, split_macro
+from opforge.compile.headers.command import CompileCommand, split_macro
 
 _LARGEST_FIRST = ("torch/extension.h", "torch/all.h", "torch/script.h", "ATen/ATen.h")
-_MODULE_MACRO = "TORCH_API_INCLUDE_EXTENSION_H"
+MODULE_MACRO = "TORCH_API_INCLUDE_EXTENSION_H"
 # The headers that may be read in any order: torch's, Python's, CUDA's and the standard ones.
 _LIBRARY_HEADER = re.compile(
     r"(torch|ATen|c10|pybind11)/.+|[a-z_]+"
     r"|(Python|assert|cuda|cuda_runtime|float|limits|math|omp|std[a-z]+|string|time)\.h"
 )
-_STRING_OR_COMMENT = re.compile(r'("(?:\\.|[^"\\\n])*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
+_STRING_OR_COMMENT = re.compile(
+    r"""(R"(\w*)\(.*?\)\2"|'\\?"'|"(?:\\.|[^"\\\n])*")|//[^\n]*|/\*.*?\*/""", re.DOTALL
+)
 _DIRECTIVE = re.compile(r"#\s*(\w*)\s*(.*)")
 _NAME = re.compile(r"\b[A-Za-z_]\w*")
 
@@ -54,7 +56,7 @@ class _Scanner:
     def __init__(self, command: CompileCommand) -> None:
         self._include_dirs = command.include_dirs
         self._bodies = defaultdict(str, map(split_macro, command.macros))
-        settings = [word for word in command.macros if split_macro(word)[0] == _MODULE_MACRO]
+        settings = [word for word in command.macros if split_macro(word)[0] == MODULE_MACRO]
         self._is_module = bool(settings) and settings[-1].startswith("-D")
         self._defined: set[str] = set()
         self._tested: set[str] = set()
@@ -97,7 +99,7 @@ class _Scanner:
             raise _OwnCode
         elif is_sure:
             if name == "torch/torch.h":  # it only forwards
-                is_module = self._is_module and _MODULE_MACRO not in self._defined
+                is_module = self._is_module and MODULE_MACRO not in self._defined
                 name = "torch/extension.h" if is_module else "torch/all.h"
             yield Preamble(name, frozenset(self._defined), frozenset(self._tested))
 
@@ -110,11 +112,15 @@ class _Scanner:
         self._tested |= seen - {"defined"}
 
 
+def without_comments(text: str) -> str:
+    """And with continued lines joined."""
+    return _STRING_OR_COMMENT.sub(lambda match: match[1] or " ", text.replace("\\\n", ""))
+
+
 @functools.cache
 def _directives(path: str) -> list[tuple[str, str]]:
     """A file's directives up to its first line of code, which has the kind "code"."""
-    text = Path(path).read_text("utf-8-sig", errors="replace").replace("\\\n", "")
-    lines = _STRING_OR_COMMENT.sub(lambda match: match[1] or " ", text).split("\n")
+    lines = without_comments(Path(path).read_text("utf-8-sig", errors="replace")).split("\n")
     found: list[tuple[str, str]] = []
     for line in filter(None, map(str.strip, lines)):
         if not (directive := _DIRECTIVE.fullmatch(line)):

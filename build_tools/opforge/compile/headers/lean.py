@@ -1,0 +1,98 @@
+"""Chooses how much of torch a file can do without, and writes the headers that leave it out.
+
+A lean header is torch's own, less some lines that include. It lies in a folder that is searched
+before torch's, so a part that the file includes by itself is still there.
+"""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from opforge.base import files
+from opforge.compile.headers import preprocessed
+from opforge.compile.headers.command import CompileCommand
+from opforge.compile.headers.preamble import MODULE_MACRO
+from opforge.compile.headers.reductions import ALL, EXTENSION, UMBRELLAS
+from opforge.compile.headers.survey import HeaderSurvey
+from opforge.compile.headers.usage import Usage
+
+FOLDER = "runtime/lean"
+
+Surveyor = Callable[[str, str], HeaderSurvey]
+"""From the largest and the smallest umbrella that a file may include."""
+
+_FORWARDER = "torch/torch.h"
+_INCLUDE_LINE = re.compile(r"(?m)^#include <(.+)>.*")
+_NAMES_AN_UMBRELLA = re.compile(r'include\s*[<"]\S*torch/(extension|all|torch)\.h')
+
+
+class LeanHeaders(NamedTuple):
+    texts: dict[str, str]
+    survey: HeaderSurvey
+
+    @property
+    def folder(self) -> str:
+        return f"{FOLDER}/{files.fingerprint(self.texts)}"
+
+    def write(self) -> list[Path]:
+        paths = {Path(self.folder, name): text for name, text in self.texts.items()}
+        for path, text in paths.items():
+            files.write_if_changed(path, text.encode("latin-1"))
+        return [*paths]
+
+
+def choose(command: CompileCommand, surveyor: Surveyor) -> LeanHeaders | None:
+    """None in any doubt."""
+    usage = Usage(command)
+    umbrellas = _umbrellas(usage, command)
+    if not umbrellas or usage.computes_includes:
+        return None
+    survey = surveyor(umbrellas[0], umbrellas[-1])
+    if not survey.tested.isdisjoint(usage.defined):  # the survey may have taken other branches
+        return None
+    forwarder = survey.paths.get(ALL, "").replace(ALL, _FORWARDER)
+    libraries = "\n".join(usage.library_texts(skipped={*survey.signatures, forwarder}))
+    if _NAMES_AN_UMBRELLA.search(libraries):
+        return None
+    tested = preprocessed.tested_in(libraries)
+    for reduction in survey.reductions:
+        is_reached = any(usage.words.issuperset(way.split()) for way in reduction.ways_to_hidden)
+        if not is_reached and (usage.names | tested).isdisjoint(reduction.hidden_macros):
+            texts = {
+                name: _rewritten(survey.paths[name], {*reduction.dropped}, added)
+                for name, added in reduction.added.items()
+            }
+            names = usage.names | preprocessed.words_in(libraries) if command.is_for_gpu else set()
+            return LeanHeaders(texts | _operator_lists(survey, names), survey)
+    return None
+
+
+def _umbrellas(usage: Usage, command: CompileCommand) -> list[str]:
+    """Those that it may include, the largest first; none if it spells one in an unusual way."""
+    named = {name for name in usage.included if _NAMES_AN_UMBRELLA.match(f"include<{name}")}
+    if not named <= {*UMBRELLAS, _FORWARDER}:
+        return []
+    if _FORWARDER in named:
+        settings = [word for word in command.macros if MODULE_MACRO in word]
+        named.add(EXTENSION if settings and settings[-1].startswith("-D") else ALL)
+    return [] if MODULE_MACRO in usage.defined else [name for name in UMBRELLAS if name in named]
+
+
+def _operator_lists(survey: HeaderSurvey, names: set[str]) -> dict[str, str]:
+    """Only for nvcc: these differ from file to file, so they could not be precompiled."""
+    by_name, used, added = survey.operators
+    listed = {header for headers in by_name.values() for header in headers}
+    needed = {header for name in (*names, *used) for header in by_name.get(name, ())}
+    return {name: _rewritten(survey.paths[name], listed - needed, added[name]) for name in added}
+
+
+def _rewritten(path: str, dropped: set[str], added: list[str]) -> str:
+    """The added includes take the place of the last dropped one. Line numbers stay as they are."""
+    text = preprocessed.read(path)
+    lines = [match for match in _INCLUDE_LINE.finditer(text) if match[1] in dropped]
+    split = lines[-1].end() if lines else 0
+    head = _INCLUDE_LINE.sub(lambda match: "" if match[1] in dropped else match[0], text[:split])
+    includes = "".join(f"#include <{name}>\n" for name in added) if lines else ""
+    line = head.count("\n") + 1
+    return f'#line 1 "{path}"\n{head}\n{includes}#line {line} "{path}"\n{text[split:]}'
