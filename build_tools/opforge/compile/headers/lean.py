@@ -7,27 +7,29 @@ before torch's, so a part that the file includes by itself is still there.
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 from opforge.base import files
 from opforge.compile.headers import preprocessed
 from opforge.compile.headers.command import CompileCommand
 from opforge.compile.headers.preamble import MODULE_MACRO
-from opforge.compile.headers.reductions import ALL, EXTENSION, UMBRELLAS
+from opforge.compile.headers.reductions import ALL, EXTENSION, UMBRELLAS, Reduction
 from opforge.compile.headers.survey import HeaderSurvey
 from opforge.compile.headers.usage import Usage
 
 FOLDER = "runtime/lean"
 
-Surveyor = Callable[[str, str], HeaderSurvey]
-"""From the largest and the smallest umbrella that a file may include."""
+Surveyor = Callable[[str], HeaderSurvey]
 
 _FORWARDER = "torch/torch.h"
+_FORWARDER_PATH = f"{preprocessed.TORCH_FOLDER}torch/csrc/api/include/{_FORWARDER}"
 _INCLUDE_LINE = re.compile(r"(?m)^#include <(.+)>.*")
-_NAMES_AN_UMBRELLA = re.compile(r'include\s*[<"]\S*torch/(extension|all|torch)\.h')
+_NAMES_AN_UMBRELLA = re.compile(r'include\s*[<"]\S*torch/(extension|all|script|torch)\.h')
 
 
 class LeanHeaders(NamedTuple):
+    """Those that stand for one umbrella and what it includes."""
+
     texts: dict[str, str]
     survey: HeaderSurvey
 
@@ -42,34 +44,45 @@ class LeanHeaders(NamedTuple):
         return [*paths]
 
 
-def choose(command: CompileCommand, surveyor: Surveyor) -> LeanHeaders | None:
-    """None in any doubt."""
+def choose(command: CompileCommand, surveyor: Surveyor) -> dict[str, LeanHeaders]:
+    """For each umbrella that the file may include; nothing in any doubt."""
     usage = Usage(command)
-    umbrellas = _umbrellas(usage, command)
-    if not umbrellas or usage.computes_includes:
-        return None
-    survey = surveyor(umbrellas[0], umbrellas[-1])
-    if not survey.tested.isdisjoint(usage.defined):  # the survey may have taken other branches
-        return None
-    forwarder = survey.paths.get(ALL, "").replace(ALL, _FORWARDER)
-    libraries = "\n".join(usage.library_texts(skipped={*survey.signatures, forwarder}))
-    if _NAMES_AN_UMBRELLA.search(libraries):
-        return None
-    tested = preprocessed.tested_in(libraries)
-    for reduction in survey.reductions:
-        is_reached = any(usage.words.issuperset(way.split()) for way in reduction.ways_to_hidden)
-        if not is_reached and (usage.names | tested).isdisjoint(reduction.hidden_macros):
-            texts = {
-                name: _rewritten(survey.paths[name], {*reduction.dropped}, added)
-                for name, added in reduction.added.items()
+    surveys = {name: surveyor(name) for name in _umbrellas(usage, command)}
+    # With such a macro, the headers may take other branches than they did in the survey.
+    if not surveys or any(usage.defined & survey.tested for survey in surveys.values()):
+        return {}
+    known = {path for survey in surveys.values() for path in survey.signatures}
+    libraries = "\n".join(usage.library_texts(skipped={*known, _FORWARDER_PATH}))
+    if usage.computes_includes or _NAMES_AN_UMBRELLA.search(libraries):
+        return {}
+    macros = usage.names | preprocessed.tested_in(libraries)
+    names = usage.names | preprocessed.words_in(libraries) if command.is_for_gpu else set()
+
+    def is_safe(reduction: Reduction | None) -> TypeGuard[Reduction]:
+        return (
+            reduction is not None
+            and macros.isdisjoint(reduction.hidden_macros)
+            and not any(usage.words.issuperset(way.split()) for way in reduction.ways_to_hidden)
+        )
+
+    for level in zip(*(survey.reductions for survey in surveys.values()), strict=True):
+        if len(safe := [*filter(is_safe, level)]) == len(surveys):
+            return {
+                name: LeanHeaders(_parts(survey, reduction) | _operators(survey, names), survey)
+                for (name, survey), reduction in zip(surveys.items(), safe, strict=True)
             }
-            names = usage.names | preprocessed.words_in(libraries) if command.is_for_gpu else set()
-            return LeanHeaders(texts | _operator_lists(survey, names), survey)
-    return None
+    return {}
+
+
+def _parts(survey: HeaderSurvey, reduction: Reduction) -> dict[str, str]:
+    dropped, paths = {*reduction.dropped}, survey.paths
+    return {
+        name: _rewritten(paths[name], dropped, added) for name, added in reduction.added.items()
+    }
 
 
 def _umbrellas(usage: Usage, command: CompileCommand) -> list[str]:
-    """Those that it may include, the largest first; none if it spells one in an unusual way."""
+    """Those that it may include; none if it spells one in an unusual way."""
     named = {name for name in usage.included if _NAMES_AN_UMBRELLA.match(f"include<{name}")}
     if not named <= {*UMBRELLAS, _FORWARDER}:
         return []
@@ -79,7 +92,7 @@ def _umbrellas(usage: Usage, command: CompileCommand) -> list[str]:
     return [] if MODULE_MACRO in usage.defined else [name for name in UMBRELLAS if name in named]
 
 
-def _operator_lists(survey: HeaderSurvey, names: set[str]) -> dict[str, str]:
+def _operators(survey: HeaderSurvey, names: set[str]) -> dict[str, str]:
     """Only for nvcc: these differ from file to file, so they could not be precompiled."""
     by_name, used, added = survey.operators
     listed = {header for headers in by_name.values() for header in headers}

@@ -29,7 +29,7 @@ class Precompiler:
         family: str | None,
         identity: str,
         surveyor: Surveyor,
-        choose_lean: Callable[[CompileCommand], LeanHeaders | None],
+        choose_lean: Callable[[CompileCommand], dict[str, LeanHeaders]],
         environ: Environ,
     ) -> None:
         """`family` is the compiler's, or None to use no precompiled header."""
@@ -39,7 +39,7 @@ class Precompiler:
 
     @contextmanager
     def options_for(
-        self, command: CompileCommand, lean: LeanHeaders | None, *, may_make: bool
+        self, command: CompileCommand, choice: dict[str, LeanHeaders], *, may_make: bool
     ) -> Iterator[tuple[list[str], list[str]]]:
         """Yields the options that use one, and the headers in it; or two empty lists."""
         start = preamble.scan(command) if self._family and not command.is_for_gpu else None
@@ -47,6 +47,7 @@ class Precompiler:
         if start is None or survey is None:
             yield [], []
             return
+        lean = choice.get(start.header)
         options = [*command.portable_options, *survey.macros_of(command)]
         # Clang insists on the very paths and times of the files that it read.
         shadows = [*map(files.signature, lean.write())] if lean else []
@@ -72,7 +73,7 @@ class Precompiler:
 
     def _survey_if_safe(self, start: Preamble) -> HeaderSurvey | None:
         try:
-            survey = self._surveyor(start.header, start.header)
+            survey = self._surveyor(start.header)
             self.store.mkdir(exist_ok=True)
         except OSError:
             return None  # the compile will say what is wrong
@@ -93,7 +94,7 @@ class Precompiler:
         for other in (other for other in commands if settings(other) in own):
             start = preamble.scan(other)
             if start and start.header == header and _can_precede(survey, start):
-                lean = self._choose_lean(other.as_launched())
+                lean = self._choose_lean(other.as_launched()).get(header)
                 yield from [other] if (lean.folder if lean else None) == folder else []
 
     def _precompile(

@@ -8,12 +8,13 @@ from typing import NamedTuple
 from opforge.compile.headers import declarations
 from opforge.compile.headers.preprocessed import Preprocessed, words_in
 
-EXTENSION, ALL = UMBRELLAS = ("torch/extension.h", "torch/all.h")
+EXTENSION, ALL, SCRIPT = UMBRELLAS = ("torch/extension.h", "torch/all.h", "torch/script.h")
 """They do nothing but include their parts."""
 OPERATOR_LISTS = ("ATen/Functions.h", "ATen/NativeFunctions.h")
 
 _MODULES = ("torch/nn.h", "torch/data.h", "torch/optim.h", "torch/serialize.h", "torch/jit.h")
-_LEANEST_FIRST = ((*_MODULES, "torch/python.h"), _MODULES)
+_SERIALIZATION = ("torch/csrc/jit/serialization/import.h", "torch/csrc/jit/serialization/pickle.h")
+_LEANEST_FIRST = ((*_MODULES, *_SERIALIZATION, "torch/python.h"), _MODULES)
 _OPERATOR_HEADER = "ATen/ops/"
 _USE_OF_AN_OPERATOR = re.compile(r"\b(?:at|torch|native|symint)::(?:symint::|native::)?(\w+)")
 _MOST_HEADERS_PER_OPERATOR = 20
@@ -38,25 +39,21 @@ class OperatorHeaders(NamedTuple):
     """For each list of them, the other headers that they bring."""
 
 
-def reductions(full: Preprocessed, smallest: str) -> list[Reduction]:
-    """`smallest` is the least umbrella that the file may include in place of the surveyed one."""
-    found = (_reduction(full, smallest, dropped) for dropped in _LEANEST_FIRST)
-    return [reduction for reduction in found if reduction]
+def reductions(full: Preprocessed, header: str) -> list[Reduction | None]:
+    """The leanest comes first. None stands for one that would change what stays."""
+    return [_reduction(full, header, dropped) for dropped in _LEANEST_FIRST if header in UMBRELLAS]
 
 
-def _reduction(full: Preprocessed, smallest: str, dropped: Collection[str]) -> Reduction | None:
+def _reduction(full: Preprocessed, header: str, dropped: Collection[str]) -> Reduction | None:
     umbrellas = {name: full.path_of[name] for name in UMBRELLAS if name in full.path_of}
     cut = {(path, name) for path in umbrellas.values() for name in dropped}
-    if smallest not in umbrellas:
-        return None
-    kept = full.reached_from([umbrellas[smallest]], cut) | {*umbrellas.values()}
+    kept = full.reached_from([umbrellas[header]], cut)
     omitted = [path for path in full.text if full.is_torchs(path) and path not in kept]
     macros = {name for path in omitted for name in full.macros[path]}
-    macros -= {name for path in kept for name in full.macros[path] if name.startswith("__STDC_")}
-    if not omitted or not macros.isdisjoint(full.tested_in(filter(full.is_torchs, kept))):
+    if not macros.isdisjoint(full.tested_in(filter(full.is_torchs, kept))):
         return None
     added = {}
-    for name, path in umbrellas.items():
+    for name, path in (item for item in umbrellas.items() if item[1] in kept):
         parts = [target for written, target in full.includes[path] if written in dropped]
         behind = full.reached_from(parts, set()).intersection(omitted)
         added[name] = _others(full, behind, kept)

@@ -26,7 +26,7 @@ class HeaderSurvey:
         self.tested: set[str] = set(stored["tested"].split())
         self.paths: dict[str, str] = stored["paths"]
         """Where the headers lie that a reduction rewrites."""
-        self.reductions = [*map(Reduction._make, stored["reductions"])]
+        self.reductions = [Reduction._make(row) if row else None for row in stored["reductions"]]
         self.operators = OperatorHeaders._make(stored["operators"])
         self._stored = stored
 
@@ -44,14 +44,12 @@ class HeaderSurvey:
         )
 
 
-def of(
-    header: str, smallest: str, command: CompileCommand, identity: str, environ: Environ
-) -> HeaderSurvey:
+def of(header: str, command: CompileCommand, identity: str, environ: Environ) -> HeaderSurvey:
     """`identity` is the compiler's. One process makes it, and the others wait for that one."""
     folder = files.user_cache(environ) / "headers" / "surveys"
     folder.mkdir(parents=True, exist_ok=True)
     variables = [environ.get(name) for name in ("CPATH", "CPLUS_INCLUDE_PATH")]
-    question = (header, smallest, command.portable_options, command.system_dirs, variables)
+    question = (header, command.portable_options, command.system_dirs, variables)
     key = files.fingerprint(__version__, identity, question, os.path.realpath("torch"))
     with open(folder / f"{key[:1]}.lock", "a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -61,7 +59,7 @@ def of(
             ).holds_for(command):
                 os.utime(file)
                 return known
-        stored = _survey(header, smallest, command, environ)
+        stored = _survey(header, command, environ)
         name = files.fingerprint(stored["macros"], stored["rivals"])
         files.save_state(folder / f"{key}-{name}.json", _FORMAT, stored)
     for file in sorted(folder.glob("*.json"), key=files.mtime)[:-_MOST_SURVEYS]:
@@ -69,9 +67,7 @@ def of(
     return HeaderSurvey(stored)
 
 
-def _survey(
-    header: str, smallest: str, command: CompileCommand, environ: Environ
-) -> dict[str, Any]:
+def _survey(header: str, command: CompileCommand, environ: Environ) -> dict[str, Any]:
     full = preprocessed.Preprocessed(header, command, environ)
     signatures = {path: files.signature(path) for path in full.text}
     text = "\n".join(map(preprocessed.read, full.text))
@@ -83,7 +79,7 @@ def _survey(
         "defined": " ".join(set(re.findall(r"#[ \t]*(?:define|undef)[ \t]+(\w+)", text))),
         "tested": " ".join(full.tested_in(filter(full.is_torchs, full.text))),
         "paths": {name: full.path_of[name] for name in rewritten if name in full.path_of},
-        "reductions": reductions.reductions(full, smallest),
+        "reductions": reductions.reductions(full, header),
         "operators": reductions.operator_headers(full) if command.is_for_gpu else ({}, [], {}),
         "sought": sought,
         "rivals": _rivals(command, sought),

@@ -28,7 +28,7 @@ class _Compile:
         self._features, family, identity, *self._words = arguments
         self._command, self._context, environ = command, context, context.environ
         self._surveyor = functools.cache(
-            lambda header, smallest: survey.of(header, smallest, command, identity, environ)
+            lambda header: survey.of(header, command, identity, environ)
         )
         self._precompiler = Precompiler(
             family if "precompiled" in self._features else None,
@@ -42,33 +42,33 @@ class _Compile:
         choice = self._lean_for(self._command)
         status, messages = self._attempt(choice, may_precompile=True)
         if choice and 0 < status < 128:  # only the whole headers tell whose fault it is
-            status, messages = self._attempt(None, may_precompile=False)
+            status, messages = self._attempt({}, may_precompile=False)
             if status == 0:
                 _memory_of(self._command).touch()
         if messages:
             self._context.log.diagnostic(messages.rstrip("\n"))
         return status if status >= 0 else 128 - status
 
-    def _lean_for(self, command: CompileCommand) -> LeanHeaders | None:
+    def _lean_for(self, command: CompileCommand) -> dict[str, LeanHeaders]:
         if "lean" not in self._features or _memory_of(command).exists():
-            return None
+            return {}
         try:
             return lean.choose(command, self._surveyor)
         except OSError:
-            return None  # the compile will say what is wrong
+            return {}  # the compile will say what is wrong
 
-    def _attempt(self, choice: LeanHeaders | None, *, may_precompile: bool) -> tuple[int, str]:
+    def _attempt(self, choice: dict[str, LeanHeaders], *, may_precompile: bool) -> tuple[int, str]:
         command, (compiler, *words) = self._command, self._words
-        if choice:
-            choice.write()
-            words = _with_first_system_folder(words, choice.folder)
+        for headers in reversed(choice.values()):
+            headers.write()
+            words = _with_first_system_folder(words, headers.folder)
         with self._precompiler.options_for(command, choice, may_make=may_precompile) as (
             options,
-            headers,
+            inside,
         ):
             result = process.attempt([compiler, *words, *options], env=self._context.environ)
         if result.returncode == 0 and command.depfile and (choice or options):
-            more = [*headers, *(choice.survey.signatures if choice else ())]
+            more = [*inside, *(path for item in choice.values() for path in item.survey.signatures)]
             _complete_depfile(Path(command.depfile), more, (lean.FOLDER, *options[1:2]))
         used = ["lean"] * bool(choice) + ["precompiled"] * bool(options)
         files.write_if_changed(Path(command.output + HEADER_NOTE), " ".join(used))
