@@ -19,7 +19,7 @@ _NUMBERED = re.compile(r"\.(?:constprop|isra|part|cold|localalias)\b[.\d]*|_[0-9
 def functions(file):
     text = run("objdump", "-dr", "--no-show-raw-insn", file).stdout
     if file.name.endswith(".cu.o"):
-        text += run("cuobjdump", "-sass", file, expect=None).stdout
+        text += run("cuobjdump", "-sass", file).stdout
     pieces = _FUNCTION.split(text)
     found = {}
     for host, device, body in zip(pieces[1::3], pieces[2::3], pieces[3::3], strict=True):

@@ -47,7 +47,10 @@ def test_cuda_is_named_only_where_users_or_stored_files_name_it():
         "(?i)cuda|nvcc|nvidia", outside=("toolchain/accelerators/", "adopt/", "setup_py/")
     ) == {
         "cli/parser.py",
+        "compile/headers/command.py",
+        "compile/headers/lean.py",
         "compile/headers/preamble.py",
+        "compile/headers/preprocessed.py",
         "package/record.py",
         "project/settings.py",
         "release/settings.py",
@@ -56,9 +59,12 @@ def test_cuda_is_named_only_where_users_or_stored_files_name_it():
 
 
 def test_only_the_entry_points_take_the_environment_and_the_streams_from_the_process():
-    assert files_with(r"os\.(environ|getenv|putenv)|sys\.stderr") - SCRIPTS == {"base/context.py"}
+    assert files_with(r"os\.(environ|getenv|putenv)|sys\.stderr") - SCRIPTS == {
+        "base/context.py",
+        "cli/idle.py",
+    }
     assert files_with(r"(?m)^\s*print\(") - SCRIPTS == {"base/log.py"}
-    entry_points = {"backend.py", "base/launch.py", "cli/__init__.py"}
+    entry_points = {"backend.py", "base/launch.py", "cli/running.py"}
     assert files_with(r"Context\.of_this_process") == entry_points
 
 

@@ -15,6 +15,15 @@ _ERASE_LINE = "\r\x1b[K"
 class Logger:
     def __init__(self, out: TextIO, err: TextIO, environ: Mapping[str, str]) -> None:
         self._out, self._err, self._environ = out, err, environ
+        self.shows_commands = False
+
+    @property
+    def is_interactive(self) -> bool:
+        return self._is_terminal(self._out)
+
+    @property
+    def colours_diagnostics(self) -> bool:
+        return self._is_terminal(self._err) and not self._environ.get("NO_COLOR")
 
     def aside(self) -> "Logger":
         """One that writes only to standard error, for when another program reads the output."""
@@ -28,6 +37,10 @@ class Logger:
 
     def field(self, label: str, value: str) -> None:
         self.say(f"  {self.paint(f'{label:<9}', 'dim')} {value}")
+
+    def command(self, text: str) -> None:
+        if self.shows_commands:
+            self.say(self.paint(f"    {text}", "dim"))
 
     def data(self, text: str) -> None:
         """Output for another program to read, with no control character added."""
@@ -53,7 +66,7 @@ class Logger:
 
     def done(self, text: str, started: float) -> None:
         """The closing line; `started` comes from `time.monotonic()`."""
-        self.say(f"{self.paint(text, 'green')} in {_duration(time.monotonic() - started)}")
+        self.say(f"{self.paint(text, 'green')} in {duration(time.monotonic() - started)}")
 
     @contextmanager
     def step(self, title: str) -> Iterator[None]:
@@ -66,7 +79,7 @@ class Logger:
         finally:
             if folded:
                 self.say("::endgroup::")
-        self.say(self.paint(f"  took {_duration(time.monotonic() - started)}", "dim"))
+        self.say(self.paint(f"  took {duration(time.monotonic() - started)}", "dim"))
 
     def paint(self, text: str, style: Style) -> str:
         return self._paint(text, style, self._out)
@@ -94,7 +107,7 @@ def some(names: Sequence[str], most: int = 8) -> str:
     return ", ".join(names[:most]) + (f" and {more} more" if more > 0 else "")
 
 
-def _duration(seconds: float) -> str:
+def duration(seconds: float) -> str:
     if seconds >= 60:
         return f"{int(seconds // 60)} min {int(seconds % 60)} s"
     return f"{seconds:.2f} s" if seconds < 10 else f"{seconds:.1f} s"

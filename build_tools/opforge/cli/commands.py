@@ -1,6 +1,7 @@
 """Each command calls one workflow, which it imports only then: start-up is most of a no-op."""
 
 from argparse import Namespace
+from functools import partial
 from typing import TYPE_CHECKING
 
 from opforge.base.context import Context
@@ -16,9 +17,12 @@ def rebuild(arguments: Namespace, context: Context) -> None:
 
         watch(_build_request(arguments), context)
     else:
+        from opforge.cli import idle_recording
         from opforge.workflows.rebuild import rebuild
 
-        rebuild(_build_request(arguments), context)
+        request = _build_request(arguments)
+        rebuild(request, context)
+        idle_recording.record(arguments.words, request.root, partial(rebuild, request), context)
 
 
 def wheel(arguments: Namespace, context: Context) -> None:
@@ -107,5 +111,11 @@ def _build_request(arguments: Namespace) -> "BuildRequest":
         name, equals, given[name] = assignment.partition("=")
         if not equals:
             raise ConfigError(f"-C {assignment} has no value", fix=f"write -C {assignment}=1")
-    root, python = arguments.project, arguments.python
-    return BuildRequest(root, python, given, explain=arguments.explain, link=not arguments.no_link)
+    return BuildRequest(
+        arguments.project,
+        arguments.python,
+        given,
+        explain=arguments.explain,
+        link=not arguments.no_link,
+        timings=arguments.timings,
+    )

@@ -125,9 +125,11 @@ def _add_build_options(parser: Parser, *, builds: bool = True) -> None:
     parser.add_argument(
         "-C", dest="flags", action="append", default=[], metavar="FLAG=VALUE", help="set a flag"
     )
-    parser.set_defaults(explain=False, no_link=False)
+    parser.set_defaults(explain=False, timings=False, no_link=False)
     if builds:
         parser.add_argument("--explain", action="store_true", help="say why each step runs")
+        parser.add_argument("--timings", action="store_true", help="show where the time went")
+        parser.add_argument("-v", "--verbose", action="store_true", help="show the commands")
 
 
 _COMMANDS = {

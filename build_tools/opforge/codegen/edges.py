@@ -47,6 +47,12 @@ def generated_sources(library: Library) -> list[str]:
     return sources
 
 
+def operator_headers(project: Project) -> list[str]:
+    """Those that the project's own files include."""
+    names = (f"ops/public/{project.package}/ops.h", f"ops/private/{project.package}/kernels.h")
+    return [*names] if project.settings.ops else []
+
+
 def _registrations(backend: str) -> str:
     return f"ops/{backends.source_file(backend)}"
 
@@ -58,7 +64,7 @@ def _operators(project: Project) -> Edge | None:
     names = [f"_ops.{kind}" for kind in ("py", "pyi", "json")]
     names += [f"_opforge_{name}.py" for name in runtime.FOR_OPERATORS]
     shipped = {f"{package}/{name}": f"ops/python/{name}" for name in names}
-    shipped[f"{package}/include/{package}/ops.h"] = f"ops/public/{package}/ops.h"
+    shipped[f"{package}/include/{package}/ops.h"] = f"ops/shipped/{package}/ops.h"
     return Edge(
         name="operators",
         module="opforge.codegen.operators.generate",
@@ -72,7 +78,7 @@ def _operators(project: Project) -> Edge | None:
         private=(
             _SCHEMAS,
             *map(_registrations, backends.names()),
-            f"ops/private/{package}/kernels.h",
+            *operator_headers(project),
         ),
     )
 

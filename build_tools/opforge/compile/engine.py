@@ -12,29 +12,38 @@ from opforge.compile.result import BuildResult
 from opforge.compile.staleness.ledger import Ledger
 from opforge.compile.state import FolderState
 from opforge.compile.steps import StepKind
+from opforge.compile.timeline import Timeline
 from opforge.plan.model import EXTERNAL_FOLDER, BuildPlan
 from opforge.plan.planning import make_plan
 from opforge.project import named_folders
 from opforge.project.loading import with_sources
 
 
-def build(plan: BuildPlan, placed: set[Path], context: Context, *, explain: bool) -> BuildResult:
+def build(
+    plan: BuildPlan, placed: set[Path], context: Context, *, explain: bool, timings: bool
+) -> BuildResult:
     """`placed` are the copies that an earlier build put into the source tree."""
+    timeline = Timeline(plan.build_dir)
     folder.make(plan)
     steps, cache, digests = Counter[StepKind](), Counter[str](), dict[str, str]()
     if plan.generators:
         from opforge.compile import generators
 
-        steps["generate"], digests = generators.update(plan, context, explain=explain)
+        with timeline.phase("run generators"):
+            steps["generate"], digests = generators.update(plan, context, explain=explain)
     if named_folders.names_in(plan.project.root, plan.project.all_inputs):
         plan = _with_external_sources(plan)
     project, state = plan.project, FolderState(plan, set(map(str, placed)), context.environ)
     if changes := state.changes():
         from opforge.compile.passes import Passes  # a rebuild with nothing to do is spared these
 
-        passes = Passes(state, context, explain=explain)
+        passes = Passes(state, timeline, context, explain=explain)
         passes.run(changes)
         steps, cache = steps + passes.steps_run, passes.cache_counts
+    if timings:
+        from opforge.compile.timings import Timings
+
+        Timings(plan, timeline, cache).show(context.log)
     folder.publish_compile_commands(plan)
     outputs = {library.file: lists.output_of(library) for library in plan.libraries}
     for edge in edges.of(project):

@@ -116,6 +116,7 @@ def _run(
 
     def announce(count: str, name: str) -> None:
         narrator.announce(f"[{count}] generate {name}", reasons[name])
+        context.log.command(commands[name])
 
     try:
         run.build(folder, "all", plan.jobs.value, context, announce)

@@ -14,12 +14,17 @@ class Narrator:
         self._wider_levels = [level.name for level in plan.target.platform.instruction_sets[1:]]
         self._steps: dict[str, Step] = {}
         self._reasons: dict[str, Reason] = {}
-        self._ended: dict[str, Step] = {}
+        self._commands: dict[str, str] = {}
+        self.ended: dict[str, Step] = {}
+        """By each of their outputs."""
+        self.count = ""
+        """Such as 3/8, for the last step that has ended."""
 
     def expect(self, step: Step, reason: Reason) -> None:
         self._reasons[step.main_output] = reason
 
-    def follow(self, steps: list[Step]) -> None:
+    def follow(self, steps: list[Step], commands: dict[str, str]) -> None:
+        self._commands, self.count = commands, ""
         self._steps = {step.main_output: step for step in steps}
 
     def step_ended(self, count: str, description: str) -> None:
@@ -27,13 +32,23 @@ class Narrator:
         name = description.partition(" object ")[2] or description.rpartition(" ")[2]
         if name.startswith("'"):  # ninja has quoted it for the shell
             name = name[1:-1].replace("'\\''", "'")
-        path = f"{self._folder}/{name}"
+        path, self.count = f"{self._folder}/{name}", count
         step = self._steps.get(path) or self._steps.get(f"{path}.stamp")
         if step is None:
             self.announce(f"[{count}] {description}", Reason("CMakeLists.txt asks for it"))
             return
-        self.announce(f"[{count}] {self._title(step) or description}", self._reason(step))
-        self._ended |= dict.fromkeys(step.outputs, step)
+        self.announce(f"[{count}] {self.title(step) or description}", self._reason(step))
+        self._log.command(self._commands.get(step.main_output, ""))
+        self.ended |= dict.fromkeys(step.outputs, step)
+
+    def still_running(self, output: str, seconds: float) -> bool:
+        """Say so, unless this step has ended. `output` is as its command spells it."""
+        step = self._steps.get(f"{self._folder}/{output}")
+        if step is None or step.main_output in self.ended:
+            return False
+        count = f"[{self.count}] " if self.count else ""
+        self._log.progress(f"{count}{seconds:.0f} s: {self.title(step)}")
+        return True
 
     def announce(self, title: str, reason: Reason) -> None:
         if self._explain:
@@ -48,7 +63,7 @@ class Narrator:
         if reason := self._reasons.pop(step.main_output, None):
             return reason
         for path in step.inputs:
-            if (earlier := self._ended.get(path)) and earlier.kind == "compile":
+            if (earlier := self.ended.get(path)) and earlier.kind == "compile":
                 return Reason("was compiled", earlier.source)
             if earlier:
                 return Reason("was built anew", path)
@@ -56,7 +71,7 @@ class Narrator:
         touched = "" if is_sure else ", or an input was touched"
         return Reason(f"its command changed{touched}")
 
-    def _title(self, step: Step) -> str | None:
+    def title(self, step: Step) -> str | None:
         if step.kind == "link":
             return f"link {self.name(step.main_output).removeprefix(f'{OUTPUT_FOLDER}/')}"
         if step.kind == "compile":

@@ -1,25 +1,32 @@
 """Runs the stale steps. ninja schedules the work; the ledger says what is stale."""
 
+import time
 from collections import Counter
 
 from opforge.base.context import Context
 from opforge.base.errors import BuildError
+from opforge.compile import terminal
 from opforge.compile.caches import compiler_cache, key
 from opforge.compile.graph import Graph, GraphKeeper
 from opforge.compile.narration import Narrator
 from opforge.compile.ninja import run
 from opforge.compile.staleness import reasons
+from opforge.compile.staleness.operator_headers import OperatorHeaderWatch
 from opforge.compile.staleness.recording import Recorder, Verdict, objects_with_lost_inputs
 from opforge.compile.staleness.unreported import UnreportedInputs
 from opforge.compile.state import PACKAGE_TARGET, Changes, FolderState
 from opforge.compile.steps import Step, StepKind
+from opforge.compile.timeline import Timeline
 
 _MOST_PASSES = 4
+_GENERATED_TARGET = "opforge-generated"
 
 
 class Passes:
-    def __init__(self, state: FolderState, context: Context, *, explain: bool) -> None:
-        self.state, self.context = state, context
+    def __init__(
+        self, state: FolderState, timeline: Timeline, context: Context, *, explain: bool
+    ) -> None:
+        self.state, self.timeline, self.context = state, timeline, context
         self.plan, self.folder = state.plan, state.plan.build_dir
         self.steps_run: Counter[StepKind] = Counter()
         self.cache_counts: Counter[str] = Counter()
@@ -42,7 +49,8 @@ class Passes:
         was_killed = running.exists()
         running.touch()
         recorder = Recorder(self.folder, ledger, running.stat().st_ctime_ns, self.context.environ)
-        graph = self.graph_keeper.update(changes)
+        with self.timeline.phase("check and configure"):
+            graph = self.graph_keeper.update(changes)
         if graph is None:
             self.state.start_over()
             return False
@@ -52,6 +60,8 @@ class Passes:
         self._discard_stale_outputs(graph, changed, unreported)
         failure = None
         try:
+            recorder.note_outputs(graph.steps)
+            self._generate_operators_first(graph, changed, unreported)
             self._run_ninja(graph.steps, recorder, unreported)
         except (BuildError, KeyboardInterrupt) as error:
             failure = error
@@ -78,21 +88,55 @@ class Passes:
             self.folder, graph.steps, graph.deps, self.context.environ
         )
 
+    def _generate_operators_first(
+        self, graph: Graph, changed: set[str], unreported: UnreportedInputs
+    ) -> None:
+        """Then a file that includes their headers compiles only if the change concerns it."""
+        headers = OperatorHeaderWatch(
+            self.plan, graph.steps, changed, self.state.ledger, unreported.facts.other_folders
+        )
+        if not headers.may_change:
+            return
+        self._build(_GENERATED_TARGET, graph.steps, self.context)
+        for step, reason in headers.concerned(graph.steps):
+            self.narrator.expect(step, reason)
+            reasons.discard(step, self.folder)
+        headers.accept()
+        reasons.refresh_unchanged_outputs(
+            self.folder, graph.steps, graph.deps, self.context.environ
+        )
+
     def _run_ninja(
         self, steps: list[Step], recorder: Recorder, unreported: UnreportedInputs
     ) -> None:
-        recorder.note_outputs(steps)
-        self.narrator.follow(steps)
-        plan, environ = self.plan, self.context.environ
+        recorder.note_objects(steps)
+        plan, log = self.plan, self.context.log
 
         def surroundings() -> str:
-            return key.surroundings(plan, unreported, self.graph_keeper.generated(steps), environ)
+            generated = self.graph_keeper.generated(steps)
+            return key.surroundings(plan, steps, unreported, generated, self.context.environ)
 
-        with compiler_cache.in_use(plan, surroundings, self.cache_counts, environ) as variables:
-            context = self.context.with_variables(variables)
-            run.build(
-                self.folder, self.state.target, plan.jobs.value, context, self.narrator.step_ended
-            )
+        with (
+            compiler_cache.in_use(
+                plan, surroundings, self.cache_counts, self.context.environ
+            ) as caching,
+            terminal.attending(self.folder, self.narrator, log) as showing,
+        ):
+            self._build(self.state.target, steps, self.context.with_variables(caching | showing))
+
+    def _build(self, target: str, steps: list[Step], context: Context) -> None:
+        shows_commands, narrator = context.log.shows_commands, self.narrator
+        narrator.follow(
+            steps, run.commands_by_output(self.folder, context.environ) if shows_commands else {}
+        )
+        before, started = {*narrator.ended}, time.monotonic()
+        run.build(self.folder, target, self.plan.jobs.value, context, narrator.step_ended)
+        ended = [
+            step
+            for path, step in narrator.ended.items()
+            if path == step.main_output and path not in before
+        ]
+        self.timeline.add_steps(ended, started, narrator)
 
     def _record(
         self, recorder: Recorder, unreported: UnreportedInputs, *, succeeded: bool

@@ -19,6 +19,9 @@ _MADE_BY_US = {
     banners.BUILD_FOLDER_NAME: ("launcher.sh", "lib/python*/site-packages/opforge-target.pth"),
     "release": (".lock",),
     "precompiled": ("lock",),
+    "idle": ("note",),
+    "shown": ("plan",),
+    "timings": ("index.html",),
     "isolated": ("lock",),
 }
 

@@ -11,22 +11,34 @@ from opforge.toolchain import accelerators
 from opforge.toolchain.accelerators.interface import Accelerator, Toolkit
 
 
-def show_plan(plan: BuildPlan, log: Logger) -> None:
-    """The few lines that come before every build."""
+def summary(plan: BuildPlan) -> tuple[str, list[tuple[str, str]]]:
+    """A heading, and labelled lines."""
     toolchain, target = plan.toolchain, plan.target
-    log.heading(f"{plan.project.name} ({plan.variant}, {plan.abi.name} ABI)")
-    log.field("target", f"{target.python.executable} ({target.origin})")
-    log.field("torch", f"{target.torch.version} on Python {target.python.version}")
     cache = toolchain.cache_program.rpartition("/")[2] if toolchain.cache_program else "no cache"
     jobs = counted(int(plan.jobs.value), "job")
     compiler = f"{toolchain.cxx.family} {toolchain.cxx.version}, {cache}, {jobs}"
-    log.field("compiler", compiler if plan.libraries else "none, since no library is built")
-    for accelerator in accelerators.ALL:
-        log.field(accelerator.name, _describe(plan, accelerator))
+    fields = [
+        ("target", f"{target.python.executable} ({target.origin})"),
+        ("torch", f"{target.torch.version} on Python {target.python.version}"),
+        ("compiler", compiler if plan.libraries else "none, since no library is built"),
+        *((accelerator.name, _describe(plan, accelerator)) for accelerator in accelerators.ALL),
+    ]
     if notable := _notable_flags(plan):
-        log.field("flags", " ".join(notable))
-    for name, reason in plan.left_out.items():
-        log.field("left out", f"{name} ({reason})")
+        fields.append(("flags", " ".join(notable)))
+    fields += [("left out", f"{name} ({reason})") for name, reason in plan.left_out.items()]
+    return f"{plan.project.name} ({plan.variant}, {plan.abi.name} ABI)", fields
+
+
+def show_plan(plan: BuildPlan, log: Logger) -> None:
+    """The few lines that come before a build."""
+    heading, fields = summary(plan)
+    log.heading(heading)
+    for label, value in fields:
+        log.field(label, value)
+    show_warnings(plan, log)
+
+
+def show_warnings(plan: BuildPlan, log: Logger) -> None:
     for warning in plan.warnings:
         log.warn(warning)
 

@@ -6,10 +6,11 @@ from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from opforge.base import ownership
+from opforge.base import files, ownership
 from opforge.base.context import Context
 from opforge.base.errors import ConfigError, MissingInputError
 from opforge.base.locks import locked
+from opforge.base.log import Logger
 from opforge.base.probe_cache import Findings, ProbeCache
 from opforge.compile import engine
 from opforge.compile.result import BuildResult
@@ -31,6 +32,7 @@ class BuildRequest(NamedTuple):
     flags_origin: str = "command line"
     explain: bool = False
     link: bool = True
+    timings: bool = False
 
 
 def project_lock(project: Project, context: Context) -> AbstractContextManager[None]:
@@ -55,8 +57,17 @@ def planned_build(request: BuildRequest, purpose: Purpose, context: Context) -> 
     """Yields the plan, and holds the project's lock until the block ends."""
     with locked_project(request, purpose, context) as project:
         plan = _plan(request, project, purpose, target_choice.target_installing_if_needed, context)
-        report.show_plan(plan, context.log)
+        announce_plan(plan, context.log)
         yield plan
+
+
+def announce_plan(plan: BuildPlan, log: Logger) -> None:
+    """Someone at a terminal has read it, if it is that of the last build. A log file needs it."""
+    shown, summary = plan.project.build_root / "shown" / "plan", ascii(report.summary(plan))
+    if not log.is_interactive or files.write_if_changed(shown, summary):
+        report.show_plan(plan, log)
+    else:
+        report.show_warnings(plan, log)
 
 
 def plan_without_building(
@@ -81,7 +92,7 @@ def compile_plan(
             return Findings({}, [ops_yaml])
 
         ProbeCache(project.build_root).get((ops_yaml, plan.abi), check)
-    return engine.build(plan, placed, context, explain=request.explain)
+    return engine.build(plan, placed, context, explain=request.explain, timings=request.timings)
 
 
 def _load(

@@ -19,7 +19,6 @@ from opforge.compile.result import BuildResult
 from opforge.compile.steps import Reason
 from opforge.package import contents, editable, other_pythons, record
 from opforge.package.placement import Placement
-from opforge.plan import report
 from opforge.plan.model import BuildPlan, Purpose
 from opforge.project import flags
 from opforge.project.flags import Choices
@@ -30,7 +29,7 @@ from opforge.setup_py import machine, planning
 from opforge.setup_py.runner import SetupRunner
 from opforge.toolchain import accelerators, survey, target_choice
 from opforge.toolchain.target import Target
-from opforge.workflows.building import BuildRequest, locked_project
+from opforge.workflows.building import BuildRequest, announce_plan, locked_project
 
 if TYPE_CHECKING:
     from opforge.package.packing import Identity
@@ -72,13 +71,19 @@ class SetupBuild:
     def compile(self) -> tuple[BuildPlan, BuildResult, dict[str, Path]]:
         """Also returns all the files of the wheel."""
         plan, log = self.plan(), self._context.log
-        report.show_plan(plan, log)
+        announce_plan(plan, log)
         for name in self.description.built_by_itself:
             log.field("own way", f"setup.py builds {name}, or a part of it, in every build")
         built = BuildResult({}, {}, Counter(), Counter())
         if plan.libraries:
             placed = Placement(plan.project).paths
-            built = engine.build(plan, placed, self._context, explain=self._request.explain)
+            built = engine.build(
+                plan,
+                placed,
+                self._context,
+                explain=self._request.explain,
+                timings=self._request.timings,
+            )
         libraries = {item.name: built.files[item.file] for item in self.description.extensions}
         helpers = {
             member: file for member, file in built.files.items() if file not in libraries.values()

@@ -65,6 +65,43 @@ def test_ccache_hits_across_checkouts(checkouts, debug):
     assert second.call() == 43
 
 
+def test_a_new_header_costs_a_clean_build_only_the_files_that_it_can_affect(checkouts):
+    need("ccache")
+    demo = checkouts[0]
+    demo.write("csrc/other/other.cpp", '#include "answer.h"\nint other() { return kAnswer; }')
+    demo.write("csrc/plain.cpp", "#include <cstdint>\nint plain;")
+    demo.configure("libraries", "demo._C", sources=["csrc/**/*.cpp"])
+    demo.rebuild()
+
+    def misses_after_adding(name, text):
+        demo.write(name, text)
+        demo.opforge("clean")
+        return cache_counts(demo.rebuild())[1]
+
+    assert misses_after_adding("csrc/include/unused.h", "int unused;") == 0
+    assert misses_after_adding("csrc/answer.h", "constexpr int kAnswer = 7;") == 2
+    assert demo.call() == 7
+    demo.write("csrc/include/stdint.h", "#error hidden")  # which only a library includes
+    demo.opforge("clean")
+    assert "#error hidden" in demo.rebuild(expect=1).output
+
+
+def test_a_header_that_a_library_asks_for_is_no_unused_one(checkouts, tmp_path):
+    need("ccache")
+    demo = checkouts[0]
+    (tmp_path / "library").mkdir()
+    (tmp_path / "library/library.h").write_text(
+        "#if __has_include(<own.h>)\n#define kAnswer 1\n#else\n#define kAnswer 0\n#endif"
+    )
+    demo.write("csrc/include/answer.h", "#include <library.h>")
+    demo.configure("libraries", "demo._C", include_dirs=["csrc/include", f"{tmp_path}/library"])
+    demo.rebuild()
+    demo.write("csrc/include/own.h", "")
+    demo.opforge("clean")
+    demo.rebuild()
+    assert demo.call() == 1
+
+
 def test_a_kernel_in_a_library_and_in_a_test_is_compiled_once(checkouts):
     need("ccache")
     demo = checkouts[0]

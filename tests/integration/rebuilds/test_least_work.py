@@ -5,7 +5,10 @@ import os
 import signal
 import subprocess
 
-from harness import opforge_command, run
+import pytest
+import yaml
+
+from harness import Project, opforge, opforge_command, run
 from integration.rebuilds.support import compiled, steps, wait_for
 
 # Prints, at exit, every program started, every file written and every module imported.
@@ -35,10 +38,22 @@ def test_the_second_run_starts_nothing_and_writes_nothing(demo, own_target):
 
     command = opforge_command("rebuild", demo.root, "--python", own_target)
     command[3] = OBSERVER + command[3]
-    *printed, last = run(*command).stdout.splitlines()
-    events, modules = json.loads(last)
-    assert printed[-1].startswith("Up to date")
-    assert events == [str(demo.root / ".opforge/lock")]
+
+    def observed(**variables):
+        *printed, last = run(*command, **variables).stdout.splitlines()
+        assert printed[-1].startswith("Up to date in ")
+        return printed[:-1], *json.loads(last)
+
+    short_cut, events, modules = observed()
+    assert events == []
+    assert [name for name in modules if name.startswith("opforge.")] == [
+        "opforge.cli.idle",
+        "opforge.cli",
+    ]
+    # Under other variables it has to look, and leaves a new note for the short cut.
+    printed, events, modules = observed(UNRELATED=1)
+    assert printed == short_cut
+    assert {os.path.basename(os.path.dirname(path)) for path in events} == {".opforge", "idle"}
     assert not {"torch", "setuptools", "pip", "yaml", "tomlkit", "packaging"} & set(modules)
 
 
@@ -66,6 +81,36 @@ def test_touches_python_edits_and_flags_flipped_back_compile_nothing(demo):
     assert {title.split()[0] for title in steps(demo.rebuild())} == {"place"}
     assert demo.call() == 42
     assert "nothing compiled" in demo.opforge("wheel").stdout
+
+
+@pytest.mark.long
+def test_a_change_to_ops_yaml_compiles_only_the_files_that_it_concerns(tmp_path, target):
+    opforge("init", tmp_path / "ours")
+    project = Project(tmp_path / "ours", target)
+    project.rebuild()
+    document = yaml.safe_load((project.root / "ops.yaml").read_text())
+
+    def after_saving():
+        project.write("ops.yaml", yaml.safe_dump(document))
+        return [name for name in compiled(project.rebuild()) if name.startswith("csrc/")]
+
+    document["operators"][0]["doc"] = "Other words."
+    project.write("ops.yaml", yaml.safe_dump(document))
+    assert compiled(project.rebuild()) == []
+    assert "Other words." in (project.root / "src/ours/include/ours/ops.h").read_text()
+
+    added = {"schema": "count_up(int n) -> int", "dispatch": {"CompositeImplicitAutograd": "count_up"}}
+    document["operators"].insert(0, added)
+    project.write(
+        "csrc/count.cpp",
+        "#include <ours/kernels.h>\nint64_t ours::count_up(int64_t n) { return n + 1; }",
+    )
+    assert after_saving() == ["csrc/count.cpp"]
+    assert project.evaluate("import torch, ours; print(torch.ops.ours.count_up(1))") == "2"
+
+    added["schema"] = "count_up(float n) -> int"
+    project.write("ops.yaml", yaml.safe_dump(document))
+    assert "count.cpp:2" in project.rebuild(expect=1).output
 
 
 def test_explain_gives_each_step_its_cause(demo):

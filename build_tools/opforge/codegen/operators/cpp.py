@@ -42,7 +42,7 @@ def kernels_header(spec: Spec, abi: Abi) -> str:
             scope, _, name = f"{spec.namespace}::{function}".rpartition("::")
             signature = _signature(TYPES[abi], operator.schema, name, defaults=False)
             declarations.append(
-                f"namespace {scope} {{\n{_comment(operator)}\n"
+                f"namespace {scope} {{\n{_comment(operator, with_doc=False)}\n"
                 f'[[gnu::visibility("hidden")]] {signature};\n}}'
             )
     return _file(
@@ -54,10 +54,12 @@ def kernels_header(spec: Spec, abi: Abi) -> str:
     )
 
 
-def ops_header(spec: Spec, abi: Abi) -> str:
+def ops_header(spec: Spec, abi: Abi, *, with_docs: bool) -> str:
+    """The project compiles one without, so that a changed `doc` compiles nothing."""
     dialect = _DIALECTS[abi]
     callers = [
-        f"{_comment(op)}\n{dialect.caller(spec.namespace, op.schema)}" for op in spec.operators
+        f"{_comment(op, with_doc=with_docs)}\n{dialect.caller(spec.namespace, op.schema)}"
+        for op in spec.operators
     ]
     return _file(
         "#pragma once",
@@ -213,8 +215,8 @@ def _names(schema: Schema) -> list[str]:
     return [cpp_types.name(argument.name) for argument in schema.arguments]
 
 
-def _comment(operator: Operator) -> str:
-    lines = [*textwrap.wrap(operator.doc, 96), str(operator.schema)]
+def _comment(operator: Operator, *, with_doc: bool) -> str:
+    lines = [*textwrap.wrap(operator.doc if with_doc else "", 96), str(operator.schema)]
     # A backslash at the end would join the next line to the comment.
     return "\n".join(f"/// {line}{' //' * line.endswith(chr(92))}" for line in lines)
 

@@ -15,7 +15,8 @@ from opforge.plan.abi import BY_NAME, Abi
 def render(spec: Spec, package: str, abi: Abi) -> dict[str, str]:
     """Content by relative path. The paths never depend on the spec, so ninja knows them early."""
     return {
-        f"public/{package}/ops.h": cpp.ops_header(spec, abi),
+        f"public/{package}/ops.h": cpp.ops_header(spec, abi, with_docs=False),
+        f"shipped/{package}/ops.h": cpp.ops_header(spec, abi, with_docs=True),
         f"private/{package}/kernels.h": cpp.kernels_header(spec, abi),
         "library.cpp": cpp.library(spec, abi),
         **{

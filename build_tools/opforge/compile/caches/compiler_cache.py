@@ -10,6 +10,7 @@ from pathlib import Path
 
 from opforge.base import files, process
 from opforge.base.context import Environ
+from opforge.compile.paths import as_spelled
 from opforge.plan.model import BuildPlan
 from opforge.toolchain.compiler import KEEP_SPELLING
 
@@ -78,6 +79,15 @@ def in_use(
         events = Counter(log.read_text(errors="replace").splitlines())
         hits = events["direct_cache_hit"] + events["preprocessed_cache_hit"]
         counts += Counter(hit=hits, miss=events["cache_miss"])
+
+
+def sources_of_hits(plan: BuildPlan) -> set[str]:
+    """In the last build. Only ccache tells them."""
+    log = plan.build_dir / _STATS_LOG
+    is_current = os.path.basename(plan.toolchain.cache_program or "") == "ccache" and log.exists()
+    entries = f"\n{os.fsdecode(log.read_bytes())}".split("\n# ") if is_current else []
+    hits = (entry.partition("\n")[0] for entry in entries if "_cache_hit\n" in f"{entry}\n")
+    return {as_spelled(str(plan.build_dir), source) for source in hits}
 
 
 def bypass_for(output: str) -> bool:

@@ -5,26 +5,45 @@ found before one of them, and it knows nothing of the `inputs` key.
 """
 
 import os
+from functools import cached_property
 from pathlib import Path
 
 from opforge.base import files
 from opforge.base.context import Environ
+from opforge.compile.caches.rivals import Rivalry
 from opforge.compile.staleness.folders import HEADER_SUFFIXES
 from opforge.compile.staleness.ledger import clues_in
 from opforge.compile.staleness.unreported import EPOCH, ONLY_LINKED, UnreportedInputs
+from opforge.compile.steps import Step
 from opforge.plan.model import EXTERNAL_FOLDER, BuildPlan
 from opforge.project.globs import walk
 
 
 def surroundings(
-    plan: BuildPlan, unreported: UnreportedInputs, generated: set[str], environ: Environ
+    plan: BuildPlan,
+    steps: list[Step],
+    unreported: UnreportedInputs,
+    generated: set[str],
+    environ: Environ,
 ) -> str:
-    """It is the same in every checkout. `generated` are files in the build folder."""
+    """It is the same in every checkout. `generated` are files in the build folder.
+
+    What concerns only some sources goes beside their objects, where the launcher finds it.
+    """
     key, epoch = _Key(plan, unreported), environ.get(EPOCH)
     texts = unreported.project_files.texts
     is_dated = epoch and any("uses the date" in clues_in(text) for text in texts)
+    rivalry = Rivalry(plan, unreported, key.own_headers(generated), key.other_code, environ)
+    for output, rivals in rivalry.by_object(steps):
+        if rivals:
+            digest = files.fingerprint(sorted(map(key.portable, rivals)))
+            files.write_if_changed(Path(f"{output}.rivals"), f"{digest}\n")
+        else:
+            Path(f"{output}.rivals").unlink(missing_ok=True)
+    # A custom target stands for the headers that it may write without declaring them.
+    targets = [path for path in generated if "/CMakeFiles/" in path]
     return files.fingerprint(
-        key.own_headers(generated),
+        sorted(map(key.portable, (*rivalry.for_all, *targets))),
         key.links(),
         key.other_folders(),
         key.files_that_mattered(),
@@ -40,27 +59,28 @@ class _Key:
         self._searched = tuple(f"{folder}/" for folder in unreported.facts.include_folders)
 
     def own_headers(self, generated: set[str]) -> list[str]:
-        headers = filter(self._may_be_included, {*self._own.paths, *generated})
-        # A custom target stands for the headers that it may write without declaring them.
-        targets = (path for path in generated if "/CMakeFiles/" in path)
-        return sorted(map(self._portable, (*headers, *targets)))
+        return [*filter(self._may_be_included, {*self._own.paths, *generated})]
 
     def links(self) -> list[tuple[str, str]]:
         return [
-            (self._portable(path), os.readlink(path))
+            (self.portable(path), os.readlink(path))
             for path in sorted(self._unreported.possible_links)
             if path.startswith(self._own.folders) and os.path.islink(path)
         ]
 
-    def other_folders(self) -> list[list[str]]:
-        """For each one outside the project's folders of code, the names that may be included."""
+    @cached_property
+    def other_code(self) -> list[str]:
         root, external = self._root, f"{self._build}{EXTERNAL_FOLDER}/"
         no_code = [f"{root}build/", *(f"{path}/" for path in self._plan.project.packages.values())]
         # Such as third_party, which an include of "../third_party/x.h" names.
         named = [f"{root}{name}/" for name in sorted(self._own.words & {*os.listdir(root)})]
         of_code = [folder for folder in named if os.path.isdir(folder) and folder not in no_code]
         of_code += [f"{external}{name}/" for name in self._plan.generators]
-        of_code += [folder for folder in self._searched if folder.startswith(external)]
+        return of_code + [folder for folder in self._searched if folder.startswith(external)]
+
+    def other_folders(self) -> list[list[str]]:
+        """For each one outside the project's folders of code, the names that may be included."""
+        external, of_code = f"{self._build}{EXTERNAL_FOLDER}/", self.other_code
         listed = []
         for folder in dict.fromkeys((*self._searched, *of_code)):
             if folder.startswith(external) or not folder.startswith(
@@ -72,7 +92,7 @@ class _Key:
 
     def files_that_mattered(self) -> list[tuple[str, bool]]:
         return [
-            (self._portable(path), os.path.exists(path))
+            (self.portable(path), os.path.exists(path))
             for path in sorted(self._unreported.mattered)
             if not path.endswith(ONLY_LINKED)
             and not (path.startswith(self._own.folders) and self._may_be_included(path))
@@ -80,12 +100,12 @@ class _Key:
 
     def declared_inputs(self) -> list[tuple[str, str]]:
         return [
-            (self._portable(path), files.sha256(path))
+            (self.portable(path), files.sha256(path))
             for path in self._unreported.declared
             if not path.endswith(ONLY_LINKED) and os.path.isfile(path)
         ]
 
-    def _portable(self, path: str) -> str:
+    def portable(self, path: str) -> str:
         return path.removeprefix(self._build).removeprefix(self._root)
 
     def _is_named(self, path: str) -> bool:

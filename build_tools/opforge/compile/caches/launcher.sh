@@ -1,7 +1,8 @@
 # Runs one compile: `sh launcher.sh LANGUAGE COMMAND...`, in the build folder.
 # compiler_cache.py puts the variables above this line.
 
-eval "key=\$key_$1\$OPFORGE_SURROUNDINGS last=\$option_$1"
+eval "key=\$key_$1\$OPFORGE_SURROUNDINGS last=\"\$option_$1 \$OPFORGE_COLOUR_$1\""
+rivals= output=
 shift
 # sccache hashes -ffile-prefix-map as it is written, and only debug information needs it.
 case "${cache##*/} $*" in *" -g"*) drop_maps= ;; "sccache "*) drop_maps=1 ;; *) drop_maps= ;; esac
@@ -20,10 +21,14 @@ for word; do
     "$root"/*) word=$root_from_build/${word#"$root"/} ;;
   esac
   [ "$previous" = -c ] && source=$word
-  [ "$previous" = -o ] && [ -e "$word.uncached" ] && cache=
+  [ "$previous" = -o ] && output=$word
   previous=$word
   set -- "$@" "$option$word"
 done
+
+[ -e "$output.uncached" ] && cache=
+[ -e "$output.rivals" ] && read -r rivals < "$output.rivals" && key=$key$rivals
+[ "$OPFORGE_STARTED" ] && printf '%s\n' "$output" >> "$OPFORGE_STARTED"
 
 # The key stands for what a cache would miss: a compiler replaced behind a wrapper, and all that
 # key.py lists.

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 from pathlib import Path
 
 from opforge.base import files, process
@@ -33,6 +34,7 @@ def run(build_dir: Path, context: Context, *, forget_cache: bool, trace: Path | 
     if trace:
         command += ["--trace-expand", "--trace-format=json-v1", f"--trace-redirect={trace.name}"]
     env = programs.variables(build_dir, context.environ)
+    context.log.command(f"cd {shlex.quote(str(build_dir))} && {shlex.join(command)}")
     result = process.attempt(command, cwd=build_dir, env=env)
     if messages := _TRACE_NOTICE.sub("", result.stderr).strip():
         context.log.diagnostic(messages)

@@ -21,6 +21,7 @@ FOLDER = "runtime/lean"
 
 Surveyor = Callable[[str], HeaderSurvey]
 
+_TITLES = ("lean", "partly lean")
 _FORWARDER = "torch/torch.h"
 _FORWARDER_PATH = f"{preprocessed.TORCH_FOLDER}torch/csrc/api/include/{_FORWARDER}"
 _INCLUDE_LINE = re.compile(r"(?m)^#include <(.+)>.*")
@@ -32,6 +33,7 @@ class LeanHeaders(NamedTuple):
 
     texts: dict[str, str]
     survey: HeaderSurvey
+    title: str
 
     @property
     def folder(self) -> str:
@@ -65,10 +67,12 @@ def choose(command: CompileCommand, surveyor: Surveyor) -> dict[str, LeanHeaders
             and not any(usage.words.issuperset(way.split()) for way in reduction.ways_to_hidden)
         )
 
-    for level in zip(*(survey.reductions for survey in surveys.values()), strict=True):
+    for title, *level in zip(_TITLES, *(s.reductions for s in surveys.values()), strict=True):
         if len(safe := [*filter(is_safe, level)]) == len(surveys):
             return {
-                name: LeanHeaders(_parts(survey, reduction) | _operators(survey, names), survey)
+                name: LeanHeaders(
+                    _parts(survey, reduction) | _operators(survey, names), survey, title
+                )
                 for (name, survey), reduction in zip(surveys.items(), safe, strict=True)
             }
     return {}

@@ -49,6 +49,10 @@ class _Compile:
             self._context.log.diagnostic(messages.rstrip("\n"))
         return status if status >= 0 else 128 - status
 
+    @property
+    def _has_surveyed(self) -> bool:
+        return bool(self._surveyor.cache_info().currsize) or _memory_of(self._command).exists()
+
     def _lean_for(self, command: CompileCommand) -> dict[str, LeanHeaders]:
         if "lean" not in self._features or _memory_of(command).exists():
             return {}
@@ -70,8 +74,12 @@ class _Compile:
         if result.returncode == 0 and command.depfile and (choice or options):
             more = [*inside, *(path for item in choice.values() for path in item.survey.signatures)]
             _complete_depfile(Path(command.depfile), more, (lean.FOLDER, *options[1:2]))
-        used = ["lean"] * bool(choice) + ["precompiled"] * bool(options)
-        files.write_if_changed(Path(command.output + HEADER_NOTE), " ".join(used))
+        used = [next((item.title for item in choice.values()), "whole")] * bool(
+            choice or self._has_surveyed
+        )
+        files.write_if_changed(
+            Path(command.output + HEADER_NOTE), "\n".join(used + ["precompiled"] * bool(options))
+        )
         return result.returncode, result.stdout + result.stderr
 
 
@@ -95,7 +103,8 @@ def _with_first_system_folder(words: list[str], folder: str) -> list[str]:
 
 def _complete_depfile(depfile: Path, headers: Iterable[str], unwanted: tuple[str, ...]) -> None:
     """List torch's headers themselves: the object must outlive what stood in for them."""
-    listed = _DEPFILE_WORD.findall(os.fsdecode(depfile.read_bytes()))
+    target, _, rest = os.fsdecode(depfile.read_bytes()).partition(": ")
+    listed = _DEPFILE_WORD.findall(rest)
     escaped = (re.sub(r"[ #]", r"\\\g<0>", path).replace("$", "$$") for path in headers)
     words = (w for w in (*listed, *escaped) if not re.sub(r"\\(.)", r"\1", w).startswith(unwanted))
-    depfile.write_bytes(os.fsencode(" \\\n ".join(dict.fromkeys(words)) + "\n"))
+    depfile.write_bytes(os.fsencode(" \\\n ".join([f"{target.rstrip()}:", *dict.fromkeys(words)]) + "\n"))

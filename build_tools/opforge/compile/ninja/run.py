@@ -1,5 +1,6 @@
 """Runs ninja, and turns its output into ours."""
 
+import json
 import os
 import re
 from collections.abc import Callable
@@ -13,7 +14,10 @@ from opforge.compile.diagnosis import diagnose
 from opforge.compile.ninja.deps_log import DepsLog
 
 _STATUS = re.compile(r"\[opforge (\d+/\d+)\] (.*)")
-_RELATIVE_PATH = re.compile(r"(^|from )((?:\.\.|external|ops|project|runtime|torch)/[^:]+)(?=:)")
+_COLOUR = re.compile(r"\x1b\[[\d;]*[mK]")
+_RELATIVE_PATH = re.compile(
+    rf"((?:^|from )(?:{_COLOUR.pattern})*)((?:\.\.|external|ops|project|runtime|torch)/[^:]+)(?=:)"
+)
 _MISSING_OUTPUT = re.compile(r"explain: output (?!.* of phony edge).* doesn't exist")
 _QUOTED_SOURCE = re.compile(r" *\d* \|")
 
@@ -29,8 +33,9 @@ def build(
     def real_path(match: re.Match[str]) -> str:
         return match[1] + os.path.normpath(build_dir / match[2])
 
-    def on_line(line: str) -> None:
+    def on_line(coloured: str) -> None:
         nonlocal skip_command
+        line = _COLOUR.sub("", coloured)
         if status := _STATUS.match(line):
             announce(status[1], status[2])
         elif line.startswith("FAILED: "):
@@ -41,12 +46,30 @@ def build(
         elif not line.startswith(("ninja: no work", "ninja: build stopped")):
             if not _QUOTED_SOURCE.match(line):
                 messages.append(line)
-            context.log.diagnostic(_RELATIVE_PATH.sub(real_path, line))
+            context.log.diagnostic(_RELATIVE_PATH.sub(real_path, coloured))
 
     command = [programs.find("ninja", context.environ), "-dkeepdepfile", f"-j{jobs}", target]
     env = programs.variables(build_dir, context.environ) | {"NINJA_STATUS": "[opforge %f/%t] "}
+    env["CLICOLOR_FORCE"] = "1" if context.log.colours_diagnostics else "0"
     if process.stream(command, on_line, cwd=build_dir, env=env) != 0:
         raise diagnose(failed, "\n".join(messages))
+
+
+def commands_by_output(build_dir: Path, environ: Environ) -> dict[str, str]:
+    command = [programs.find("ninja", environ), "-t", "compdb"]
+    listed = process.capture(command, cwd=build_dir, env=environ, failure="ninja lists no commands")
+    return {os.path.normpath(build_dir / e["output"]): e["command"] for e in json.loads(listed)}
+
+
+def times_by_output(build_dir: Path) -> dict[str, tuple[float, float]]:
+    """When each step began and ended the last time, in seconds from the start of that ninja."""
+    log = build_dir / ".ninja_log"
+    rows = (line.split("\t") for line in os.fsdecode(log.read_bytes()).split("\n"))
+    return {
+        os.path.normpath(build_dir / row[3]): (int(row[0]) / 1000, int(row[1]) / 1000)
+        for row in rows
+        if len(row) == 5 and row[0].isdecimal() and row[1].isdecimal()
+    }
 
 
 def write_independent_steps(folder: Path, commands: dict[str, str]) -> int:

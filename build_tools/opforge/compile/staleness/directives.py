@@ -42,13 +42,13 @@ class ProjectFiles:
             texts = [text_of(path) for path in code]
             self.texts += texts
             self.words |= words_in(texts)
-        self._computes_names = any(
+        self.computes_names = any(
             _COMPUTED_INCLUDE.search(text) or questions_in(text).is_computed for text in self.texts
         )
 
     def may_name(self, path: str) -> bool:
         """Once macros supply a name, it can be any name, since they may join it from pieces."""
-        return self._computes_names or is_among(path, self.words)
+        return self.computes_names or is_among(path, self.words)
 
 
 def questions_in(text: bytes) -> Questions:
@@ -64,9 +64,13 @@ def words_in(texts: Iterable[bytes]) -> set[str]:
     return set(_WORD.findall(os.fsdecode(b"\n".join(lines))))
 
 
-def is_among(path: str, words: set[str]) -> bool:
+def name_of(path: str) -> str:
     """A name with a space or a comma in it counts by its last word."""
-    return not words.isdisjoint(_WORD.findall(os.path.basename(path))[-1:])
+    return "".join(_WORD.findall(os.path.basename(path))[-1:])
+
+
+def is_among(path: str, words: set[str]) -> bool:
+    return name_of(path) in words
 
 
 def text_of(path: str) -> bytes:

@@ -77,6 +77,10 @@ class Ledger:
             if path.startswith(inside) and not path.startswith(outside) and entry.was_hashed
         }
 
+    def renew(self, paths: Iterable[str]) -> None:
+        """List these files as they are now, and leave the others."""
+        self.entries |= {path: entry for path in paths if (entry := _describe(path))}
+
     def record(self, paths: Iterable[str]) -> set[str]:
         """List exactly these files, as they are now. Returns those that are new or changed."""
         known, self.entries, renewed = self.entries, {}, set()

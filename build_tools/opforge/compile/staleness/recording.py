@@ -49,7 +49,11 @@ class Recorder:
     def note_outputs(self, steps: list[Step]) -> None:
         """Just before ninja starts, so as to tell afterwards which steps it ran."""
         self._outputs = {step.main_output: files.signature(step.main_output) for step in steps}
+
+    def note_objects(self, steps: list[Step]) -> None:
+        """Again before the compiles, since some objects are discarded or refreshed in between."""
         self._objects = {step.main_output for step in steps if step.kind == "compile"}
+        self._outputs |= {path: files.signature(path) for path in self._objects}
 
     def update_ledger(
         self, with_declared: Callable[[list[Step]], list[Step]], *, succeeded: bool
