@@ -131,6 +131,31 @@ commands["build_ext"] = Own
         assert plain.evaluate(ASK) == "101 1"
 
 
+def test_files_that_its_commands_copy_follow_their_originals(plain):
+    more = """
+class Copy(Generate):
+    def run(self):
+        self.copy_file("first.py", "src/plain/first.py")
+        super().run()
+        self.copy_file("second.py", f"{self.build_lib}/plain/second.py")
+commands["build_py"] = Copy
+"""
+    plain.edit("setup.py", "# MORE", more)
+    for name, value in (("first", 1), ("second", 2), ("first", 30), ("second", 40)):
+        plain.write(f"{name}.py", f"VALUE = {value}")
+        if value > 1:
+            plain.rebuild()
+            script = f"from plain.{name} import VALUE; print(VALUE)"
+            assert plain.evaluate(script, PYTHONDONTWRITEBYTECODE=1) == str(value)
+
+
+def test_an_optional_extension_may_fail(plain):
+    plain.write("broken.c", "#error")
+    more = 'extensions.append(Extension("plain.broken", ["broken.c"], optional=True))'
+    plain.edit("setup.py", "# MORE", more)
+    assert [name for name in members(plain.wheel()) if ".so" in name] == ["plain/_C.abi3.so"]
+
+
 def test_a_setup_py_without_extensions_gives_its_python_only_wheel(plain):
     plain.edit("setup.py", "# MORE", "extensions = []")
     assert plain.wheel(CXX="/absent").name == "plain-2.0-py3-none-any.whl"

@@ -42,6 +42,8 @@ class CommandPair(NamedTuple):
     plan: BuildPlan
     usual: Sequence[str]
     """The options that Python gives to every command."""
+    left_out: set[str]
+    """The link options for what setup.py builds apart, and was kept from building."""
 
     def differences(self, extension: NotedExtension, library: Library) -> Iterator[str]:
         recipe, name, root = library.recipe, library.name, str(self.reader.root)
@@ -55,14 +57,24 @@ class CommandPair(NamedTuple):
             theirs, ours = self._of_compile(step.options), self._of_compile([*words, *folders])
             if self._path(step.source) in map(self._path, recipe.sources):
                 what = f"gives {_LANGUAGES[step.language]} {{}}"
-                yield from _sentences(name, what, theirs - ours - {*self.usual}, ours - theirs)
+                yield from _sentences(
+                    name, what, theirs - ours - self._of_compile(self.usual), ours - theirs
+                )
+            yield from self._order(name, step.options, [*words, *folders])
         theirs = self._of_link(commands.link_options(extension, self.plan.target))
         linking = recipe.linking
         every = self._of_link([*linking.options, *linking.libraries])
         lost = theirs - every - self._of_link(self.usual)
         yield from _sentences(
-            name, "links with {}", lost, self._of_link(linking.libraries) - theirs
+            name, "links with {}", lost, self._of_link(linking.libraries) - theirs - self.left_out
         )
+
+    def _order(self, name: str, theirs: Sequence[str], ours: Sequence[str]) -> Iterator[str]:
+        """Of the folders that both search, since the first with a header wins."""
+        first, second = (dict.fromkeys(self._in_order(words)) for words in (theirs, ours))
+        own = [text for text in first if text.startswith("-I") and text in second]
+        if own != (other := [text for text in second if text in own]):
+            yield f"{name}: setup.py searches {' '.join(own)}, and opforge {' '.join(other)}"
 
     def _path(self, path: str) -> str:
         """A path in the project's copy, or in a package, is spelled as pyproject.toml would."""
@@ -73,21 +85,24 @@ class CommandPair(NamedTuple):
         return self.reader.path(path)
 
     def _of_compile(self, words: Sequence[str]) -> set[str]:
-        found = set()
+        return set(self._in_order(words))
+
+    def _in_order(self, words: Sequence[str]) -> list[str]:
+        found = []
         for option in options.paired(list(words)):
             text = re.sub(r"^-Xcompiler ", "-Xcompiler=", " ".join(option)).replace("\\,", ",")
             if folder := options.FOLDER.fullmatch(text):
                 path = self._path(folder[1])
                 if self.reader.is_needed(Path(self.reader.root, folder[1])) or "{" in path:
-                    found.add(f"-I{path}")
+                    found.append(f"-I{path}")
             elif option[0] == "-include":
-                found.add(f"-include {self._path(option[-1])}")
+                found.append(f"-include {self._path(option[-1])}")
             elif not (
                 options.is_settled_apart(option)
                 or options.PROVIDED.fullmatch(text)
                 or _NOT_COMPARED.fullmatch(text)
             ):
-                found.add(text)
+                found.append(text)
         return found
 
     def _of_link(self, words: Iterable[str]) -> set[str]:

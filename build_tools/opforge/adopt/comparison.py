@@ -86,7 +86,11 @@ class Comparison:
         usual = self._seen.runs[0]
         for key in (key for key in _METADATA if run.metadata[key] != usual.metadata[key]):
             yield f"setup.py gives {key}={run.metadata[key]!r:.200}"
-        if _public_version(run) != _public_version(usual):
+        # A label that names the machine is left out on purpose, and has a note.
+        like = self._seen.usual(world.kind) if world.variables else None
+        if _public_version(run) != _public_version(usual) or (
+            like and like.metadata["version"] != run.metadata["version"]
+        ):
             yield f"setup.py gives the version {run.metadata['version']}"
         yield from _written(run.written, self._written)
         try:
@@ -112,7 +116,9 @@ class Comparison:
             return
         for extension in own.extensions:
             if library := planned.get(extension.name.replace("/", ".")):
-                pair = command_words.CommandPair(self._reader, plan, run.usual_flags)
+                pair = command_words.CommandPair(
+                    self._reader, plan, run.usual_flags, {f"-l{name}" for name in run.own_libraries}
+                )
                 yield from pair.differences(extension, library)
         yield from _files(project, own, {library.file for library in plan.libraries})
 
@@ -197,6 +203,8 @@ def _files(project: Project, own: OwnBuild, libraries: set[str]) -> Iterator[str
     ours = contents.written(project, ()).keys()
     if lost := sorted(own.files.keys() - ours - libraries):
         yield f"only setup.py ships {some(lost)}"
+    if own.generated_headers:
+        yield f"only setup.py generates {some(own.generated_headers)}"
     if gained := sorted(ours - own.files.keys()):
         yield f"only opforge ships {some(gained)}"
     if changed := sorted(name for name in ours & own.files.keys() if not own.files[name]):

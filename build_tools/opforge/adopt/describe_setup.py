@@ -44,7 +44,7 @@ _KNOWN_MODULES = (
 _COMMANDS_OF_A_WHEEL = re.compile(r"build.*|bdist_wheel|egg_info|install.*|develop")
 
 answer: dict[str, Any] = {"variables": [], "switches": [], "setup_requires": [], "notes": []}
-answer["usual_flags"] = []
+answer |= {"usual_flags": []}
 root = os.getcwd()
 original = sys.argv[-1]
 at_start = {name: os.environ.get(name) for name in _BUILD_VARIABLES}
@@ -79,6 +79,11 @@ def watch_environment(switch: str) -> None:
         return read(self, name)
 
     environ.__getitem__ = watched
+    # No lookup in a copy can be seen, but the text shows it.
+    text = Path(root, "setup.py").read_text(errors="replace")
+    if re.search(r"dict\(os\.environ|os\.environ\.(copy|items)\(|\*\*os\.environ", text):
+        names = re.findall(r"""(?:\.get\(|\[)["']([A-Z][A-Z0-9_]+)["'](?!\] *=[^=])""", text)
+        answer["variables"] += [name for name in names if not _CUDA_SWITCH.fullmatch(name)]
 
 
 def describe_extensions(distribution: Any) -> list[dict[str, Any]]:
@@ -99,6 +104,10 @@ def describe_extensions(distribution: Any) -> list[dict[str, Any]]:
         }
         item["name"] = command.get_ext_fullname(extension.name)
         item["file"] = command.get_ext_filename(item["name"])
+        if getattr(extension, "optional", False):
+            answer["notes"].append(
+                f"optional=True: a failure to build {item['name']} is now an error"
+            )
         item["uses_ninja"] = getattr(command, "use_ninja", False)
         flags = extension.extra_compile_args or []
         if not isinstance(flags, dict):
@@ -229,6 +238,7 @@ def intercept(**attributes: Any) -> None:
         if value := getattr(distribution, key, None) or attributes.get(key):
             answer["notes"].append(f"{key}={value!r:.200}")
     note_own_commands(distribution)
+    answer["own_libraries"] = [name for name, _ in distribution.libraries or ()]
     floor = distribution.get_option_dict("bdist_wheel").get("py_limited_api")
     answer["limited_api"] = floor[1] if floor else None
     answer["metadata"] = metadata

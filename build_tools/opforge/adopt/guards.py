@@ -12,6 +12,7 @@ import re
 import struct
 import subprocess
 import sys
+import traceback
 from typing import Any
 
 TOOLKIT_FILE = "This file stands for one of the CUDA toolkit.\n"
@@ -112,7 +113,11 @@ class _Guards:
         def below(path: Any) -> bool:
             is_below = isinstance(path, (str, os.PathLike)) and str(path).startswith(f"{toolkit}/")
             is_absent = is_below and not os.access(path, os.F_OK)
-            if is_absent:
+            if (
+                is_absent
+                and not str(path).startswith(f"{toolkit}/bin/")
+                and _is_asked_by_setup_py()
+            ):
                 self.note("toolkit", os.path.relpath(path, toolkit))
             return is_absent
 
@@ -134,6 +139,12 @@ class _Guards:
             abilities.update([noting_stat] if stat in abilities else [])
         vars(os)["stat"] = noting_stat
         sys.addaudithook(on_event)
+
+
+def _is_asked_by_setup_py() -> bool:
+    """And not by torch, which looks there for reasons of its own."""
+    frames = (frame.f_code.co_filename for frame, _ in traceback.walk_stack(sys._getframe()))
+    return not any("/torch/utils/" in file for file in frames)
 
 
 def _confine_programs(scratch: str) -> None:

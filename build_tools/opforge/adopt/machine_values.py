@@ -3,15 +3,17 @@
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from pathlib import Path
 
-from opforge.adopt import options
+from opforge.adopt import options, questions
 from opforge.adopt.worlds import Extension, Observation, SetupRun, WorldKind
+from opforge.base.log import some
 from opforge.project import requirements
 
 _KINDS: tuple[WorldKind, ...] = ("cpu", "cuda")
 
 
-def without_them(seen: Observation, root: str, notes: list[str]) -> Observation:
+def without_them(seen: Observation, root: Path, notes: list[str]) -> Observation:
     """A value is a machine's if another machine gets the same text with other numbers in it."""
     varying: set[str] = set()
     for kind in _KINDS:
@@ -21,7 +23,20 @@ def without_them(seen: Observation, root: str, notes: list[str]) -> Observation:
             changed = {text for text in usual ^ other if _shape(text) in shapes}
             varying |= changed if changed & usual else set()
     everything = {text for run in seen.runs for text in _texts(run)}
-    varying |= {text for text in everything if text.startswith("-D") and root in text}
+    varying |= {text for text in everything if text.startswith("-D") and str(root) in text}
+    code = (root / "setup.py").read_text("utf-8-sig", errors="replace")
+    for question, line, certain, prefixes in questions.dependences(code):
+        varying |= {text for text in everything if text.startswith(tuple(prefixes))}
+        used = {
+            t for t in certain if t in everything or f"-D{t}" in everything or t in _linked(seen)
+        }
+        if used:
+            notes.append(
+                f"the test of {question} in line {line} of setup.py; "
+                f"as on this machine, these now always hold: {some(sorted(used))}"
+            )
+    if found := questions.arguments(code):
+        notes.append(f"what setup.py builds when it is given {some(found)}; no run had an argument")
     if dropped := sorted(varying & everything):
         notes.append(f"values that depend on the machine, and so are left out: {' '.join(dropped)}")
     results = {
@@ -43,6 +58,12 @@ def _texts(run: SetupRun) -> Iterator[str]:
         for option in options.paired([*extension["cxx"], *extension["nvcc"]]):
             if not options.is_settled_apart(option):
                 yield " ".join(option)
+
+
+def _linked(seen: Observation) -> set[str]:
+    """The extensions, with their sources and libraries."""
+    extensions = (item for run in seen.runs for item in run.extensions)
+    return {t for item in extensions for t in (item["name"], *item["sources"], *item["libraries"])}
 
 
 def _dependencies(run: SetupRun) -> list[str]:

@@ -46,7 +46,7 @@ def convert(stage: Stage, before: str, target: Target) -> Migration:
     root, existing, environ = stage.copy.original, tomllib.loads(before), stage.context.environ
     observed = observe(stage)
     notes = [*observed.notes, *(note for run in observed.runs for note in run.notes)]
-    seen = machine_values.without_them(observed, str(root), notes)
+    seen = machine_values.without_them(observed, root, notes)
     reader = ExtensionReader(root, seen, target, notes)
     built = libraries.convert(root, seen, reader, notes)
     if not built["libraries"]:

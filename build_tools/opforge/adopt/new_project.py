@@ -42,7 +42,7 @@ def render(name: str, *, with_gpu_kernel: bool) -> dict[str, str]:
     contents = {}
     for template in walk(_TEMPLATE):
         path = template.removesuffix(".in").replace("dot-", ".")
-        if with_gpu_kernel or not path.endswith(".cu"):
+        if with_gpu_kernel or not path.endswith((".cu", ".clangd")):
             text = (_TEMPLATE / template).read_text()
             text = re.sub(r"(?m)^@cuda@(.*\n)", r"\1" if with_gpu_kernel else "", text)
             text = re.sub(r"@(\w+)@", lambda match: values[match[1]], text)

@@ -21,7 +21,7 @@ _SLOW_TO_IMPORT = (
 
 
 def describe_computer(torch_label: str, *, is_another: bool) -> None:
-    """Another one has a later torch and more cores."""
+    """Another one has a later torch, more cores and more GPUs."""
     torch: Any = importlib.import_module("torch")
     major, minor, rest = torch.__version__.partition("+")[0].split(".", 2)
     torch.version.__version__ = f"{major}.{int(minor) + is_another}.{rest}+{torch_label}"
@@ -29,6 +29,9 @@ def describe_computer(torch_label: str, *, is_another: bool) -> None:
     if is_another:
         cores = (os.cpu_count() or 1) * 2 + 7
         vars(os).update(cpu_count=lambda: cores, sched_getaffinity=lambda _: set(range(cores)))
+        if torch.cuda.device_count():
+            torch.cuda.device_count = lambda: 8
+            torch.cuda.get_device_properties(0).multi_processor_count += 24
 
 
 def run(request: "dict[str, Any]") -> None:

@@ -24,6 +24,7 @@ from opforge.setup_py.tools import SetupTools
 from opforge.toolchain.target import Target
 
 _SHOWN_LINES = 12
+_HEADERS = (".h", ".hh", ".hpp", ".cuh", ".inc", ".inl")
 
 
 @dataclass
@@ -52,7 +53,8 @@ class Stage:
             return self.describe(world)
         if output:
             return SetupFailure(output, said.get("variables", []), said.get("switches", []), needs)
-        written = {n: data for n, data in written.items() if data != guards.TOOLKIT_FILE.encode()}
+        tree, of_toolkit = bytes(self.scratch / "tree"), guards.TOOLKIT_FILE.encode()
+        written = {n: data.replace(tree, b"") for n, data in written.items() if data != of_toolkit}
         return SetupRun(**said, written=written, programs=programs)
 
     def build(self, world: World, switches: list[str]) -> OwnBuild | SetupFailure:
@@ -73,10 +75,14 @@ class Stage:
                 return SetupFailure(output or ["it ended early"])
             noted = json.loads(self._as_at_home(text))["extensions"].values()
             read = json.loads((work / "report.json").read_bytes())
+            made = (
+                name for name in walk(work) if name.startswith("temp") and name.endswith(_HEADERS)
+            )
             return OwnBuild(
                 [NotedExtension(**extension) for extension in noted],
                 _shipped(json.loads(text)),
                 [name for kind, name in read if kind == "variable"],
+                [os.path.basename(name) for name in made],
             )
         finally:
             self.copy.restore()
@@ -144,7 +150,7 @@ class Stage:
         return failure if status else [], [text for kind, text in logged if kind == "program"]
 
     def _as_at_home(self, text: str) -> str:
-        text = text.replace(str(self.scratch / "tree"), "")
+        text = text.replace(str(self.scratch / "tree"), "").replace(f"{self.scratch}/work", "build")
         return re.sub(
             rf"{re.escape(str(self.scratch))}/{stand_ins.TOOLKIT}", "/usr/local/cuda", text
         )

@@ -34,6 +34,7 @@ class World(NamedTuple):
     def title(self) -> str:
         machine = {"cpu": "no CUDA", "cuda": f"CUDA {self.version}", "rocm": "ROCm"}[self.kind]
         details = [f"{name}={value}" for name, value in self.variables]
+        details = ["all those variables"] if details[1:] else details
         details += [_ANOTHER_COMPUTER] * self.is_another_computer
         machine = f"GPU {self.gpu}" if self.gpu else machine
         return f"{machine} with {' '.join(details)}" if details else machine
@@ -81,6 +82,8 @@ class SetupRun:
     architectures: str | None
     """What it sets TORCH_CUDA_ARCH_LIST to."""
     limited_api: str | None
+    own_libraries: list[str]
+    """The static ones that it has setuptools build."""
     usual_flags: list[str]
     """Those that Python gives to every compile and link."""
     notes: list[str]
@@ -111,6 +114,8 @@ class OwnBuild(NamedTuple):
     files: dict[str, bool]
     """The members of its wheel but the libraries, and whether each is a copy of a source."""
     variables: list[str]
+    generated_headers: list[str]
+    """In its build folder."""
 
 
 class Toggle(NamedTuple):

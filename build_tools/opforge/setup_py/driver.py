@@ -77,8 +77,11 @@ def _intercept_compiling(watcher: Any) -> None:
 
     def build_without_compiling(command: Any, extension: Any) -> None:
         sources = [os.path.abspath(source) for source in extension.sources]
-        if not sources or not all(source.endswith(_SOURCE_SUFFIXES) for source in sources):
-            if not request.get("only_notes"):
+        is_known = bool(sources) and all(source.endswith(_SOURCE_SUFFIXES) for source in sources)
+        only_notes = request.get("only_notes")
+        # Whether an optional one is in the wheel depends on whether it compiles.
+        if not is_known or (getattr(extension, "optional", False) and not only_notes):
+            if not only_notes:
                 build_extension(command, extension)
             return
         name, was_forced = command.get_ext_fullname(extension.name), command.force
@@ -134,6 +137,9 @@ def _follow_setuptools(watcher: Any) -> None:
                 os.utime(result[0], (0, 0))
             else:
                 answer["copies"][os.path.abspath(result[0])] = path
+        if not os.path.abspath(result[0]).startswith(request["scratch"]):  # into the source tree
+            watcher.note("read", path)
+            watcher.note("written", result[0])
         return result
 
     def note_requirements(distribution: Any, requirements: Any) -> "list[Any]":

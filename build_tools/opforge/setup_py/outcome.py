@@ -29,8 +29,8 @@ def describe(answer: dict[str, Any], wheel: Path | None, folder: Path, work: Pat
             and start.removeprefix(PLACEHOLDER) in answer["extensions"]
         ):
             libraries[member] = start.removeprefix(PLACEHOLDER)
-        elif original and os.path.isfile(original) and files.sha256(original) == files.sha256(file):
-            copies[member] = original
+        elif _is_copy(file, original):
+            copies[member] = str(original)
         else:
             others.append(member)
     return Description(
@@ -43,6 +43,12 @@ def describe(answer: dict[str, Any], wheel: Path | None, folder: Path, work: Pat
         copies=copies,
         others=others,
         metadata=_metadata(folder) if wheel else {},
+    )
+
+
+def _is_copy(file: Path, original: str | None) -> bool:
+    return bool(
+        original and os.path.isfile(original) and files.sha256(original) == files.sha256(file)
     )
 
 

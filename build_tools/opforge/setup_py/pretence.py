@@ -4,6 +4,24 @@ import importlib
 import types
 from typing import Any
 
+# Roughly those of an A100.
+_PROPERTIES = {
+    "name": "GPU",
+    "gcnArchName": "gfx90a",
+    "total_memory": 40 << 30,
+    "multi_processor_count": 108,
+    "max_threads_per_block": 1024,
+    "max_threads_per_multi_processor": 2048,
+    "regs_per_multiprocessor": 65536,
+    "shared_memory_per_block": 49152,
+    "shared_memory_per_block_optin": 166912,
+    "shared_memory_per_multiprocessor": 167936,
+    "L2_cache_size": 40 << 20,
+    "warp_size": 32,
+    "is_integrated": 0,
+    "is_multi_gpu_board": 0,
+}
+
 
 def pretend(gpu: "dict[str, Any] | None") -> None:
     """`gpu` has a toolkit's `home` and `version`, a `capability`, and perhaps `is_amd`.
@@ -24,11 +42,10 @@ def pretend(gpu: "dict[str, Any] | None") -> None:
         vars(importlib.import_module("torch.utils.hipify.hipify_python"))["hipify"] = lambda **_: {}
     if gpu:
         major, minor = gpu["capability"]
-        facts = types.SimpleNamespace(
-            name="GPU", gcnArchName="gfx90a", major=major, minor=minor, total_memory=1 << 34
-        )
+        facts = types.SimpleNamespace(major=major, minor=minor, **_PROPERTIES)
         built_for = torch.cuda.get_arch_list() if torch._C._has_cuda else []
         torch.cuda.get_arch_list = lambda: built_for or [f"sm_{major}{minor}"]
+        torch.cuda.is_bf16_supported = lambda *_, **__: major >= 8
         torch.cuda.current_device = lambda: 0
         torch.cuda.get_device_name = lambda *_, **__: facts.name
         torch.cuda.get_device_properties = lambda *_, **__: facts

@@ -37,6 +37,7 @@ def driver_request(command: str, folder: Path, report: Path, tools: SetupTools) 
         "placeholder": PLACEHOLDER,
         "report": str(report),
         "requirements": tools.asked_for,
+        "scratch": f"{folder}/",
         "watcher": str(RUNNER),
     }
 
@@ -164,6 +165,7 @@ class SetupRunner:
         request = driver_request(command, folder, self._record.report, self.tools)
         request["arguments"] += self._arguments
         request |= self._machine.pretence | {"built": built, "placed": sorted(self._placed)}
+        context.log.command(shlex.join(["setup.py", *request["arguments"]]))
         files.write_if_changed(folder / "request.json", json.dumps(request))
         environ = self._machine.environ | {"DIST_EXTRA_CONFIG": str(folder / "options.cfg")}
         environ["PATH"] = os.pathsep.join([str(self.tools.python.parent), environ["PATH"]])

@@ -108,8 +108,9 @@ class SetupBuild:
             path, top = project.in_place(member), member.partition("/")[0]
             # As in any editable install, a source that the build would change stays as it is.
             is_source = path.exists() and path not in placement.paths and not is_library(member)
-            if not (member in found.copies or is_source or top.endswith((".dist-info", ".data"))):
-                wanted[member] = file
+            original = Path(found.copies[member]) if member in found.copies else None
+            if not (path == original or is_source or top.endswith((".dist-info", ".data"))):
+                wanted[member] = original or file
         known = {"name": project.name, "packages": project.settings.packages}
         files.save_state(_last_known_file(project), _FORMAT, known)
         inputs = (project.root / name for name in built.source_digests)

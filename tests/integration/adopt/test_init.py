@@ -1,5 +1,6 @@
 import json
 import re
+import shutil
 import sys
 import tomllib
 
@@ -94,3 +95,16 @@ def test_an_installed_tool_takes_a_new_project_to_a_smoke_tested_wheel(tmp_path,
     active = {"VIRTUAL_ENV": own_target.parent.parent}
     result = run(sys.executable, "-m", "nox", "-s", *sessions, cwd=tmp_path / "fresh", **active)
     assert "Smoke test passed" in result.output
+
+
+@pytest.mark.slow
+def test_clangd_understands_the_cuda_kernel(tmp_path, target):
+    clangd = next(filter(shutil.which, (f"clangd-{n}" for n in range(30, 20, -1))), "clangd")
+    need("nvcc", clangd)
+    opforge("init", tmp_path / "ours", "--cuda")
+    project = Project(tmp_path / "ours", target)
+    project.rebuild(USE_CUDA=1)
+    check = (clangd, "--check=csrc/scale.cu", "--check-locations=false")
+    assert "0 errors" in run(*check, cwd=project.root).output
+    project.edit("csrc/scale.cu", "threadIdx.x", "threadIdx.w")
+    assert "no member named 'w'" in run(*check, cwd=project.root, expect=3).output

@@ -161,3 +161,28 @@ def test_a_dry_run_stops_the_writes_of_other_programs(old, tmp_path):
     old.create(code, "a.cpp", "../note.txt")
     old.migrate("--dry-run")
     assert (tmp_path / "note.txt").exists()
+
+
+def test_what_no_world_can_show_is_read_from_the_text(old):
+    old.create(
+        """
+import datetime, platform, sys
+variables, folders, flags = os.environ.copy(), ["one"], [f"-DDAY={datetime.date.today()}"]
+is_known = platform.machine() != "vax"
+if is_known:
+    flags.append("-fno-plt")
+if variables.get("PK_TWO") == "1":
+    folders.insert(0, "two")
+if "--more" in sys.argv:
+    flags.append("-DMORE")
+setup(name="pk", ext_modules=[
+    CppExtension("pk", ["a.cpp"], extra_compile_args=flags, include_dirs=folders, optional=True)
+])
+""",
+        *("a.cpp", "one/v.h", "two/v.h"),
+    )
+    output = old.migrate()
+    assert old.settings["libraries"]["pk"]["cxx-flags"] == ["-fno-plt"]
+    assert "setup.py searches -Itwo -Ione, and opforge -Ione -Itwo" in output
+    for said in ("left out: -DDAY=", "always hold: -fno-plt", "given --more", "optional=True"):
+        assert said in output

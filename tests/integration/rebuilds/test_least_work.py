@@ -99,7 +99,7 @@ def test_a_change_to_ops_yaml_compiles_only_the_files_that_it_concerns(tmp_path,
     assert compiled(project.rebuild()) == []
     assert "Other words." in (project.root / "src/ours/include/ours/ops.h").read_text()
 
-    added = {"schema": "count_up(int n) -> int", "dispatch": {"CompositeImplicitAutograd": "count_up"}}
+    added = {"schema": "count_up(int n) -> int", "dispatch": {"composite": "count_up"}}
     document["operators"].insert(0, added)
     project.write(
         "csrc/count.cpp",

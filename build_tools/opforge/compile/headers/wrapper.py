@@ -107,4 +107,6 @@ def _complete_depfile(depfile: Path, headers: Iterable[str], unwanted: tuple[str
     listed = _DEPFILE_WORD.findall(rest)
     escaped = (re.sub(r"[ #]", r"\\\g<0>", path).replace("$", "$$") for path in headers)
     words = (w for w in (*listed, *escaped) if not re.sub(r"\\(.)", r"\1", w).startswith(unwanted))
-    depfile.write_bytes(os.fsencode(" \\\n ".join([f"{target.rstrip()}:", *dict.fromkeys(words)]) + "\n"))
+    depfile.write_bytes(
+        os.fsencode(" \\\n ".join([f"{target.rstrip()}:", *dict.fromkeys(words)]) + "\n")
+    )

@@ -1,5 +1,11 @@
 # The CMake side of CUDA. The generated CMakeLists.txt includes it when nvcc is in use.
 
+# The .clangd of `opforge init` names these. Clang's CUDA support includes a header of cuRAND, which
+# a small toolkit lacks.
+file(CONFIGURE OUTPUT "${CMAKE_BINARY_DIR}/for-clangd/include/curand_mtgp32_kernel.h" CONTENT "")
+file(CREATE_LINK "${CMAKE_CUDA_COMPILER_TOOLKIT_ROOT}" "${CMAKE_BINARY_DIR}/for-clangd/toolkit"
+  SYMBOLIC)
+
 function(_opforge_use_cuda target)
   _opforge_system_includes(${target} ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
   target_link_options(${target} PRIVATE -Wl,--exclude-libs,libcudart_static.a)
