@@ -1,10 +1,15 @@
 """The instructions of each function in an object file, without what depends on its position."""
 
+import io
 import re
+import tempfile
+from pathlib import Path
+
+from elftools.elf.elffile import ELFFile
 
 from harness import run
 
-_FUNCTION = re.compile(r"(?m)^[0-9a-f]+ <(.+)>:$|^\s*Function : (\S+)")
+_FUNCTION = re.compile(r"(?m)^[0-9a-f]+ <(.+)>:$")
 _POSITIONS = re.compile(
     r"(?m)^\s*[0-9a-f]+:\s"  # of an instruction
     r"|\b[0-9a-f]+ <[^>]*>"  # of a jump's target, which the relocation names if it lies outside
@@ -14,15 +19,30 @@ _POSITIONS = re.compile(
 )
 # The compilers number these within a file.
 _NUMBERED = re.compile(r"\.(?:constprop|isra|part|cold|localalias)\b[.\d]*|_[0-9a-f]{8}(?=_|\b)")
+_OF_A_LIBRARY = re.compile(
+    r"_Z(?:T[HWhvc][n\d_]*|GV)?Z*L?N?[KVRO]*L?"
+    r"(?:S[tabsiod]|2at|3c10|3fmt|5torch|6caffe2|8pybind11|9__gnu_cxx|\d+__static_initialization)"
+    r"|_GLOBAL__sub_I"
+)
 
 
-def functions(file):
-    text = run("objdump", "-dr", "--no-show-raw-insn", file).stdout
-    if file.name.endswith(".cu.o"):
-        text += run("cuobjdump", "-sass", file).stdout
-    pieces = _FUNCTION.split(text)
+def own_functions(file):
+    """Less those of torch and of the libraries that it brings."""
+    pieces = _FUNCTION.split(run("objdump", "-dr", "--no-show-raw-insn", file).stdout)
+    bodies = (_NUMBERED.sub("", _POSITIONS.sub("", body)).split() for body in pieces[2::2])
     found = {}
-    for host, device, body in zip(pieces[1::3], pieces[2::3], pieces[3::3], strict=True):
-        name = _NUMBERED.sub("", host or f"kernel {device}")
-        found.setdefault(name, []).append(_NUMBERED.sub("", _POSITIONS.sub("", body)).split())
+    for name, body in (*zip(pieces[1::2], bodies, strict=True), *_kernels(file)):
+        if not _OF_A_LIBRARY.match(name):
+            found.setdefault(_NUMBERED.sub("", name), []).append(body)
     return {name: sorted(bodies) for name, bodies in found.items()}
+
+
+def _kernels(file):
+    if not file.name.endswith(".cu.o"):
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        run("cuobjdump", "-xelf", "all", file.absolute(), cwd=folder)
+        for cubin in Path(folder).iterdir():
+            for section in ELFFile(io.BytesIO(cubin.read_bytes())).iter_sections():
+                if section.name.startswith(".text."):
+                    yield f"kernel {section.name}", section.data()

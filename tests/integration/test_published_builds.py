@@ -1,11 +1,13 @@
 """Published projects, built by their own setup.py with real compilers, installed and run.
 
-`nox -s published_projects` runs this. It takes about half an hour on two cores.
+`nox -s published_projects` runs this. It takes about an hour on two cores.
 """
 
 import pytest
 
+import machine_code
 from harness import PROJECTS, Project, make_environment, members, need, run
+from integration.rebuilds.support import Compiler
 from real_projects import pip, unpack_from_index
 
 pytestmark = pytest.mark.slow
@@ -26,14 +28,22 @@ FOR_THE_CPU = {
 VARIABLES = {"TORCH_CUDA_ARCH_LIST": "8.0", "TLA_BUILD_LEGACY_CUDA": "1"}
 
 
-@pytest.mark.parametrize("requirement", WITH_CUDA | FOR_THE_CPU)
-def test_it_builds_loads_and_gives_right_results(requirement, request, tmp_path):
+@pytest.fixture(params=WITH_CUDA | FOR_THE_CPU)
+def requirement(request):
+    return request.param
+
+
+@pytest.fixture
+def project(requirement, request, tmp_path):
     uses_cuda = requirement in WITH_CUDA
-    need(*["nvcc"] * uses_cuda)
+    need(*["nvcc", "cuobjdump"] * uses_cuda)
     torch_python = request.getfixturevalue("cuda_python" if uses_cuda else "torch_python")
     python = make_environment(tmp_path / "env", torch_python)
-    project = Project(unpack_from_index(requirement, tmp_path / "project"), python)
+    return Project(unpack_from_index(requirement, tmp_path / "project"), python)
 
+
+def test_it_builds_loads_and_gives_right_results(requirement, project):
+    uses_cuda, python = requirement in WITH_CUDA, project.python
     wheel = project.wheel(USE_CUDA=int(uses_cuda), **VARIABLES)
     libraries = {name: data for name, data in members(wheel).items() if name.endswith(".so")}
     assert any(b".nv_fatbin" in data for data in libraries.values()) == uses_cuda
@@ -43,3 +53,24 @@ def test_it_builds_loads_and_gives_right_results(requirement, request, tmp_path)
         run(*pip(python), "install", *others)
     name = requirement.partition("==")[0]
     run(python, PROJECTS / "real_results.py", name, *libraries, cwd="/")
+
+
+def test_lean_headers_change_no_machine_code(requirement, project, tmp_path):
+    """Without optimization, each choice of an overload shows, and no choice of the inliner."""
+    compiler = Compiler(tmp_path / "c++", "-O0 -g0")
+    variables = VARIABLES | {"USE_CUDA": int(requirement in WITH_CUDA), "CXX": compiler.path}
+
+    def objects(**flags):
+        project.opforge("clean")
+        project.wheel(**variables, **flags)
+        (folder,) = project.root.glob("build/opforge/c*/CMakeFiles")
+        paths = folder.glob("*.dir/**/*.o")
+        notes = [path.read_text() for path in folder.rglob("*.o.headers")]
+        return {p.relative_to(folder): machine_code.own_functions(p) for p in paths}, notes
+
+    whole, _ = objects(USE_LEAN_HEADERS=0)
+    lean, notes = objects()
+    assert any("lean" in note for note in notes)
+    assert any(whole.values())
+    assert lean == whole
+    print(f"{requirement}: {sum(map(len, lean.values()))} functions agree; headers: {notes}")
