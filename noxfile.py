@@ -214,12 +214,12 @@ def lint(session: nox.Session) -> None:
 
 @nox.session
 def bench(session: nox.Session) -> None:
-    """Run the benchmarks: builds and kernels, or `-- builds|kernels|migrated [ARGS]`."""
+    """Run all benchmarks, or `-- builds|kernels|migrated [ARGS]`."""
     chosen, *arguments = session.posargs or ["both"]
     if chosen not in ("both", "builds", "kernels", "migrated"):
         session.error(f"there is no benchmark '{chosen}'; use builds, kernels or migrated")
     target = built_target(session)
-    if chosen == "migrated":
+    if chosen in ("both", "migrated"):
         install(session, "test")
         tool(session, "python", "tests/benchmarks/migrated.py", "--python", target, *arguments)
     if chosen in ("both", "builds"):

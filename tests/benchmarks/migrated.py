@@ -1,7 +1,8 @@
-"""Times torch-scatter under opforge against its own setup.py, with the same compiler and cores."""
+"""Times torch-scatter under opforge against setuptools with ninja, on the same cores."""
 
 import argparse
 import os
+import re
 import sys
 import tempfile
 import time
@@ -16,74 +17,89 @@ import real_projects  # noqa: E402
 from harness import make_environment, opforge, opforge_command  # noqa: E402
 
 REQUIREMENT = "torch-scatter==2.1.2"
-EDITED = "csrc/cpu/scatter_cpu.cpp"
-NO_OP_RUNS = 5
+NO_OP_RUNS = 7
+# Its setup.py would build every C++ file a second time, for libraries without CUDA.
+WITH_CUDA = {"FORCE_ONLY_CUDA": "1", "USE_CUDA": "1", "TORCH_CUDA_ARCH_LIST": "8.0"}
 
 
-def timed(title, command, cwd, variables, runs=1):
-    samples = [measure(*command, cwd=cwd, **variables) for _ in range(runs)]
-    median = sorted(samples, key=lambda sample: sample.wall)[runs // 2]
-    load = os.getloadavg()[0]
-    print(f"{title}: {seconds(median.wall)}, {seconds(median.cpu)} of CPU, load {load:.1f}")
-    return median
+class Checkout:
+    def __init__(self, title, root, command, variables):
+        self.title, self.root, self._command, self._variables = title, root, command, variables
+
+    def build(self, case, runs=1):
+        samples = [measure(*self._command, cwd=self.root, **self._variables) for _ in range(runs)]
+        median = sorted(samples, key=lambda sample: sample.wall)[runs // 2]
+        said = (
+            f"{seconds(median.wall)}, {seconds(median.cpu)} of CPU, load {os.getloadavg()[0]:.1f}"
+        )
+        print(f"{self.title}, {case}: {said}", flush=True)
+        return median
+
+    def edit(self, name):
+        with open(self.root / name, "a") as file:
+            file.write(f"int edited_{time.time_ns()}() {{ return 1; }}\n")
+        return self.build(f"{name} edited")
 
 
-def compared(before, after):
-    return seconds(before), seconds(after), f"{before / after:.1f}x"
-
-
-def edit(root):
-    with open(root / EDITED, "a") as file:
-        file.write(f"int edited_{time.time_ns()}() {{ return 1; }}\n")
-
-
-def time_setup_py(scratch, python):
-    root = real_projects.unpack(REQUIREMENT, scratch / "own", python)
-    build = (
-        [python, "setup.py", "build_ext", "--inplace"],
-        root,
-        real_projects.own_build_variables(),
-    )
-    cold = timed("setup.py, cold", *build)
-    no_op = timed("setup.py, no-op", *build, runs=NO_OP_RUNS)
-    # Its setup.py turns ninja off. With ninja, which first compiles all again, an edit is quicker.
+def with_setuptools(folder, python, variables):
+    """Its setup.py turns ninja off, which is slower."""
+    root = real_projects.unpack_from_index(REQUIREMENT, folder)
     setup_py = root / "setup.py"
     setup_py.write_text(setup_py.read_text().replace("use_ninja=False", "use_ninja=True"))
-    edit(root)
-    timed("setup.py, change to ninja", *build)
-    edit(root)
-    return cold, timed("setup.py with ninja, edit", *build), no_op
+    own = real_projects.own_build_variables() | variables
+    own |= {"PATH": f"{own['PATH']}:{os.environ['PATH']}"} if variables else {}
+    return Checkout("setuptools", root, [python, "setup.py", "build_ext", "--inplace"], own)
 
 
-def time_opforge(scratch, python):
-    def checkout(name):
-        root = real_projects.unpack(REQUIREMENT, scratch / name, python)
-        target = make_environment(scratch / f"{name}-env", python)
-        opforge("migrate", root, "--python", target)
-        variables = {"CCACHE_DIR": str(scratch / "ccache"), "USE_CCACHE": "1", "USE_CUDA": "0"}
-        return opforge_command("rebuild", "--python", target), root, variables
+def with_opforge(folder, python, variables):
+    """The checkouts beside each other share their caches, which begin empty."""
+    root = real_projects.unpack_from_index(REQUIREMENT, folder)
+    target = make_environment(folder.with_name(f"{folder.name}-env"), python)
+    opforge("migrate", root, "--python", target)
+    caches = {"CCACHE_DIR": folder.parent / "ccache", "XDG_CACHE_HOME": folder.parent / "cache"}
+    own = {"USE_CCACHE": "1", "USE_CUDA": "0"} | caches | variables
+    return Checkout("opforge", root, opforge_command("rebuild", "--python", target), own)
 
-    build = checkout("first")
-    cold = timed("opforge, cold", *build)
-    no_op = timed("opforge, no-op", *build, runs=NO_OP_RUNS)
-    edit(scratch / "first")
-    edited = timed("opforge, edit", *build)
-    return cold, edited, no_op, timed("opforge, second checkout", *checkout("second"))
+
+def row(case, theirs, ours):
+    ratios = (f"{theirs.wall / ours.wall:.1f}x", f"{theirs.cpu / ours.cpu:.1f}x")
+    memory = f"{theirs.peak_mb:.0f} and {ours.peak_mb:.0f} MB"
+    return case, seconds(theirs.wall), seconds(ours.wall), *ratios, memory
+
+
+def for_the_cpu(scratch, python):
+    both = with_setuptools(scratch / "own", python, {}), with_opforge(scratch / "first", python, {})
+    yield row("First build, empty caches", *(item.build("cold") for item in both))
+    yield row("Nothing changed", *(item.build("no-op", NO_OP_RUNS) for item in both))
+    yield row("One source edited", *(item.edit("csrc/cpu/scatter_cpu.cpp") for item in both))
+    second = with_opforge(scratch / "second", python, {})
+    (second.root / "csrc/unused.h").write_text("int unused();\n")
+    built = second.build("second checkout")
+    hits = re.search(r"cache: (.*)\)", built.output)[1]
+    yield f"Second checkout with an unused header: {hits}", "", seconds(built.wall), "", "", ""
+
+
+def with_cuda(scratch, python):
+    both = [
+        make(scratch / make.__name__, python, WITH_CUDA) for make in (with_setuptools, with_opforge)
+    ]
+    yield row("With CUDA: first build, empty caches", *(item.build("cold") for item in both))
+    yield row("With CUDA: one kernel edited", *(i.edit("csrc/cuda/scatter_cuda.cu") for i in both))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--python", required=True, help="an interpreter with torch")
-    python = parser.parse_args().python
-    with tempfile.TemporaryDirectory(prefix="opforge-bench-") as scratch:
-        theirs = time_setup_py(Path(scratch), python)
-        ours = time_opforge(Path(scratch), python)
-    cases = ("cold build", "one source edited", "no-op", "second checkout, against our cold build")
-    rows = [
-        (case, *compared(before.wall, after.wall), *compared(before.cpu, after.cpu))
-        for case, before, after in zip(cases, (*theirs, ours[0]), ours, strict=True)
-    ]
-    print(table(("Case", "Before", "opforge", "Ratio", "CPU before", "CPU after", "Ratio"), rows))
+    parser.add_argument("--cuda-python", default=os.environ.get("OPFORGE_TEST_CUDA_PYTHON"))
+    arguments, rows = parser.parse_args(), []
+    for part, python in ((for_the_cpu, arguments.python), (with_cuda, arguments.cuda_python)):
+        if python is None:
+            print("For the CUDA rows, set OPFORGE_TEST_CUDA_PYTHON to a Python with a CUDA torch.")
+            continue
+        with tempfile.TemporaryDirectory(prefix="opforge-bench-") as scratch:
+            rows += part(Path(scratch), python)
+    header = ("Case", "setuptools", "opforge", "Quicker by", "In CPU time", "Largest process")
+    print(table(header, rows))
 
 
 if __name__ == "__main__":

@@ -1,1 +1,1 @@
-"""Puts ccache or sccache, and the precompiled headers, in front of the compiler."""
+"""Puts ccache or sccache, and the wrapper for torch's headers, in front of the compiler."""

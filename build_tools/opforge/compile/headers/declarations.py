@@ -71,7 +71,10 @@ def ways_to(
     # An argument of such a namespace is enough to find a function there.
     with_types = {item.namespace for item in kept if item.has_body and _CLASS.match(item.head)}
     outlines = [_outline(item.head) for item in hidden]
-    hidden_types = {name for outline in outlines for name in _TYPE.findall(outline)}
+    primary = (
+        o for item, o in zip(hidden, outlines, strict=True) if not _SPECIALIZATION.search(item.head)
+    )
+    hidden_types = {name for outline in primary for name in _TYPE.findall(outline)}
     new_types = {name for name in hidden_types if name not in kept_names}
     declared = {(item.namespace, name) for item in kept for name in _TYPE.findall(item.head)}
     ways = set()
@@ -84,6 +87,7 @@ def ways_to(
             names = {*_NAME.findall(head)} - {*_PARAMETER.findall(head)}
             types = {name for name in names if name[0].isupper() or name in hidden_types}
             types |= {function[2]} - {"operator"} if function else set()
+            types = types or {*_TYPE.findall(outline)}
             telling = [f".{name}" for name in types - {"Tensor"} or types] or [""]
             ways |= set() if is_for_new_type else {" ".join([*call_gates, w]) for w in telling}
         elif function and (not is_for_new_type or function[2] not in kept_names):

@@ -4,8 +4,9 @@ import fcntl
 import os
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import BinaryIO
 
 from opforge.base import files
 
@@ -13,6 +14,9 @@ SUFFIX = ".gch"
 
 _MOST_BYTES = 3 << 30  # before the next one is added; GCC's take 0.5 to 0.8 GB each
 _LEAST_FREE_BYTES = 4 << 30
+_MOST_ENTRIES = 200
+_TALLY = "compiles"
+"""A byte for each compile that did without. It is also the lock of an entry."""
 
 
 @contextmanager
@@ -21,51 +25,54 @@ def entry(
 ) -> Iterator[Path | None]:
     """Yield a header with its precompiled form beside it, safe from eviction; or None.
 
-    `pays` is told how many compiles have done without. `make` writes the two files. It runs
-    for one caller, and the others wait for it.
+    `pays` is told how many compiles have done without. `make` writes the two files. It runs for
+    one caller, and the others do without meanwhile, which is quicker than waiting.
     """
     header = store / key / "torch.h"
     compiled = header.with_name(header.name + SUFFIX)
+    failed = header.with_name("failed")  # trying again would cost each file half a minute
     with ExitStack() as in_use:
-        with open(store / "lock", "a") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            failed = header.with_name("failed")  # trying again would cost each file a minute
-            is_wanted = not compiled.exists() and not failed.exists()
-            if is_wanted and pays(_count_compile(header.parent)) and _make_room(store):
-                header.parent.mkdir(exist_ok=True)
-                partial = compiled.with_suffix(files.PARTIAL_SUFFIX)
-                if make(header, partial):
-                    os.replace(partial, compiled)
-                else:
-                    files.remove(partial)
-                    failed.touch()
-            is_ready = compiled.exists() and header.exists()
+        with open(store / "lock", "a") as whole_store:
+            fcntl.flock(whole_store, fcntl.LOCK_EX)
+            header.parent.mkdir(exist_ok=True)
+            os.utime(header.parent)
+            tally = in_use.enter_context(open(header.with_name(_TALLY), "ab", buffering=0))
+            is_ready, is_maker = compiled.exists() and header.exists(), False
             if is_ready:
-                fcntl.flock(in_use.enter_context(open(compiled, "rb")), fcntl.LOCK_SH)
-                os.utime(header.parent)
+                is_ready = _try_lock(tally, fcntl.LOCK_SH)
+            elif not failed.exists() and _try_lock(tally, fcntl.LOCK_EX):
+                tally.write(b".")
+                is_maker = pays(tally.tell() - 1) and _make_room(store)
+                fcntl.flock(tally, fcntl.LOCK_EX if is_maker else fcntl.LOCK_UN)
+        if is_maker:
+            partial = compiled.with_suffix(files.PARTIAL_SUFFIX)
+            if is_ready := make(header, partial):
+                os.replace(partial, compiled)
+            else:
+                files.remove(partial)
+                failed.touch()
+            fcntl.flock(tally, fcntl.LOCK_SH)
         yield header if is_ready else None
 
 
-def _count_compile(folder: Path) -> int:
-    """Returns the number of those before it."""
-    folder.mkdir(exist_ok=True)
-    with open(folder / "compiles", "ab") as tally:
-        tally.write(b".")
-        return tally.tell() - 1
+def _try_lock(file: BinaryIO, kind: int) -> bool:
+    try:
+        fcntl.flock(file, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
 
 
 def _make_room(store: Path) -> bool:
-    """Drop the least recently used entries, unless a compiler is reading them."""
+    """Drop the least recently used entries, unless a compiler is reading or writing them."""
     folders = sorted((path for path in store.iterdir() if path.is_dir()), key=os.path.getmtime)
-    sizes = {folder: sum(map(os.path.getsize, folder.iterdir())) for folder in folders}
+    sizes = {folder: sum(map(os.path.getsize, folder.glob(f"*{SUFFIX}"))) for folder in folders}
     for folder in folders:
-        if sum(sizes.values()) <= _MOST_BYTES:
+        if sum(sizes.values()) <= _MOST_BYTES and len(sizes) <= _MOST_ENTRIES:
             break
-        with suppress(BlockingIOError), ExitStack() as held:
-            for compiled in folder.glob(f"*{SUFFIX}"):
-                file = held.enter_context(open(compiled, "rb"))
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            files.remove(folder)
-            del sizes[folder]
+        with open(folder / _TALLY, "ab") as tally:
+            if _try_lock(tally, fcntl.LOCK_EX):
+                files.remove(folder)
+                del sizes[folder]
     has_room = sum(sizes.values()) <= _MOST_BYTES
     return has_room and shutil.disk_usage(store).free >= _LEAST_FREE_BYTES
