@@ -57,7 +57,8 @@ def test_it_builds_loads_and_gives_right_results(requirement, project):
 
 def test_lean_headers_change_no_machine_code(requirement, project, tmp_path):
     """Without optimization, each choice of an overload shows, and no choice of the inliner."""
-    compiler = Compiler(tmp_path / "c++", "-O0 -g0")
+    # GCC also drops the cleanup after a call that it has already seen not to throw.
+    compiler = Compiler(tmp_path / "c++", "-O0 -g0 -fno-nothrow-opt")
     variables = VARIABLES | {"USE_CUDA": int(requirement in WITH_CUDA), "CXX": compiler.path}
 
     def objects(**flags):
@@ -72,5 +73,7 @@ def test_lean_headers_change_no_machine_code(requirement, project, tmp_path):
     lean, notes = objects()
     assert any("lean" in note for note in notes)
     assert any(whole.values())
-    assert lean == whole
+    for file, functions in whole.items():
+        names = functions.keys() | lean[file].keys()
+        assert [name for name in names if functions.get(name) != lean[file].get(name)] == [], file
     print(f"{requirement}: {sum(map(len, lean.values()))} functions agree; headers: {notes}")

@@ -13,7 +13,8 @@ namespace torch::autograd { struct Node {}; }
 HIDDEN = """
 namespace torch { namespace data __attribute__((visibility("hidden"))) { int get(int); } }
 namespace torch::jit { struct Graph { int nodes; }; void freeze(const char* text = "}"); }
-namespace torch::autograd { void visit(Node node); }
+namespace torch::autograd { void visit(Node node, Options options = {}, int depth = 0); }
+namespace torch::script { using namespace autograd; }
 namespace at { class Tensor; int size(int); struct Archive {}; void swap(Archive&, Archive&); }
 namespace torch { using at::Tensor; enum Mode { kFast = 1, kSlow }; }
 namespace std { template <> struct hash<at::Type> { int inner; }; }
@@ -43,6 +44,7 @@ def can_tell(code):
         "std::unordered_set<at::Type>",
         "tensor.load()",
         "verbosity",
+        "torch::script::Node",
     ],
 )
 def test_code_that_could(code):
@@ -56,7 +58,7 @@ def test_code_that_could(code):
         "torch::Tensor tensor; tensor.size(0); other->size(1)",
         "struct Graph {}; freeze()",
         "swap(a, b)",
-        "int nodes, inner, text",
+        "int nodes, inner, text, options, depth",
     ],
 )
 def test_code_that_could_not(code):

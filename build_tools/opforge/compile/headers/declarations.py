@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 _LITERAL = re.compile(r"""R"(\w*)\(.*?\)\1"|"(?:\\.|[^"\\\n])*"|(?<!\w)'(?:\\.|[^'\\\n])+'""", re.S)
+_INITIALIZER = re.compile(r"(?<![=!<>])=\s*[\w:<>]*\s*\{[^{};]*\}")
 _PIECE = re.compile(r"([^{};]*)([{};])")
 _NAMESPACE = re.compile(r'\s*(?:(inline\s+)?namespace\b([\w:\s]*)|extern\s*""\s*)')
 _NAME = re.compile(r"\b[A-Za-z_]\w*")
@@ -41,7 +42,7 @@ def statements(text: str) -> Iterator[Statement]:
     """Those at namespace scope."""
     namespaces: list[tuple[str, ...]] = [()]
     depth, enum = 0, None
-    for head, end in _PIECE.findall(_LITERAL.sub('""', text)):
+    for head, end in _PIECE.findall(_INITIALIZER.sub("= 0", _LITERAL.sub('""', text))):
         if depth:
             if enum:
                 yield Statement(namespaces[-1], head)
@@ -64,41 +65,58 @@ def ways_to(
 ) -> set[str]:
     """Each is a few marked words, of which code needs all to reach one of the `hidden` statements.
 
-    `marked_words` has the marks. `kept` are the statements of the headers that stay.
+    `marked_words` has the marks. `kept` and `kept_names` are from the headers that stay.
     """
-    visible = (*kept, *(item for item in hidden if {*item.namespace} <= _ALWAYS_OPEN))
-    opened = _ALWAYS_OPEN | {name for item in visible for name in _OPENED.findall(item.head)}
-    # An argument of such a namespace is enough to find a function there.
-    with_types = {item.namespace for item in kept if item.has_body and _CLASS.match(item.head)}
-    outlines = [_outline(item.head) for item in hidden]
-    primary = (
-        o for item, o in zip(hidden, outlines, strict=True) if not _SPECIALIZATION.search(item.head)
-    )
-    hidden_types = {name for outline in primary for name in _TYPE.findall(outline)}
-    new_types = {name for name in hidden_types if name not in kept_names}
-    declared = {(item.namespace, name) for item in kept for name in _TYPE.findall(item.head)}
-    ways = set()
-    for (namespace, head, has_body), outline in zip(hidden, outlines, strict=True):
-        gates = [f"{name}::" for name in namespace if name not in opened]
-        is_for_new_type = not new_types.isdisjoint(_NAME.findall(head))
-        function = None if _CLASS.match(head) else _FUNCTION.search(outline)
-        call_gates = [] if namespace in with_types else gates
-        if _OPERATOR.search(head) or _SPECIALIZATION.search(head):  # no name calls for these
-            names = {*_NAME.findall(head)} - {*_PARAMETER.findall(head)}
-            types = {name for name in names if name[0].isupper() or name in hidden_types}
-            types |= {function[2]} - {"operator"} if function else set()
-            types = types or {*_TYPE.findall(outline)}
-            telling = [f".{name}" for name in types - {"Tensor"} or types] or [""]
-            ways |= set() if is_for_new_type else {" ".join([*call_gates, w]) for w in telling}
-        elif function and (not is_for_new_type or function[2] not in kept_names):
-            ways.add(" ".join([*call_gates, f".{function[2]}" if function[1] else function[2]]))
-        elif not function and not _OPENED.match(head):
-            for name in _TYPE.findall(outline) or _VARIABLE.findall(outline):
-                # Such as `class Tensor` and `using at::Tensor`, which say nothing new.
-                is_repeated = not has_body and (namespace, name) in declared
-                if not (is_repeated or (_USING.fullmatch(head) and name in kept_names)):
-                    ways.add(" ".join([*gates, name]))
-    return ways
+    return {" ".join(way) for way in _Ways(hidden, kept, kept_names).all()}
+
+
+class _Ways:
+    def __init__(
+        self, hidden: list[Statement], kept: list[Statement], kept_names: Collection[str]
+    ) -> None:
+        self._hidden, self._kept, self._kept_names = hidden, {*kept}, kept_names
+        self._opened = _ALWAYS_OPEN | {n for item in kept for n in _OPENED.findall(item.head)}
+        self._with_types = {i.namespace for i in kept if i.has_body and _CLASS.match(i.head)}
+        self._declared = {(i.namespace, name) for i in kept for name in _TYPE.findall(i.head)}
+        primary = (item.head for item in hidden if not _SPECIALIZATION.search(item.head))
+        self._hidden_types = {name for head in primary for name in _TYPE.findall(_outline(head))}
+        self._new_types = {name for name in self._hidden_types if name not in kept_names}
+
+    def all(self) -> Iterator[list[str]]:
+        for item in self._hidden:
+            outline = _outline(item.head)
+            function = None if _CLASS.match(item.head) else _FUNCTION.search(outline)
+            gates = [f"{name}::" for name in item.namespace if name not in self._opened]
+            # An argument whose type is of that namespace is enough to find a function there.
+            for_calls = [] if item.namespace in self._with_types else gates
+            if _OPENED.match(item.head):
+                yield from [] if item in self._kept else [gates]
+            elif _OPERATOR.search(item.head) or _SPECIALIZATION.search(item.head):
+                own = {function[2]} - {"operator"} if function else {*_TYPE.findall(outline)}
+                yield from ([*for_calls, *words] for words in self._by_types(item.head, own))
+            elif function is None:
+                yield from ([*gates, name] for name in self._new_names(item, outline))
+            elif function[2] not in self._kept_names or not self._is_for_new_type(item.head):
+                yield [*for_calls, f".{function[2]}" if function[1] else function[2]]
+
+    def _is_for_new_type(self, head: str) -> bool:
+        """Code that does not name that type has no use for this overload."""
+        return not self._new_types.isdisjoint(_NAME.findall(head))
+
+    def _by_types(self, head: str, own_names: set[str]) -> list[list[str]]:
+        """No name calls for an operator or a specialization, so the types that it is for do."""
+        if self._is_for_new_type(head):
+            return []
+        names = {*_NAME.findall(head)} - {*_PARAMETER.findall(head)}
+        types = {name for name in names if name[0].isupper() or name in self._hidden_types}
+        return [[f".{name}"] for name in types - {"Tensor"} or types or own_names] or [[]]
+
+    def _new_names(self, item: Statement, outline: str) -> Iterator[str]:
+        """`class Tensor` and `using at::Tensor` say nothing new."""
+        for name in _TYPE.findall(outline) or _VARIABLE.findall(outline):
+            is_repeated = not item.has_body and (item.namespace, name) in self._declared
+            if not (is_repeated or (_USING.fullmatch(item.head) and name in self._kept_names)):
+                yield name
 
 
 def marked_words(text: str) -> set[str]:
@@ -114,6 +132,7 @@ def marked_words(text: str) -> set[str]:
 def _outline(head: str) -> str:
     """With an @ for each group in brackets, and without an initializer."""
     head, count = _OPERATOR.sub("operator", head).replace("->", " "), 1
+    head += ")" * (head.count("(") - head.count(")"))  # a brace among its parameters has cut it
     while count:
         head, count = _INNERMOST.subn(lambda match: "@" if match[0][0] == "(" else " ", head)
     return head if "," in head.partition("=")[2] else head.partition("=")[0].rstrip()

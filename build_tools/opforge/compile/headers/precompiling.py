@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 from opforge.base import files, process
 from opforge.base.context import Environ
@@ -21,6 +22,13 @@ from opforge.compile.headers.survey import HeaderSurvey
 _FEWEST_USERS = {"gcc": 3, "clang": 2}
 # GCC's garbage collector would walk through all of the header's declarations, and free few.
 _RARE_COLLECTIONS = "--param=ggc-min-heapsize=1310720"
+
+
+class Precompiled(NamedTuple):
+    options: list[str]
+    """Those that make a compile use it."""
+    folder: str
+    survey: HeaderSurvey
 
 
 class Precompiler:
@@ -38,14 +46,13 @@ class Precompiler:
         self.store = files.user_cache(environ) / "headers" / "precompiled"
 
     @contextmanager
-    def options_for(
+    def header_for(
         self, command: CompileCommand, choice: dict[str, LeanHeaders], *, may_make: bool
-    ) -> Iterator[tuple[list[str], list[str]]]:
-        """Yields the options that use one, and the headers in it; or two empty lists."""
+    ) -> Iterator[Precompiled | None]:
         start = preamble.scan(command) if self._family and not command.is_for_gpu else None
         survey = self._survey_if_safe(start) if start else None
         if start is None or survey is None:
-            yield [], []
+            yield None
             return
         lean = choice.get(start.header)
         options = [*command.portable_options, *survey.macros_of(command)]
@@ -69,7 +76,7 @@ class Precompiler:
             use = ["-include", str(file), _RARE_COLLECTIONS]
             if self._family == "clang":
                 use = ["-include-pch", f"{file}{store.SUFFIX}"]
-            yield (use, [*survey.signatures]) if file else ([], [])
+            yield Precompiled(use, str(file.parent), survey) if file else None
 
     def _survey_if_safe(self, start: Preamble) -> HeaderSurvey | None:
         try:

@@ -49,10 +49,6 @@ class _Compile:
             self._context.log.diagnostic(messages.rstrip("\n"))
         return status if status >= 0 else 128 - status
 
-    @property
-    def _has_surveyed(self) -> bool:
-        return bool(self._surveyor.cache_info().currsize) or _memory_of(self._command).exists()
-
     def _lean_for(self, command: CompileCommand) -> dict[str, LeanHeaders]:
         if "lean" not in self._features or _memory_of(command).exists():
             return {}
@@ -66,21 +62,25 @@ class _Compile:
         for headers in reversed(choice.values()):
             headers.write()
             words = _with_first_system_folder(words, headers.folder)
-        with self._precompiler.options_for(command, choice, may_make=may_precompile) as (
-            options,
-            inside,
-        ):
+        with self._precompiler.header_for(command, choice, may_make=may_precompile) as precompiled:
+            options = precompiled.options if precompiled else []
             result = process.attempt([compiler, *words, *options], env=self._context.environ)
-        if result.returncode == 0 and command.depfile and (choice or options):
-            more = [*inside, *(path for item in choice.values() for path in item.survey.signatures)]
-            _complete_depfile(Path(command.depfile), more, (lean.FOLDER, *options[1:2]))
-        used = [next((item.title for item in choice.values()), "whole")] * bool(
-            choice or self._has_surveyed
-        )
-        files.write_if_changed(
-            Path(command.output + HEADER_NOTE), "\n".join(used + ["precompiled"] * bool(options))
-        )
+        used = [*choice.values(), *([precompiled] if precompiled else [])]
+        if used and command.depfile and result.returncode == 0:
+            included = (path for item in used for path in item.survey.signatures)
+            _complete_depfile(Path(command.depfile), included, tuple(item.folder for item in used))
+        self._leave_note(choice, is_precompiled=bool(precompiled))
         return result.returncode, result.stdout + result.stderr
+
+    def _leave_note(self, choice: dict[str, LeanHeaders], *, is_precompiled: bool) -> None:
+        """For `--timings`."""
+        titles = [headers.title for headers in choice.values()][:1]
+        if not titles and (
+            self._surveyor.cache_info().currsize or _memory_of(self._command).exists()
+        ):
+            titles = ["whole"]
+        titles += ["precompiled"] if is_precompiled else []
+        files.write_if_changed(Path(self._command.output + HEADER_NOTE), "\n".join(titles))
 
 
 def main(arguments: Sequence[str], context: Context) -> None:
