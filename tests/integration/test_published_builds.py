@@ -58,7 +58,7 @@ def test_it_builds_loads_and_gives_right_results(requirement, project):
 def test_lean_headers_change_no_machine_code(requirement, project, tmp_path):
     """Without optimization, each choice of an overload shows, and no choice of the inliner."""
     # GCC also drops the cleanup after a call that it has already seen not to throw.
-    compiler = Compiler(tmp_path / "c++", "-O0 -g0 -fno-nothrow-opt")
+    compiler = Compiler(tmp_path / "c++", "-O0 -g0 -fno-nothrow-opt -ffunction-sections")
     variables = VARIABLES | {"USE_CUDA": int(requirement in WITH_CUDA), "CXX": compiler.path}
 
     def objects(**flags):

@@ -172,7 +172,7 @@ def test_a_doc_stays_text(load):
         load(f'{GOOD}  doc: "a\\n#error \'\'\' \\"\\"\\" \\\\"'), "p", BY_NAME["stable"]
     )
     text = "a #error ''' \"\"\" \\"
-    assert f"/// {text} //\n" in outputs["private/p/kernels.h"]
+    assert f"/// {text} //\n" in outputs["shipped/p/ops.h"]
     stub = ast.parse(outputs["python/_ops.pyi"])
     (call,) = [node for node in ast.walk(stub) if isinstance(node, ast.FunctionDef)]
     assert ast.get_docstring(call) == text

@@ -68,12 +68,17 @@ class Timings:
     def _critical_path(self) -> list[Span]:
         """The slowest chain of steps in which each reads what the one before it wrote."""
         chains: dict[str, list[Span]] = {}
+        generated = [
+            s.step.main_output for s in self._steps if s.step and s.step.kind == "generate"
+        ]
 
         def length(chain: list[Span]) -> float:
             return sum(span.seconds for span in chain)
 
         for span in sorted(self._steps, key=lambda span: span.end):
             inputs, outputs = (span.step.inputs, span.step.outputs) if span.step else ([], [])
+            if span.step and span.step.kind == "compile":  # none starts until all is generated
+                inputs = [*inputs, *(path for path in generated if path in chains)]
             before = max(
                 (chains[path] for path in inputs if path in chains), key=length, default=[]
             )

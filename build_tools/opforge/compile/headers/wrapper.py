@@ -17,7 +17,7 @@ from opforge.base.context import Context
 from opforge.compile.headers import lean, survey
 from opforge.compile.headers.command import CompileCommand, parse
 from opforge.compile.headers.lean import LeanHeaders
-from opforge.compile.headers.precompiling import Precompiler
+from opforge.compile.headers.precompiling import Precompiled, Precompiler
 from opforge.compile.paths import HEADER_NOTE
 
 _DEPFILE_WORD = re.compile(r"(?:\\.|[^\s\\])+")
@@ -65,7 +65,10 @@ class _Compile:
         with self._precompiler.header_for(command, choice, may_make=may_precompile) as precompiled:
             options = precompiled.options if precompiled else []
             result = process.attempt([compiler, *words, *options], env=self._context.environ)
-        used = [*choice.values(), *([precompiled] if precompiled else [])]
+        used: list[LeanHeaders | Precompiled] = [
+            *choice.values(),
+            *([precompiled] if precompiled else []),
+        ]
         if used and command.depfile and result.returncode == 0:
             included = (path for item in used for path in item.survey.signatures)
             _complete_depfile(Path(command.depfile), included, tuple(item.folder for item in used))
