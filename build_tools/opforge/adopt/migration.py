@@ -21,7 +21,7 @@ from opforge.base import documents, files, ownership, process
 from opforge.base.context import Environ
 from opforge.base.errors import BuildError, ConfigError
 from opforge.project import requirements
-from opforge.project.loading import load
+from opforge.project.loading import load, with_sources
 from opforge.project.metadata import check_types
 from opforge.project.model import Project
 from opforge.toolchain.target import Target
@@ -164,7 +164,7 @@ def _on_trial(copy: Path, text: str, found: Layout, version_files: dict[str, byt
         if (copy / name).parent.resolve().is_relative_to(copy):
             ownership.create_link(copy / name, folder)
     try:
-        return load(copy)
+        return with_sources(load(copy, check_files=False), {})
     except ConfigError as error:
         raise ConfigError(
             "what setup.py describes is no valid project, so nothing was changed",

@@ -2,6 +2,7 @@
 
 import ast
 import re
+import warnings
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -23,48 +24,43 @@ class Dependence(NamedTuple):
     """Pieces of text to which an answer is joined."""
 
 
-def dependences(text: str) -> list[Dependence]:
-    """It follows an answer through plain assignments, and the functions that ask."""
-    tree = ast.parse(text)
+def dependences(text: str) -> Iterator[Dependence]:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            nodes = [*ast.walk(ast.parse(text))]
+    except SyntaxError:  # it is written for a newer Python than this one
+        return
     carriers: dict[str, str] = {}
+    for node in nodes * 2:  # a function may be defined below its use
+        for name, value in _bindings(node):
+            if not _is_collection(value) and (asked := _question_in(value, carriers)):
+                carriers[name] = asked
+    for node in nodes:
+        if isinstance(node, (ast.If, ast.IfExp)) and (asked := _question_in(node.test, carriers)):
+            branches = (child for child in ast.iter_child_nodes(node) if child is not node.test)
+            yield Dependence(asked, node.lineno, [t for b in branches for t in _texts(b)], [])
+        elif (prefix := _prefix(node)) and (asked := _question_in(node, carriers)):
+            yield Dependence(asked, getattr(node, "lineno", 0), [], [prefix])
 
-    def question_in(node: ast.AST) -> str | None:
-        if asked := _OF_THE_MACHINE.search(ast.unparse(node)):
-            return asked[0].rstrip("(")
-        names = (item.id for item in ast.walk(node) if isinstance(item, ast.Name))
-        return next((carriers[name] for name in names if name in carriers), None)
 
-    for _ in range(2):  # a function may be defined below its use
-        for node in ast.walk(tree):
-            if isinstance(node, ast.Assign) and not _is_collection(node.value):
-                names = [
-                    item.id
-                    for t in node.targets
-                    for item in ast.walk(t)
-                    if isinstance(item, ast.Name)
-                ]
-                carriers |= (
-                    dict.fromkeys(names, asked) if (asked := question_in(node.value)) else {}
-                )
-            elif isinstance(node, ast.FunctionDef):
-                results = (r.value for r in ast.walk(node) if isinstance(r, ast.Return) and r.value)
-                plain = (question_in(value) for value in results if not _is_collection(value))
-                if asked := next(filter(None, plain), None):
-                    carriers[node.name] = asked
-    found = []
-    for node in ast.walk(tree):
-        if isinstance(node, (ast.If, ast.IfExp)) and (asked := question_in(node.test)):
-            branches = (
-                [node.body, node.orelse]
-                if isinstance(node, ast.IfExp)
-                else [*node.body, *node.orelse]
-            )
-            found.append(
-                Dependence(asked, node.lineno, [t for b in branches for t in _texts(b)], [])
-            )
-        elif (prefix := _prefix(node)) and (asked := question_in(node)):
-            found.append(Dependence(asked, getattr(node, "lineno", 0), [], [prefix]))
-    return found
+def _bindings(node: ast.AST) -> list[tuple[str, ast.expr]]:
+    """An answer is followed through plain assignments, and through the results of functions."""
+    if isinstance(node, ast.Assign):
+        return [(name, node.value) for target in node.targets for name in _names(target)]
+    if isinstance(node, ast.FunctionDef):
+        returns = (item for item in ast.walk(node) if isinstance(item, ast.Return))
+        return [(node.name, item.value) for item in returns if item.value]
+    return []
+
+
+def _names(node: ast.AST) -> list[str]:
+    return [item.id for item in ast.walk(node) if isinstance(item, ast.Name)]
+
+
+def _question_in(node: ast.AST, carriers: dict[str, str]) -> str | None:
+    if asked := _OF_THE_MACHINE.search(ast.unparse(node)):
+        return asked[0].rstrip("(")
+    return next((carriers[name] for name in _names(node) if name in carriers), None)
 
 
 def arguments(text: str) -> list[str]:
@@ -75,11 +71,10 @@ def arguments(text: str) -> list[str]:
 
 def _is_collection(node: ast.AST) -> bool:
     """Of options, such as a list in which only one depends on an answer."""
-    inner = (*ast.iter_child_nodes(node), node) if isinstance(node, ast.BinOp) else (node,)
-    is_extension = isinstance(node, ast.Call) and ast.unparse(node.func).endswith("Extension")
-    return is_extension or any(
-        isinstance(item, (ast.List, ast.Dict, ast.ListComp)) for item in inner
-    )
+    parts = [node.left, node.right] if isinstance(node, ast.BinOp) else [node]
+    parts = node.elts if isinstance(node, ast.Tuple) else parts
+    has_list = any(isinstance(part, (ast.List, ast.Dict, ast.ListComp)) for part in parts)
+    return has_list or (isinstance(node, ast.Call) and ast.unparse(node.func).endswith("Extension"))
 
 
 def _texts(node: ast.AST) -> Iterator[str]:
@@ -93,11 +88,7 @@ def _prefix(node: ast.AST) -> str | None:
         return None
     first = next(iter(ast.iter_child_nodes(node)), None)
     if isinstance(node, ast.Call):
-        first = (
-            node.func.value
-            if isinstance(node.func, ast.Attribute) and node.func.attr == "format"
-            else None
-        )
+        first = first.value if isinstance(first, ast.Attribute) and first.attr == "format" else None
     if not (isinstance(first, ast.Constant) and isinstance(first.value, str)):
         return None
     if isinstance(node, ast.Tuple):

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -18,11 +17,12 @@ from opforge.base.context import Context
 from opforge.base.errors import BuildError
 from opforge.base.versions import release_of
 from opforge.project.globs import walk
-from opforge.setup_py import runner
+from opforge.setup_py import outcome, runner
 from opforge.setup_py.description import PLACEHOLDER, NotedExtension
 from opforge.setup_py.tools import SetupTools
 from opforge.toolchain.target import Target
 
+_SERVER = Path(__file__).with_name("serve_runs.py")
 _SHOWN_LINES = 12
 _HEADERS = (".h", ".hh", ".hpp", ".cuh", ".inc", ".inl")
 
@@ -111,13 +111,16 @@ class Stage:
         environ = {n: v for n, v in self.context.environ.items() if n not in self.hidden}
         environ = stand_ins.set_up(world, scratch, python, environ) | variables
         toolkit = scratch / stand_ins.TOOLKIT
-        gpu = {"home": str(toolkit), "version": world.version, "is_amd": world.kind == "rocm"}
+        gpu = {
+            "capability": release_of(world.gpu or USUAL_GPU),
+            "home": str(toolkit),
+            "is_amd": world.kind == "rocm",
+            "version": world.version,
+        }
         request = {
             "command": command,
             "environ": environ,
-            "gpu": gpu | {"capability": release_of(world.gpu or USUAL_GPU)}
-            if world.version
-            else None,
+            "gpu": None if world.kind == "cpu" else gpu,
             "guards": {
                 "scratch": str(scratch),
                 "toolkit": str(toolkit),
@@ -132,13 +135,9 @@ class Stage:
         }
         order.write_text(json.dumps(request))
         if self._ask is None:
-            server: process.Command = [
-                python,
-                "-B",
-                "-u",
-                Path(__file__).with_name("serve_runs.py"),
-            ]
-            talk = process.conversation(server, cwd=self.copy.folder, env=environ)
+            talk = process.conversation(
+                [python, "-B", "-u", _SERVER], cwd=self.copy.folder, env=environ
+            )
             self._ask = self.server.enter_context(talk)
         status = int(self._ask(json.dumps(str(order))))
         rows = self._as_at_home(log.read_text()).splitlines() if log.exists() else []
@@ -151,9 +150,7 @@ class Stage:
 
     def _as_at_home(self, text: str) -> str:
         text = text.replace(str(self.scratch / "tree"), "").replace(f"{self.scratch}/work", "build")
-        return re.sub(
-            rf"{re.escape(str(self.scratch))}/{stand_ins.TOOLKIT}", "/usr/local/cuda", text
-        )
+        return text.replace(str(self.scratch / stand_ins.TOOLKIT), "/usr/local/cuda")
 
 
 @contextmanager
@@ -178,14 +175,10 @@ def staged(
 
 
 def _shipped(answer: dict[str, Any]) -> dict[str, bool]:
-    folder, found = answer["build_lib"], {}
-    for member in walk(Path(folder), hidden=True) if os.path.isdir(folder) else ():
-        content, source = (
-            Path(folder, member).read_bytes(),
-            answer["copies"].get(f"{folder}/{member}"),
-        )
-        if not content.startswith(PLACEHOLDER.encode()):
-            found[member] = (
-                bool(source) and os.path.isfile(source) and Path(source).read_bytes() == content
-            )
-    return found
+    folder, copies = Path(answer["build_lib"]), answer["copies"]
+    members = walk(folder, hidden=True) if folder.is_dir() else []
+    return {
+        member: outcome.is_copy(folder / member, copies.get(str(folder / member)))
+        for member in members
+        if not (folder / member).read_bytes().startswith(PLACEHOLDER.encode())
+    }

@@ -59,11 +59,8 @@ class Timings:
         work, jobs = sum(span.seconds for span in self._steps), int(self._plan.jobs.value)
         text = f"{duration(work)} of steps in {duration(self._total)}, with {counted(jobs, 'job')}"
         compiles = counted(self._cache.total(), "compile")
-        return (
-            f"{text}; {self._cache['hit']} of {compiles} came from the cache."
-            if self._cache
-            else f"{text}."
-        )
+        hits = f"; {self._cache['hit']} of {compiles} came from the cache" if self._cache else ""
+        return f"{text}{hits}."
 
     def _critical_path(self) -> list[Span]:
         """The slowest chain of steps in which each reads what the one before it wrote."""
@@ -89,14 +86,12 @@ class Timings:
         is_hit = span.step and span.step.kind == "compile" and span.step.source in self._hits
         return "cached" if is_hit else span.step.kind if span.step else "other"
 
-    def _headers(self, span: Span) -> list[str] | None:
-        """How it read torch's large headers; None if it has none, or was not compiled."""
-        note = Path(f"{span.step.main_output}{HEADER_NOTE}") if span.step else None
-        return (
-            [*filter(None, note.read_text().split("\n"))]
-            if note and self._kind(span) == "compile" and note.exists()
-            else None
-        )
+    def _headers(self, span: Span) -> list[str]:
+        """How it read torch's large headers, if it has any and was compiled."""
+        if span.step is None or self._kind(span) != "compile":
+            return []
+        note = Path(f"{span.step.main_output}{HEADER_NOTE}")
+        return note.read_text().splitlines() if note.exists() else []
 
     def _how(self, span: Span) -> str:
         if self._kind(span) == "cached":
@@ -111,7 +106,7 @@ class Timings:
         if slow and plan.abi.has_large_headers and len(plan.header_savings) < 2:
             yield "Leave USE_LEAN_HEADERS and USE_PCH on."
         for kind, remedy in _REMEDIES.items():
-            if names := [_source(s) for s in slow if kind in (self._headers(s) or ())]:
+            if names := [_source(s) for s in slow if kind in self._headers(s)]:
                 yield f"{some(names, most=3)}: {remedy}"
         if (count := len(plan.architectures.names)) > 1 and plan.toolchain.toolkit and slow:
             option = plan.toolchain.toolkit.accelerator.architectures_option

@@ -29,7 +29,7 @@ def describe(answer: dict[str, Any], wheel: Path | None, folder: Path, work: Pat
             and start.removeprefix(PLACEHOLDER) in answer["extensions"]
         ):
             libraries[member] = start.removeprefix(PLACEHOLDER)
-        elif _is_copy(file, original):
+        elif is_copy(file, original):
             copies[member] = str(original)
         else:
             others.append(member)
@@ -46,7 +46,7 @@ def describe(answer: dict[str, Any], wheel: Path | None, folder: Path, work: Pat
     )
 
 
-def _is_copy(file: Path, original: str | None) -> bool:
+def is_copy(file: Path, original: str | None) -> bool:
     return bool(
         original and os.path.isfile(original) and files.sha256(original) == files.sha256(file)
     )
