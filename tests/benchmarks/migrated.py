@@ -47,7 +47,14 @@ def with_setuptools(folder, python, variables):
     setup_py = root / "setup.py"
     setup_py.write_text(setup_py.read_text().replace("use_ninja=False", "use_ninja=True"))
     own = real_projects.own_build_variables() | variables
-    own |= {"PATH": f"{own['PATH']}:{os.environ['PATH']}"} if variables else {}
+    if variables:  # a small toolkit lacks cuSPARSE's headers, which opforge takes from torch's
+        folders = Path(python).parents[1].glob("lib/*/site-packages/nvidia/cu[0-9]*/include")
+        flags = " ".join(f"-idirafter{folder}" for folder in folders)
+        own |= {
+            "CPPFLAGS": flags,
+            "NVCC_APPEND_FLAGS": " ".join(f"-Xcompiler={f}" for f in flags.split()),
+        }
+        own["PATH"] += os.pathsep + os.environ["PATH"]
     return Checkout("setuptools", root, [python, "setup.py", "build_ext", "--inplace"], own)
 
 
