@@ -48,11 +48,10 @@ class Stage:
         output, programs = self._run(world, command, {})
         written = self.copy.restore()
         said = json.loads(self._as_at_home(answer.read_text())) if answer.exists() else {}
-        needs = said.get("setup_requires", [])
-        if self.tools.add(needs, output) and self.install_tools():
+        if self.tools.add(said.get("setup_requires", []), output) and self.install_tools():
             return self.describe(world)
         if output:
-            return SetupFailure(output, said.get("variables", []), said.get("switches", []), needs)
+            return SetupFailure(output, said.get("variables", []), said.get("switches", []))
         tree, of_toolkit = bytes(self.scratch / "tree"), guards.TOOLKIT_FILE.encode()
         written = {n: data.replace(tree, b"") for n, data in written.items() if data != of_toolkit}
         return SetupRun(**said, written=written, programs=programs)

@@ -104,7 +104,6 @@ class SetupFailure:
     output: list[str]
     variables: list[str] = field(default_factory=list)
     switches: list[str] = field(default_factory=list)
-    setup_requires: list[str] = field(default_factory=list)
 
 
 class OwnBuild(NamedTuple):

@@ -3,12 +3,12 @@
 import re
 
 from opforge.base.errors import BuildError, MissingInputError, disk_full
+from opforge.base.log import some
 from opforge.toolchain import accelerators
 
 _UNDEFINED = re.compile(
     r"undefined (?:reference to .|(?:hidden )?symbol: )(?:(?:vtable|typeinfo) for )?([\w:]+)"
 )
-_MOST_NAMED = 8
 # How the symbols of the toolchain start, who defines them, and what to do.
 _PROVIDERS = (
     (r"GOMP_|omp_|__kmpc_", "the OpenMP runtime", 'add "-fopenmp" to cxx-flags'),
@@ -84,14 +84,9 @@ def diagnose(failed: list[str], output: str) -> BuildError:
 def _undefined(symbols: list[str]) -> BuildError:
     for pattern, owner, fix in _PROVIDERS:
         if names := [symbol for symbol in symbols if re.match(pattern, symbol)]:
-            return BuildError(f"{_some(names)} must come from {owner}", fix=fix)
+            return BuildError(f"{some(names)} must come from {owner}", fix=fix)
     return MissingInputError(
-        f"declared, but defined nowhere: {_some(symbols)}",
+        f"declared, but defined nowhere: {some(symbols)}",
         fix="if it is yours, write it with the declared signature, in a file that `sources` "
         "matches; otherwise name its library under `libraries` or in link-flags",
     )
-
-
-def _some(symbols: list[str]) -> str:
-    more = len(symbols) - _MOST_NAMED
-    return ", ".join(symbols[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")

@@ -57,18 +57,15 @@ class Rivalry:
         command_of = commands.by_object(self._plan.build_dir) if self._contested else {}
         # No file of the project names these, so a library or an option may include them.
         unnamed = {name for name in self._by_name if name not in self._own.words}
+        behind_unnamed = self._reached(unnamed) - unnamed if self._contested else set()
         for step in (step for step in steps if step.kind == "compile"):
-            names: set[str] = set()
-            if self._contested:
+            # Another source may not be generated yet, or may include files that are not read.
+            is_read = step.source.startswith(self._own.folders) or "/runtime/" in step.source
+            names = self._contested
+            if names and is_read:
                 command = os.fsencode(f"#define {command_of.get(step.main_output, '')}")
-                names = self._reached(
-                    {*directives.words_in([command]), *self._words_in(step.source)}
-                )
-                names |= self._reached(unnamed) - unnamed
-            if not step.source.startswith(self._own.folders) and "/runtime/" not in step.source:
-                names = (
-                    self._contested
-                )  # it may be generated yet, or include files that are not read
+                words = directives.words_in([command]) | self._words_in(step.source)
+                names = self._reached(words) | behind_unnamed
             yield step.main_output, [p for n in names & self._contested for p in self._by_name[n]]
 
     def _reached(self, names: set[str]) -> set[str]:
@@ -114,11 +111,8 @@ class Rivalry:
                 # An installed file is replaced and not edited, which shows in its folder.
                 is_installed = "-packages/" in library or not library.startswith(root)
                 probe = functools.partial(_questions, library)
-                names.update(
-                    (cache.get(("asked", library), probe) if is_installed else probe().answer)[
-                        "names"
-                    ]
-                )
+                found = cache.get(("asked", library), probe) if is_installed else probe().answer
+                names.update(found["names"])
         return names
 
 
