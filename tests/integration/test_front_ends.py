@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from harness import REPOSITORY, context, members, need, opforge, opforge_command, run
-from opforge.base.probe_cache import ProbeCache
+from opforge.inputs.probe_cache import ProbeCache
 from opforge.package import packing, resolvers
 from opforge.project import requirements
 from opforge.project.loading import load

@@ -8,9 +8,9 @@ import pytest
 from harness import context
 from imagined_machine import GCC, plan_for, torch
 from opforge.base.errors import ConfigError
-from opforge.base.probe_cache import ProbeCache
 from opforge.codegen import edges
 from opforge.compile.cmake import lists
+from opforge.inputs.probe_cache import ProbeCache
 from opforge.package.record import BuildRecord
 from opforge.plan import report
 from opforge.project import flags

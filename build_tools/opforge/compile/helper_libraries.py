@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 
 from opforge.base import files
 from opforge.base.errors import BuildError
-from opforge.base.probe_cache import Findings, ProbeCache
 from opforge.compile.cmake import lists
 from opforge.compile.ninja import manifest
 from opforge.compile.ninja.deps_log import DepsLog
+from opforge.inputs.probe_cache import Findings, ProbeCache
 from opforge.plan.model import BuildPlan
 from opforge.project import prebuilt
 from opforge.toolchain import provided_libraries

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from opforge.base import files, process
 from opforge.base.context import Context
-from opforge.base.probe_cache import Findings, ProbeCache
 from opforge.compile import programs
 from opforge.compile.cmake import lists
+from opforge.inputs.probe_cache import Findings, ProbeCache
 from opforge.plan.model import BuildPlan
 from opforge.project.prebuilt import is_library
 

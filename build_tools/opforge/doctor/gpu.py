@@ -10,11 +10,11 @@ from pathlib import Path
 from elftools.elf.elffile import ELFFile
 
 from opforge.base.context import Environ
-from opforge.base.probe_cache import ProbeCache
 from opforge.doctor.copies import PackageCopy
 from opforge.doctor.libraries import needed_by
 from opforge.doctor.report import Checkup, Finding
 from opforge.doctor.trial import Trial
+from opforge.inputs.probe_cache import ProbeCache
 from opforge.runtime import causes, gpus
 from opforge.runtime.installation import Installation
 from opforge.toolchain import accelerators

@@ -9,12 +9,12 @@ from typing import Literal
 from opforge.base import defaults, files, process
 from opforge.base.context import Environ
 from opforge.base.errors import ConfigError
-from opforge.base.probe_cache import ProbeCache
 from opforge.base.versions import release_of
 from opforge.compile import programs
 from opforge.doctor import gpu, python_and_torch
 from opforge.doctor.report import Checkup, Finding
 from opforge.doctor.trial import Interpreter
+from opforge.inputs.probe_cache import ProbeCache
 from opforge.project.flags import WORDS
 from opforge.toolchain import accelerators, compiler
 from opforge.toolchain import target as targets

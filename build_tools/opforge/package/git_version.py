@@ -10,7 +10,7 @@ from opforge.base import files, process
 from opforge.base.context import Environ
 from opforge.base.errors import ConfigError
 from opforge.base.git import Git
-from opforge.base.probe_cache import Findings, ProbeCache
+from opforge.inputs.probe_cache import Findings, ProbeCache
 from opforge.project import metadata
 from opforge.project.model import Project
 

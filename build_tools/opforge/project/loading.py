@@ -8,7 +8,7 @@ from typing import Any
 
 from opforge.base import documents, tables
 from opforge.base.errors import ConfigError, near_match
-from opforge.base.probe_cache import ProbeCache
+from opforge.inputs.probe_cache import ProbeCache
 from opforge.project import metadata, validation
 from opforge.project.globs import expand, spelled_once
 from opforge.project.model import BUILD_FOLDER, Project

@@ -12,7 +12,7 @@ from typing import Any
 
 from opforge.base import documents, limits, tables
 from opforge.base.errors import ConfigError
-from opforge.base.probe_cache import Findings, ProbeCache
+from opforge.inputs.probe_cache import Findings, ProbeCache
 from opforge.project.globs import matching
 
 _EXTRAS = "optional-dependencies"

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 from opforge.base import files, process
 from opforge.base.context import Environ
 from opforge.base.errors import ConfigError
-from opforge.base.probe_cache import Findings, ProbeCache
+from opforge.inputs.probe_cache import Findings, ProbeCache
 
 CACHE_PROGRAMS = ("ccache", "sccache")
 # Without it, GCC reports a system header by its real path, which hides the links that led there.

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from opforge.base import process
 from opforge.base.context import Context, Environ
 from opforge.base.errors import ConfigError
-from opforge.base.probe_cache import Findings, ProbeCache
 from opforge.base.versions import release_of
+from opforge.inputs.probe_cache import Findings, ProbeCache
 from opforge.project import flag_paths, named_folders, requirements
 from opforge.project.flags import Choices, Switch
 from opforge.project.model import Project

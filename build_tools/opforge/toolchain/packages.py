@@ -6,7 +6,7 @@ from pathlib import Path
 
 from opforge.base import process
 from opforge.base.context import Environ
-from opforge.base.probe_cache import Findings, ProbeCache
+from opforge.inputs.probe_cache import Findings, ProbeCache
 from opforge.project import named_folders
 from opforge.project.model import Project
 from opforge.toolchain.target import Target

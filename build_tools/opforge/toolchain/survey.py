@@ -6,7 +6,7 @@ from typing import NamedTuple
 from opforge.base import process
 from opforge.base.context import Environ
 from opforge.base.errors import ConfigError
-from opforge.base.probe_cache import ProbeCache
+from opforge.inputs.probe_cache import ProbeCache
 from opforge.project.flags import Choices, Switch
 from opforge.project.model import Project
 from opforge.toolchain import accelerators, compiler, packages, platforms, resources

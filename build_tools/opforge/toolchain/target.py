@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from opforge.base import process
 from opforge.base.context import Environ
 from opforge.base.errors import ConfigError
-from opforge.base.probe_cache import Findings, ProbeCache
+from opforge.inputs.probe_cache import Findings, ProbeCache
 from opforge.toolchain import platforms
 from opforge.toolchain.platforms.interface import Platform
 

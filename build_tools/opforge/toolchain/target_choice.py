@@ -7,8 +7,8 @@ from pathlib import Path
 
 from opforge.base.context import Context, Environ
 from opforge.base.errors import OpforgeError
-from opforge.base.probe_cache import ProbeCache
 from opforge.base.versions import release_of
+from opforge.inputs.probe_cache import ProbeCache
 from opforge.project import metadata, requirements
 from opforge.project.model import Project
 from opforge.toolchain import target as targets

@@ -13,7 +13,7 @@ from opforge.base import defaults, process
 from opforge.base.context import Context
 from opforge.base.errors import BuildError, ConfigError
 from opforge.base.log import Logger, counted
-from opforge.base.probe_cache import ProbeCache
+from opforge.inputs.probe_cache import ProbeCache
 from opforge.package import wheel_reader
 from opforge.package.record import BuildRecord
 from opforge.package.wheel_reader import WheelFile

@@ -11,9 +11,9 @@ from opforge.base.context import Context
 from opforge.base.errors import ConfigError, MissingInputError
 from opforge.base.locks import locked
 from opforge.base.log import Logger
-from opforge.base.probe_cache import Findings, ProbeCache
 from opforge.compile import engine
 from opforge.compile.result import BuildResult
+from opforge.inputs.probe_cache import Findings, ProbeCache
 from opforge.plan import report
 from opforge.plan.abi import abi_of
 from opforge.plan.model import BuildPlan, Purpose

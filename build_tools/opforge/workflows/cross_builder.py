@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from opforge.base.context import Context
-from opforge.base.probe_cache import ProbeCache
+from opforge.inputs.probe_cache import ProbeCache
 from opforge.package.packing import Identity
 from opforge.release.builders.host import unpacked
 from opforge.release.builders.interface import Builder

@@ -13,7 +13,7 @@ from opforge.base import files, ownership
 from opforge.base.context import Context
 from opforge.base.errors import ConfigError, near_match, suggest
 from opforge.base.locks import locked
-from opforge.base.probe_cache import ProbeCache
+from opforge.inputs.probe_cache import ProbeCache
 from opforge.package import packing
 from opforge.project import flags, read_only, requirements
 from opforge.project.loading import load_settings

@@ -17,8 +17,8 @@ from packaging.specifiers import SpecifierSet
 from opforge.base import documents, process
 from opforge.base.context import Context
 from opforge.base.errors import ConfigError
-from opforge.base.probe_cache import ProbeCache
 from opforge.base.versions import release_of
+from opforge.inputs.probe_cache import ProbeCache
 from opforge.plan.abi import abi_of
 from opforge.project import metadata, requirements
 from opforge.project.model import Project

@@ -13,7 +13,7 @@ from opforge.base import ownership
 from opforge.base.context import Context
 from opforge.base.errors import ConfigError
 from opforge.base.log import Logger
-from opforge.base.probe_cache import ProbeCache
+from opforge.inputs.probe_cache import ProbeCache
 from opforge.project import requirements
 from opforge.project.loading import load
 from opforge.toolchain.target_choice import existing_target

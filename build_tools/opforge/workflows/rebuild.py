@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 from opforge.base.context import Context
 from opforge.base.ownership import Remover
-from opforge.base.probe_cache import ProbeCache
 from opforge.compile.result import BuildResult
+from opforge.inputs.probe_cache import ProbeCache
 from opforge.package import contents, editable, git_version, other_pythons
 from opforge.package.placement import Placement
 from opforge.plan.model import BuildPlan

@@ -20,7 +20,7 @@ from opforge.base.context import Context, Environ
 from opforge.base.errors import ConfigError
 from opforge.base.locks import locked
 from opforge.base.log import Logger
-from opforge.base.probe_cache import ProbeCache
+from opforge.inputs.probe_cache import ProbeCache
 from opforge.package import packing, sdist
 from opforge.package.contents import Contents
 from opforge.package.packing import Identity

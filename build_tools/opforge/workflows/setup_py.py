@@ -13,10 +13,10 @@ from opforge.base import files
 from opforge.base.context import Context, Environ
 from opforge.base.errors import ConfigError
 from opforge.base.ownership import Remover
-from opforge.base.probe_cache import ProbeCache
 from opforge.compile import engine
 from opforge.compile.result import BuildResult
 from opforge.compile.steps import Reason
+from opforge.inputs.probe_cache import ProbeCache
 from opforge.package import contents, editable, other_pythons, record
 from opforge.package.placement import Placement
 from opforge.plan.model import BuildPlan, Purpose

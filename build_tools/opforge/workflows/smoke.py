@@ -4,8 +4,8 @@ from pathlib import Path
 
 from opforge.base.context import Context
 from opforge.base.errors import ConfigError
-from opforge.base.probe_cache import ProbeCache
 from opforge.base.versions import release_of
+from opforge.inputs.probe_cache import ProbeCache
 from opforge.project.loading import load
 from opforge.project.model import Project
 from opforge.toolchain import target_choice

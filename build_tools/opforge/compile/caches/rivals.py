@@ -12,11 +12,11 @@ from pathlib import Path
 
 from opforge.base import files
 from opforge.base.context import Environ
-from opforge.base.probe_cache import Findings, ProbeCache
 from opforge.compile.cmake import commands
 from opforge.compile.staleness import directives
 from opforge.compile.staleness.unreported import UnreportedInputs
 from opforge.compile.steps import Step
+from opforge.inputs.probe_cache import Findings, ProbeCache
 from opforge.plan.model import BuildPlan
 from opforge.project.globs import HEADER_SUFFIXES
 

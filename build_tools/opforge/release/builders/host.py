@@ -12,7 +12,7 @@ from pathlib import Path
 from opforge.base import files, process
 from opforge.base.context import Context
 from opforge.base.locks import locked
-from opforge.base.probe_cache import ProbeCache
+from opforge.inputs.probe_cache import ProbeCache
 from opforge.package import packing
 from opforge.project.model import Project
 from opforge.release import cache, conda, pythons

@@ -7,7 +7,7 @@ from typing import ClassVar, NamedTuple
 
 from opforge.base.context import Context, Environ
 from opforge.base.errors import BuildError, ConfigError
-from opforge.base.probe_cache import ProbeCache
+from opforge.inputs.probe_cache import ProbeCache
 from opforge.project.globs import GPU_SUFFIXES
 from opforge.project.model import Project
 from opforge.project.settings import BinarySettings, Group, Inputs

@@ -8,8 +8,8 @@ from typing import ClassVar
 from opforge.base import defaults
 from opforge.base.context import Context, Environ
 from opforge.base.errors import BuildError, ConfigError
-from opforge.base.probe_cache import ProbeCache
 from opforge.base.versions import release_of
+from opforge.inputs.probe_cache import ProbeCache
 from opforge.project.settings import Group, Inputs
 from opforge.toolchain.accelerators.cuda import architectures as archs
 from opforge.toolchain.accelerators.cuda import fatbin, libraries, nvcc

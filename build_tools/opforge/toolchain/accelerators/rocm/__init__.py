@@ -8,8 +8,8 @@ from typing import ClassVar
 
 from opforge.base.context import Environ
 from opforge.base.errors import BuildError, ConfigError, MissingInputError
-from opforge.base.probe_cache import ProbeCache
 from opforge.base.versions import release_of
+from opforge.inputs.probe_cache import ProbeCache
 from opforge.project.settings import Group, Inputs
 from opforge.toolchain.accelerators.interface import (
     ANY_CODE,

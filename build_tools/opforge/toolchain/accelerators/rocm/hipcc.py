@@ -11,7 +11,7 @@ from typing import Any
 from opforge.base import files, process
 from opforge.base.context import Environ
 from opforge.base.errors import ConfigError
-from opforge.base.probe_cache import Findings, ProbeCache
+from opforge.inputs.probe_cache import Findings, ProbeCache
 from opforge.toolchain.compiler import Compiler
 from opforge.toolchain.target import Target
 
