@@ -13,7 +13,7 @@ from opforge.base.errors import ConfigError, OpforgeError, explain
 from opforge.toolchain.platforms import require_supported_host
 
 if TYPE_CHECKING:
-    from opforge.package.packing import Identity
+    from opforge.package.dist_info import Identity
     from opforge.workflows.building import BuildRequest
 
 __all__ = [
@@ -122,7 +122,7 @@ def _values(config_settings: ConfigSettings) -> dict[str, str]:
 
 
 def _identity(config_settings: ConfigSettings) -> "Identity":
-    from opforge.package.packing import Identity
+    from opforge.package.dist_info import Identity
     from opforge.workflows.front_end import IDENTITY_KEYS
 
     values = _values(config_settings)

@@ -11,6 +11,7 @@ import pytest
 from harness import REPOSITORY, context, members, need, opforge, opforge_command, run
 from opforge.inputs.probe_cache import ProbeCache
 from opforge.package import packing, resolvers
+from opforge.package.dist_info import Identity
 from opforge.project import requirements
 from opforge.project.loading import load
 from opforge.toolchain import target_choice
@@ -77,7 +78,7 @@ def test_a_static_list_that_hides_a_requirement_gets_a_warning(
 
 def test_a_label_joins_a_local_version(demo):
     demo.edit("pyproject.toml", '"1.0"', '"1.0+abc"')
-    labelled = packing.Metadata(packing.Identity(label="cpu"))
+    labelled = packing.Metadata(Identity(label="cpu"))
     assert "\nVersion: 1.0+abc.cpu\n" in packing.core_metadata(
         load(demo.root), labelled, os.environ
     )

@@ -11,6 +11,7 @@ from harness import Project, context, members, need, run
 from opforge.base import process
 from opforge.base.errors import ConfigError
 from opforge.package import git_version, packing, sdist
+from opforge.package.dist_info import Identity
 from opforge.project.loading import load
 from opforge.workflows import wheel as wheel_workflow
 from opforge.workflows.building import BuildRequest
@@ -46,7 +47,7 @@ def test_a_wheel_and_the_wheel_from_its_sdist_agree(tagged, tmp_path):
     version = wheel.name.split("-")[1]
     assert version.startswith("2.6.dev1+g")
     assert version.encode() in members(wheel)["demo/_version.py"]
-    source = sdist.build(load(tagged.root), tmp_path, packing.Identity(), context())
+    source = sdist.build(load(tagged.root), tmp_path, Identity(), context())
     shutil.unpack_archive(source, tmp_path)
     unpacked = Project(tmp_path / f"demo-{version}", tagged.python)
     assert members(unpacked.wheel()) == members(wheel)
@@ -54,7 +55,7 @@ def test_a_wheel_and_the_wheel_from_its_sdist_agree(tagged, tmp_path):
 
 def test_another_version_reaches_the_version_file_of_an_sdist(tagged, tmp_path):
     tagged.write(FILE, "version = '2.5'")
-    nightly = packing.Identity(version="2.5.dev1")
+    nightly = Identity(version="2.5.dev1")
     shutil.unpack_archive(sdist.build(load(tagged.root), tmp_path, nightly, context()), tmp_path)
     root = tmp_path / "demo-2.5.dev1"
     assert tomllib.loads((root / "pyproject.toml").read_text())["project"]["version"] == "2.5.dev1"
@@ -112,7 +113,7 @@ def test_another_version_is_written_before_a_wheel_compiles(tagged, monkeypatch,
     monkeypatch.setattr(wheel_workflow, "compile_plan", Mock(side_effect=InterruptedError))
     request = BuildRequest(tagged.root, str(tagged.python), {"USE_CUDA": "0"})
     with pytest.raises(InterruptedError):
-        wheel_workflow.build_wheel(request, tmp_path, packing.Identity(version="7.0"), context())
+        wheel_workflow.build_wheel(request, tmp_path, Identity(version="7.0"), context())
     assert (tagged.root / "generated/version.h").read_text() == "#define VERSION 7.0"
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from harness import Project, context, members, opforge, run
 from opforge.package import sdist
-from opforge.package.packing import Identity
+from opforge.package.dist_info import Identity
 from opforge.project.loading import load
 
 pytestmark = pytest.mark.long

@@ -9,7 +9,7 @@ import pytest
 
 from harness import context, make_environment, members
 from opforge.package import editable
-from opforge.package.packing import Identity
+from opforge.package.dist_info import Identity
 from opforge.package.wheel import metadata_of, pack_editable
 from opforge.workflows.building import BuildRequest, plan_without_building
 from opforge.workflows.clean import clean

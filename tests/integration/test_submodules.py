@@ -7,7 +7,7 @@ import pytest
 
 from harness import PROJECTS, Project, context, need, run
 from opforge.base.errors import ConfigError
-from opforge.package.packing import Identity
+from opforge.package.dist_info import Identity
 from opforge.workflows.wheel import build_sdist
 
 LOCAL = {"GIT_ALLOW_PROTOCOL": "file"}

@@ -13,7 +13,7 @@ from opforge.base import defaults
 
 PACKAGE = REPOSITORY / "build_tools/opforge"
 SOURCES = {str(path.relative_to(PACKAGE)): path.read_text() for path in PACKAGE.rglob("*.py")}
-# These run in another Python, or in the process of setuptools.
+# These run in another Python.
 SCRIPTS = {
     "adopt/describe_setup.py",
     "adopt/guards.py",
@@ -21,7 +21,6 @@ SCRIPTS = {
     "setup_py/pretence.py",
     "codegen/run_script.py",
     "doctor/observe_import.py",
-    "package/staged_setup.py",
     "setup_py/driver.py",
     "toolchain/locate_packages.py",
     "toolchain/describe_target.py",

@@ -10,6 +10,7 @@ from harness import context
 from opforge.base.errors import ConfigError
 from opforge.codegen import edges
 from opforge.package import contents, packing, sdist
+from opforge.package.dist_info import Identity
 from opforge.project import metadata
 from opforge.project.loading import load
 
@@ -63,9 +64,7 @@ def test_an_sdist_has_what_its_build_reads_and_nothing_built(dynamic, tmp_path):
     dynamic.write("src/demo/_opforge_libs/libhelper.so.1", "")
     (dynamic.root / "compile_commands.json").symlink_to("build/compile_commands.json")
     (dynamic.root / "dangling").symlink_to("nowhere")
-    with tarfile.open(
-        sdist.build(load(dynamic.root), tmp_path, packing.Identity(), context())
-    ) as archive:
+    with tarfile.open(sdist.build(load(dynamic.root), tmp_path, Identity(), context())) as archive:
         names = {name.removeprefix("demo-2.5/") for name in archive.getnames()}
     tool = {name for name in names if name.startswith(".opforge-backend/")}
     assert ".opforge-backend/opforge/backend.py" in tool  # the project names it by a local path
@@ -77,7 +76,7 @@ def test_an_sdist_has_what_its_build_reads_and_nothing_built(dynamic, tmp_path):
 
 def test_an_sdist_that_git_could_not_filter_gets_a_warning(project, tmp_path, capsys):
     project.write(".git", "gitdir: nowhere")
-    sdist.build(load(project.root), tmp_path, packing.Identity(), context())
+    sdist.build(load(project.root), tmp_path, Identity(), context())
     assert "holds ignored ones too" in capsys.readouterr().err
 
 
@@ -114,7 +113,7 @@ def test_an_sdist_has_the_declared_inputs_that_lie_in_the_project(project, tmp_p
     project.write("vendor/member.o", "")
     project.write("../outside.sh", "")
     project.configure(inputs=["vendor/*.o", "../outside.sh"])
-    built = sdist.build(load(project.root), tmp_path / "out", packing.Identity(), context())
+    built = sdist.build(load(project.root), tmp_path / "out", Identity(), context())
     with tarfile.open(built) as archive:
         names = archive.getnames()
     assert "demo-1.0/vendor/member.o" in names

@@ -30,13 +30,17 @@ def replacing(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
-def write_if_changed(path: Path, content: str | bytes) -> bool:
-    data = content.encode(errors="surrogateescape") if isinstance(content, str) else content
+def write_if_changed(path: Path, text: str | bytes) -> bool:
+    data = text.encode(errors="surrogateescape") if isinstance(text, str) else text
     if path.is_file() and path.read_bytes() == data:
         return False
     with replacing(path) as partial:
         partial.write_bytes(data)
     return True
+
+
+def content(source: Path | bytes) -> bytes:
+    return source if isinstance(source, bytes) else source.read_bytes()
 
 
 def copy(source: Path, destination: Path) -> None:

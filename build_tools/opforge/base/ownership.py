@@ -58,8 +58,7 @@ def may_replace(path: Path, source: Path | bytes, claim: Claim = _NO_CLAIM) -> b
         return True
     if not (banners.has_our_name(path) and banners.is_plain_file(path)):
         return False
-    new = source if isinstance(source, bytes) else source.read_bytes()
-    return new.startswith(path.read_bytes())  # it was cut short
+    return files.content(source).startswith(path.read_bytes())  # it was cut short
 
 
 def require_replaceable(sources: Mapping[Path, Path | bytes], claims: Mapping[Path, Claim]) -> None:

@@ -26,7 +26,7 @@ def rebuild(arguments: Namespace, context: Context) -> None:
 
 
 def wheel(arguments: Namespace, context: Context) -> None:
-    from opforge.package.packing import Identity
+    from opforge.package.dist_info import Identity
     from opforge.workflows.wheel import build_wheel
 
     request = _build_request(arguments)._replace(platform=arguments.platform)

@@ -1,47 +1,26 @@
 """Copies a wheel under a version without its label, and changes nothing else."""
 
-import base64
-import copy
-import csv
-import hashlib
-import io
-import re
-import shutil
-import zipfile
+import tempfile
 from pathlib import Path
 
-from opforge.base import files
-from opforge.package import wheel_reader
+from opforge.base.context import Environ
+from opforge.package import dist_info, wheel_reader, wheel_writer
+from opforge.package.contents import Contents
+from opforge.package.dist_info import Identity
 
 
-def with_version(wheel: Path, version: str, out: Path) -> Path:
-    name, _, *tags = wheel.name.split("-")
-    new_stem, result = f"{name}-{version}", out / "-".join([name, version, *tags])
+def with_version(wheel: Path, version: str, out: Path, environ: Environ) -> Path:
     with (
         wheel_reader.opened(wheel) as source,
-        files.replacing(result) as partial,
-        zipfile.ZipFile(partial, "w") as archive,
+        tempfile.TemporaryDirectory(prefix="opforge-") as scratch,
     ):
-        old_stem = re.escape(source.dist_info.removesuffix(".dist-info"))
+        members = dist_info.rewritten(source.unpack(Path(scratch)), Identity(version=version))
+        return wheel_writer.write(members, wheel_writer.tags_of(wheel.name), out, environ)
 
-        def renamed(member: str) -> str:
-            return re.sub(rf"^{old_stem}(?=\.(dist-info|data)/)", new_stem, member)
 
-        metadata_file, record_file = (f"{source.dist_info}/{n}" for n in ("METADATA", "RECORD"))
-        line = f"Version: {version}".encode()
-        metadata = re.sub(rb"(?m)^Version: \S+", line, source.read(metadata_file), count=1)
-        digest = base64.urlsafe_b64encode(hashlib.sha256(metadata).digest()).decode().rstrip("=")
-        listed = source.listed_files() | {metadata_file: (f"sha256={digest}", str(len(metadata)))}
-        record = io.StringIO()
-        rows = ([renamed(member), *facts] for member, facts in listed.items())
-        csv.writer(record, lineterminator="\n").writerows(rows)
-        changed = {metadata_file: metadata, record_file: record.getvalue().encode()}
-        for member in source.zip.infolist():
-            entry = copy.copy(member)
-            entry.filename = renamed(member.filename)
-            if member.filename in changed or member.is_dir():
-                archive.writestr(entry, changed.get(member.filename, b""))
-            else:
-                with source.zip.open(member) as old, archive.open(entry, "w") as new:
-                    shutil.copyfileobj(old, new)
-    return result
+def dist_info_with_version(wheel: Path, version: str, out: Path) -> Path:
+    """Writes only the .dist-info folder of that copy."""
+    with wheel_reader.opened(wheel) as source:
+        names = (name for name in source.members if name.startswith(f"{source.dist_info}/"))
+        members: Contents = {name: source.read(name) for name in names}
+    return dist_info.write(dist_info.rewritten(members, Identity(version=version)), out)

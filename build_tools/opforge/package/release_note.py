@@ -47,6 +47,5 @@ def _digest(members: Mapping[str, Path | bytes]) -> str:
         parts = name.split("/")
         is_aside = any(part.startswith(".") or part.endswith(".egg-info") for part in parts)
         if not is_aside and parts[0] not in _LEFT_BY_BUILDS:
-            content = source if isinstance(source, bytes) else source.read_bytes()
-            whole.update(ascii(name).encode() + hashlib.sha256(content).digest())
+            whole.update(ascii(name).encode() + hashlib.sha256(files.content(source)).digest())
     return whole.hexdigest()

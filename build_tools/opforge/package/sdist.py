@@ -15,9 +15,10 @@ from opforge.base import documents, files
 from opforge.base.context import Context, Environ
 from opforge.base.errors import ConfigError
 from opforge.base.git import Git
-from opforge.package import contents, git_version, packing, release_note, submodules
+from opforge.package import contents, git_version, packing, release_note, submodules, wheel_writer
 from opforge.package.contents import Contents
-from opforge.package.packing import Identity, Metadata
+from opforge.package.dist_info import Identity
+from opforge.package.packing import Metadata
 from opforge.package.placement import Placement
 from opforge.plan.model import HELPER_FOLDER
 from opforge.project import requirements
@@ -76,10 +77,10 @@ def build(
         tarfile.open(fileobj=compressed, mode="w", format=tarfile.PAX_FORMAT) as tar,
     ):
         for member, source in sorted(members.items()):
-            data = source if isinstance(source, bytes) else source.read_bytes()
+            data = files.content(source)
             entry = tarfile.TarInfo(f"{stem}/{member}")
-            entry.size, entry.mtime = len(data), packing.timestamp(context.environ)
-            entry.mode = packing.archive_mode(source)
+            entry.size, entry.mtime = len(data), wheel_writer.timestamp(context.environ)
+            entry.mode = wheel_writer.archive_mode(source)
             tar.addfile(entry, io.BytesIO(data))
     return archive
 

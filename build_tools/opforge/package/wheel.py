@@ -10,7 +10,8 @@ from opforge.base.context import Context, Environ
 from opforge.base.errors import ConfigError
 from opforge.compile.result import BuildResult
 from opforge.package import contents, editable, git_version, packing, torch_check
-from opforge.package.packing import Identity, Metadata
+from opforge.package.dist_info import Identity
+from opforge.package.packing import Metadata
 from opforge.plan.model import BuildPlan
 from opforge.project.model import Project
 
@@ -71,8 +72,7 @@ def _version_files(project: Project, version: str, environ: Environ) -> contents
 
 
 def _refuse_replacing(file: Path, source: Path | bytes) -> None:
-    content = source if isinstance(source, bytes) else source.read_bytes()
-    if not contents.looks_generated(file) and file.read_bytes() != content:
+    if not contents.looks_generated(file) and file.read_bytes() != files.content(source):
         raise ConfigError(
             f"the wheel would hold a generated file in the place of {file}",
             fix="rename or delete that file",

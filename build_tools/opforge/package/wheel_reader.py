@@ -21,6 +21,7 @@ from packaging.version import Version
 
 from opforge.base.errors import BuildError, ConfigError
 from opforge.package import record
+from opforge.package.contents import Contents
 from opforge.package.record import BuildRecord
 
 MAX_UNPACKED_BYTES = 8 << 30
@@ -103,10 +104,15 @@ class WheelFile:
         text = self.read(f"{self.dist_info}/{file}").decode(errors="replace")
         return email.parser.HeaderParser().parsestr(text)
 
-    def unpack(self, folder: Path) -> None:
+    def unpack(self, folder: Path) -> Contents:
+        """Extracts every member into `folder`. Those that were executable stay so."""
         # zipfile writes no more of a member than its stated size, and those sizes were summed.
         with _reading(self.path):
             self.zip.extractall(folder)
+        for member in self.members:
+            if self.zip.getinfo(member).external_attr >> 16 & stat.S_IXUSR:
+                (folder / member).chmod(0o755)
+        return {member: folder / member for member in self.members}
 
 
 def malformed(path: Path, reason: str) -> BuildError:

@@ -12,7 +12,7 @@ from opforge.package import relabel
 from opforge.release.job_runner import FinishedJob
 
 
-def files(sdist: Path, finished: Sequence[FinishedJob]) -> tuple[Path, ...]:
+def files(sdist: Path, finished: Sequence[FinishedJob], environ: Environ) -> tuple[Path, ...]:
     """The wheels are written beside the sdist.
 
     A wheel that is tied to one torch stays away: pip would take it, and replace its user's torch.
@@ -21,7 +21,8 @@ def files(sdist: Path, finished: Sequence[FinishedJob]) -> tuple[Path, ...]:
     chosen = [item.wheel for item in finished if item.job.is_for_pypi]
     if version.local or not (chosen or finished[0].job.is_tied_to_torch):
         return ()
-    return sdist, *(relabel.with_version(wheel, str(version), sdist.parent) for wheel in chosen)
+    plain = (relabel.with_version(wheel, str(version), sdist.parent, environ) for wheel in chosen)
+    return sdist, *plain
 
 
 def check(distributions: Sequence[Path], environ: Environ) -> None:

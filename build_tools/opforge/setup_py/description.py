@@ -41,10 +41,6 @@ class Description(NamedTuple):
     metadata: dict[str, Any]
     """As a [project] table."""
 
-    @property
-    def dist_info(self) -> str:
-        return next(m.partition("/")[0] for m in self.others if m.endswith(".dist-info/WHEEL"))
-
     def members(self, built: dict[str, Path]) -> dict[str, Path]:
         """`built` has the real library of each extension."""
         found = {member: Path(self.folder, member) for member in (*self.copies, *self.others)}

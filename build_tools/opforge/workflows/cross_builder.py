@@ -6,7 +6,7 @@ from pathlib import Path
 
 from opforge.base.context import Context
 from opforge.inputs.probe_cache import ProbeCache
-from opforge.package.packing import Identity
+from opforge.package.dist_info import Identity
 from opforge.release.builders.host import unpacked
 from opforge.release.builders.interface import Builder
 from opforge.release.jobs import Job

@@ -4,7 +4,6 @@ import os
 import re
 import sys
 import sysconfig
-import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,7 +13,7 @@ from opforge.base.context import Context
 from opforge.base.errors import ConfigError, near_match, suggest
 from opforge.base.locks import locked
 from opforge.inputs.probe_cache import ProbeCache
-from opforge.package import packing
+from opforge.package import relabel
 from opforge.project import flags, read_only, requirements
 from opforge.project.loading import load_settings
 from opforge.project.model import Project
@@ -40,20 +39,26 @@ def released_wheel(
     root: Path, settings: Mapping[str, str], out: Path, context: Context
 ) -> Path | None:
     """Put the wheel that a release built for this setup into `out`, if it can spare a compile."""
-    project = load_settings(root)
-    if (offer := _released_wheels(project, settings, context)) is None:
-        return None
-    search = TorchSearch(project, context)
-    search.refuse_other_than_locked(found := search.target())
-    return offer.fetch(found.torch, out)
+    found = _fetch_released(root, settings, context)
+    return found and relabel.with_version(*found, out, context.environ)
 
 
 def released_metadata(
     root: Path, settings: Mapping[str, str], out: Path, context: Context
 ) -> Path | None:
-    with tempfile.TemporaryDirectory(prefix="opforge-") as scratch:
-        wheel = released_wheel(root, settings, Path(scratch), context)
-        return wheel and packing.unpack_dist_info(wheel, out)
+    found = _fetch_released(root, settings, context)
+    return found and relabel.dist_info_with_version(*found, out)
+
+
+def _fetch_released(
+    root: Path, settings: Mapping[str, str], context: Context
+) -> tuple[Path, str] | None:
+    project = load_settings(root)
+    if (offer := _released_wheels(project, settings, context)) is None:
+        return None
+    search = TorchSearch(project, context)
+    search.refuse_other_than_locked(found := search.target())
+    return offer.fetch(found.torch)
 
 
 def _released_wheels(

@@ -57,7 +57,7 @@ def editable_wheel(request: BuildRequest, out: Path, context: Context) -> Path:
 
 def prepare_metadata(request: BuildRequest, out: Path, context: Context) -> Path:
     """The .dist-info folder of the wheel that `editable_wheel` would give."""
-    from opforge.package.packing import Identity
+    from opforge.package.dist_info import Identity
     from opforge.workflows.wheel import write_metadata
 
     if is_setup_py(request.root):
@@ -87,7 +87,7 @@ def _built_in_place(request: BuildRequest, context: Context) -> Iterator[_InPlac
 
 
 def _pack_link(plan: BuildPlan, version: str | None, out: Path, context: Context) -> Path:
-    from opforge.package.packing import Identity
+    from opforge.package.dist_info import Identity
     from opforge.package.wheel import metadata_of, pack_editable
 
     metadata = metadata_of(plan, Identity(version=version), context.environ)

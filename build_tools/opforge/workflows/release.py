@@ -23,7 +23,7 @@ from opforge.base.log import Logger
 from opforge.inputs.probe_cache import ProbeCache
 from opforge.package import packing, sdist
 from opforge.package.contents import Contents
-from opforge.package.packing import Identity
+from opforge.package.dist_info import Identity
 from opforge.package.release_note import WheelSource
 from opforge.plan.abi import abi_of
 from opforge.project import flags, metadata, read_only, requirements
@@ -104,7 +104,8 @@ def release(request: ReleaseRequest, context: Context) -> None:
         )  # before the long builds
         runner = JobRunner(work, source, builder, request.labelled, table.max_size_mb, context)
         finished = runner.finish(jobs)
-        for_pypi = pypi.files(source, finished) if request.labelled and not request.nightly else ()
+        is_final = request.labelled and not request.nightly
+        for_pypi = pypi.files(source, finished, context.environ) if is_final else ()
         if not request.labelled:
             pypi.check([source, *(item.wheel for item in finished)], environ)
         elif request.tag and for_pypi:

@@ -11,7 +11,7 @@ from packaging.tags import sys_tags
 from opforge.base.context import Context
 from opforge.base.errors import BuildError
 from opforge.base.versions import release_of
-from opforge.package import relabel, release_note
+from opforge.package import release_note
 from opforge.package.release_note import ReleaseNote
 from opforge.project import read_only
 from opforge.project.flags import USE_RELEASED_WHEEL, Choices
@@ -36,8 +36,8 @@ class ReleasedWheels:
         found = {release_of(wheel["build"]["torch"]) for wheel in wheels}
         return ["{}.{}".format(*release) for release in sorted(found, reverse=True)]
 
-    def fetch(self, torch: Torch, out: Path) -> Path | None:
-        """The one that fits, under the sdist's version, on which pip insists."""
+    def fetch(self, torch: Torch) -> tuple[Path, str] | None:
+        """Downloads the one that fits. Also returns the sdist's version, on which pip insists."""
         source, record, log = self._note.source, self._manifest, self._context.log
         wanted = fitting.Wanted(torch, self._tags, self._choices, source.accelerators)
         if record is None or (entry := fitting.best(record["wheels"], wanted)) is None:
@@ -51,7 +51,7 @@ class ReleasedWheels:
         with _offering_to_compile():
             wheel = download.wheel(source.address, record["name"], entry, project.build_root)
         log.say(f"Using the released {wheel.name}; {USE_RELEASED_WHEEL}=0 compiles instead")
-        return relabel.with_version(wheel, record["version"], out)
+        return wheel, record["version"]
 
     @cached_property
     def _manifest(self) -> Manifest | None:

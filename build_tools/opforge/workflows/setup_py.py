@@ -32,7 +32,7 @@ from opforge.toolchain.target import Target
 from opforge.workflows.building import BuildRequest, announce_plan, locked_project
 
 if TYPE_CHECKING:
-    from opforge.package.packing import Identity
+    from opforge.package.dist_info import Identity
 
 _FORMAT = 1
 
@@ -122,7 +122,6 @@ class SetupBuild:
 
     def wheel(self, out: Path | None, identity: "Identity") -> Path:
         from opforge.package import torch_check
-        from opforge.setup_py import repacking
         from opforge.verify.loading import packed
 
         started, context = time.monotonic(), self._context
@@ -133,36 +132,45 @@ class SetupBuild:
         packed.check(plan, members, context)
         pattern = str(out or plan.project.root / "wheels" / "{variant}")
         folder = Path(pattern.replace("{variant}", plan.variant))
-        info = self.dist_info(plan, identity)
-        wheel = repacking.pack(self.description, members, info, folder, context.environ)
+        wheel = self._pack(self._with_metadata(plan, members, identity), folder)
         work = built.summary() or "nothing compiled"
         context.log.done(f"Built {wheel} ({wheel.stat().st_size / 1e6:.1f} MB; {work})", started)
         return wheel
 
     def link(self, plan: BuildPlan, out: Path) -> Path:
         """A wheel that holds only a pointer to the source tree."""
-        from opforge.package.packing import Identity
-        from opforge.setup_py import repacking
+        from opforge.package import dist_info
 
-        pointer = editable.members(plan, None)
-        info = self.dist_info(plan, Identity())
-        return repacking.pack(self.description, pointer, info, out, self._context.environ)
+        info = self._with_metadata(plan, self._own_dist_info(), dist_info.Identity())
+        return self._pack(editable.members(plan, None) | info, out)
 
     def write_metadata(self, out: Path, identity: "Identity") -> Path:
+        from opforge.package import dist_info
+
         plan = self.plan()
         if not self.description.wheel_name:  # it gets no further without its libraries
             plan = self.compile()[0]
-        info = self.dist_info(plan, identity)
-        for member, source in info.items():
-            content = source if isinstance(source, bytes) else source.read_bytes()
-            files.write_if_changed(out / member, content)
-        return out / next(iter(info)).partition("/")[0]
+        return dist_info.write(self._with_metadata(plan, self._own_dist_info(), identity), out)
 
-    def dist_info(self, plan: BuildPlan, identity: "Identity") -> contents.Contents:
-        from opforge.setup_py import repacking
+    def _own_dist_info(self) -> contents.Contents:
+        from opforge.package import dist_info
+
+        found = self.description
+        return dist_info.only({m: Path(found.folder, m) for m in (*found.copies, *found.others)})
+
+    def _with_metadata(
+        self, plan: BuildPlan, members: contents.Contents, identity: "Identity"
+    ) -> contents.Contents:
+        from opforge.package import dist_info
 
         needs_torch = plan.project.min_torch != planning.NEEDS_NO_TORCH
-        return repacking.dist_info(self.description, plan.requirements * needs_torch, identity)
+        return dist_info.rewritten(members, identity, plan.requirements * needs_torch)
+
+    def _pack(self, members: contents.Contents, out: Path) -> Path:
+        from opforge.package import wheel_writer
+
+        tags = wheel_writer.tags_of(self.description.wheel_name)
+        return wheel_writer.write(members, tags, out, self._context.environ)
 
     def _plan(self) -> BuildPlan:
         return planning.plan_for(

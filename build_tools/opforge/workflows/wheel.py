@@ -10,7 +10,7 @@ from opforge.base.context import Context
 from opforge.base.errors import CompileError, ConfigError
 from opforge.base.log import Logger, some
 from opforge.package import git_version, packing, resolvers, sdist, submodules
-from opforge.package.packing import Identity
+from opforge.package.dist_info import Identity
 from opforge.package.placement import Placement
 from opforge.package.wheel import members_of, metadata_of
 from opforge.plan import checks

@@ -8,7 +8,7 @@ import pytest
 
 from harness import context, need, run
 from opforge.package import sdist
-from opforge.package.packing import Identity
+from opforge.package.dist_info import Identity
 from opforge.project.loading import load
 
 pytestmark = pytest.mark.long

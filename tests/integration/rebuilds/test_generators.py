@@ -6,7 +6,7 @@ import tarfile
 import pytest
 
 from harness import context
-from opforge.package.packing import Identity
+from opforge.package.dist_info import Identity
 from opforge.workflows import watch
 from opforge.workflows.building import BuildRequest
 from opforge.workflows.wheel import build_sdist

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from opforge.base import files, process
 from opforge.base.context import Context
-from opforge.package import packing
+from opforge.package import wheel_writer
 from opforge.project.model import Project
 from opforge.release import cache, conda
 from opforge.release.builders import cibuildwheel, engine, image, wheelhouse
@@ -76,7 +76,7 @@ class ContainerBuilder:
         identifier = cibuildwheel.identifier(job.python, platforms.host())
         command = [sys.executable, "-P", "-m", "cibuildwheel", "--config-file", str(settings_file)]
         command += ["--only", identifier, "--output-dir", str(out), str(sdist)]
-        variables = process.for_other_python(environ) | packing.reproducible_time(environ)
+        variables = process.for_other_python(environ) | wheel_writer.reproducible_time(environ)
         variables["CIBW_CACHE_PATH"] = str(cache.root(self.context) / "cibuildwheel")
         hint = "if the image could not be pulled, pass --builder local to make one here"
         # cibuildwheel leaves its container behind when it is interrupted or killed.

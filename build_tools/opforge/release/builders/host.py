@@ -13,7 +13,7 @@ from opforge.base import files, process
 from opforge.base.context import Context
 from opforge.base.locks import locked
 from opforge.inputs.probe_cache import ProbeCache
-from opforge.package import packing
+from opforge.package import wheel_writer
 from opforge.project.model import Project
 from opforge.release import cache, conda, pythons
 from opforge.release.builders import cibuildwheel, wheelhouse
@@ -43,7 +43,7 @@ class HostBuilder:
 
     def build(self, job: Job, sdist: Path, config_settings: Mapping[str, str], out: Path) -> None:
         variables = uv.variables(self.context.environ)
-        variables |= packing.reproducible_time(self.context.environ)
+        variables |= wheel_writer.reproducible_time(self.context.environ)
         if job.toolkit and job.toolkit.is_fetched:
             toolkit = conda.toolkit(job.toolkit, self.context)
             variables |= job.toolkit.accelerator.variables_to_choose(str(toolkit))

@@ -13,7 +13,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from opforge.base import files, process
 from opforge.base.context import Context, Environ
 from opforge.base.errors import ConfigError
-from opforge.package import packing
+from opforge.package import wheel_writer
 from opforge.plan.abi import ATEN, abi_of
 from opforge.project import requirements
 from opforge.project.model import Project
@@ -100,5 +100,5 @@ def _pip(arguments: Sequence[str | Path], failure: str, environ: Environ) -> Non
         [sys.executable, "-P", "-m", "pip", "--disable-pip-version-check", *arguments],
         failure=failure,
         fix="check the network and pip's settings",
-        env=process.for_other_python(environ) | packing.reproducible_time(environ),
+        env=process.for_other_python(environ) | wheel_writer.reproducible_time(environ),
     )
