@@ -1,13 +1,12 @@
 """A project: its checked settings, the files that they name, and where the tool keeps its own."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from opforge.project import named_folders, namespaces
+from opforge.project import named_folders
 from opforge.project.globs import walk
 from opforge.project.settings import FIRST_STABLE_TORCH, BinarySettings, Inputs, Settings
 
@@ -60,23 +59,11 @@ class Project:
     def package(self) -> str:
         """The package that receives the loader, the headers and the operator stubs.
 
-        A namespace package does only if the project's code looks for them there.
+        In a namespace package, those of one distribution would replace those of another.
         """
-        own = self.unshared_package
-        first = next(self._packages_with_init(), own)
-        if first != own and namespaces.must_hold_generated_files(self.root, self.settings, own):
-            return first
-        return own
-
-    @cached_property
-    def unshared_package(self) -> str:
-        """A package that no other distribution installs into."""
-        names = self._packages_with_init()
-        own = (name for name in names if not namespaces.is_shared(self.packages[name]))
+        inits = ((name, path / "__init__.py") for name, path in self.packages.items())
+        own = (name for name, init in inits if init.exists() and not _declares_namespace(init))
         return next(own, f"_{self.file_name}_build")
-
-    def _packages_with_init(self) -> Iterator[str]:
-        return (name for name, path in self.packages.items() if (path / "__init__.py").exists())
 
     @property
     def min_torch(self) -> str | None:
@@ -140,3 +127,10 @@ class Project:
 
 def underscored(name: str) -> str:
     return re.sub(r"[-_.]+", "_", name).lower()
+
+
+def _declares_namespace(init: Path) -> bool:
+    """Whether this __init__.py makes a namespace package, as with pkgutil or pkg_resources."""
+    code = init.read_bytes() if init.is_file() else b""
+    may_be = b"extend_path" in code or b"declare_namespace" in code  # spares a no-op the search
+    return may_be and bool(re.search(rb"(?m)^[^#\n]*\b(extend_path|declare_namespace)\s*\(", code))

@@ -141,7 +141,7 @@ def _variant_flags(
             fix = f"set or leave out the key {accelerator.name}, the version of its toolkit"
             raise mistake(project, f"variant '{name}' sets {accelerator.flag}", fix)
         is_on = variant.toolkit is not None and variant.toolkit.accelerator is accelerator
-        # The project may build with an older opforge, which knows only the usual one.
+        # A setup.py gets these as variables, and may take an unexpected USE_ROCM=0 for a yes.
         if is_on or accelerator is accelerators.USUAL or choices.requested(accelerator.flag):
             own[accelerator.flag] = str(int(is_on))
     return own

@@ -115,13 +115,6 @@ def _build_in_place(
     wanted |= contents.freshness_guard(plan, built)
     inputs = (project.root / name for name in built.source_digests)
     changed = placement.update(wanted, spared, Remover(project.root, context.environ, inputs), log)
-    loader = project.in_place(f"{project.package}/_opforge.py")
-    if project.package != project.unshared_package and loader in changed:
-        log.warn(
-            f"the generated files are in {project.package}, where another distribution of that "
-            "namespace may replace them\n  fix: import `_opforge` from "
-            f"{project.unshared_package}, and they will go there"
-        )
     for path in changed if request.explain else ():
         action = "place" if path.exists() else "remove"
         reason = "it differs from the build's" if path.exists() else "it is no longer produced"
