@@ -1,9 +1,12 @@
 import pytest
 
 from opforge.base.errors import ConfigError
-from opforge.toolchain.accelerators.cuda import architectures
+from opforge.toolchain.accelerators.cuda import Cuda, architectures
+from opforge.toolchain.accelerators.interface import Toolkit
 
 SUPPORTED = ["7.5", "8.0", "8.6", "8.9", "9.0", "9.0a", "10.0", "10.0f", "12.0", "15.2"]
+CUDA = Cuda()
+NVCC = Toolkit(CUDA, "/cuda/bin/nvcc", "/bin/c++", "/cuda", "13.0", "id", SUPPORTED)
 
 
 @pytest.mark.parametrize(
@@ -22,7 +25,7 @@ SUPPORTED = ["7.5", "8.0", "8.6", "8.9", "9.0", "9.0a", "10.0", "10.0f", "12.0",
     ],
 )
 def test_spellings(text, expected):
-    assert architectures.parse(text, SUPPORTED, "13.0") == tuple(expected.split())
+    assert CUDA.parse_architectures(text, NVCC) == tuple(expected.split())
 
 
 @pytest.mark.parametrize(
@@ -40,18 +43,19 @@ def test_spellings(text, expected):
 )
 def test_refusals(text, complaint):
     with pytest.raises(ConfigError) as caught:
-        architectures.parse(text, SUPPORTED, "13.0")
+        CUDA.parse_architectures(text, NVCC)
     assert complaint in str(caught.value)
 
 
 def test_the_broad_list_follows_the_toolkit():
-    assert architectures.broad(["7.0", "7.5", "8.0", "9.0"]) == ("7.5", "8.0", "9.0+PTX")
+    older = NVCC._replace(architectures=["7.0", "7.5", "8.0", "9.0"])
+    assert CUDA.wheel_architectures(older) == ("7.5", "8.0", "9.0+PTX")
 
 
 def test_local_gpus():
-    assert architectures.local(["9.0", "8.6", "9.0"], SUPPORTED) == ("8.6", "9.0")
-    assert architectures.local([], SUPPORTED) == ("7.5+PTX",)
-    assert architectures.local(["20.0"], SUPPORTED) == ("7.5+PTX",)
+    assert CUDA.local_architectures(["9.0", "8.6", "9.0"], NVCC) == ("8.6", "9.0")
+    assert CUDA.local_architectures([], NVCC) == ("7.5+PTX",)
+    assert CUDA.local_architectures(["20.0"], NVCC) == ("7.5+PTX",)
 
 
 def test_nvcc_flags():

@@ -65,11 +65,11 @@ def remove_orphans(folder: Path, old_steps: list[Step], new_steps: list[Step]) -
 def _top_file(plan: BuildPlan) -> str:
     """Where sources need translating, this writes the list of them too."""
     toolkit = plan.toolchain.toolkit
-    if toolkit is None or (translator := toolkit.accelerator.translator) is None:
+    if toolkit is None or not toolkit.accelerator.hipifies:
         return lists.render(plan)
     from opforge.codegen.translation.mirror import LIST, Mirror
 
-    mirror = Mirror(plan, toolkit, translator, own_headers=plan.build_dir / "runtime")
+    mirror = Mirror(plan, toolkit, own_headers=plan.build_dir / "runtime")
     files.write_if_changed(plan.build_dir / LIST, mirror.listing())
     return lists.render(mirror.plan(), [mirror.edge()])
 

@@ -12,8 +12,8 @@ from opforge.codegen.edges import Edge
 from opforge.codegen.translation import BUILD, FOLDER, PROJECT
 from opforge.codegen.translation.reach import Reach
 from opforge.plan.model import EXTERNAL_FOLDER, BuildPlan, FileGroup, Recipe
+from opforge.toolchain.accelerators import hipify
 from opforge.toolchain.accelerators.interface import Toolkit
-from opforge.toolchain.accelerators.translator import Translator
 
 LIST = "translation.json"
 """In the build folder. It tells the step what to write."""
@@ -25,11 +25,9 @@ _Part = TypeVar("_Part", Recipe, FileGroup)
 
 
 class Mirror:
-    def __init__(
-        self, plan: BuildPlan, toolkit: Toolkit, translator: Translator, own_headers: Path
-    ) -> None:
+    def __init__(self, plan: BuildPlan, toolkit: Toolkit, own_headers: Path) -> None:
         """`own_headers` is the include folder of the tool's own, such as <opforge/kernel.h>."""
-        self._plan, self._toolkit, self._translator = plan, toolkit, translator
+        self._plan, self._toolkit = plan, toolkit
         self._root, self._build = str(plan.project.root), str(plan.build_dir)
         self._reach, self._own_headers = Reach(plan.project, plan.build_dir), str(own_headers)
         # Generated code includes these too, and may not exist yet.
@@ -57,9 +55,9 @@ class Mirror:
 
     def edge(self) -> Edge:
         step = Path(__file__).with_name("step.py")
-        tools = [*self._translator.files(self._plan.target.torch.folder), step]
+        tools = [*hipify.files(self._plan.target.torch.folder), step]
         return Edge(
-            name=self._translator.name,
+            name="hipify",
             module="opforge.codegen.translation.step",
             arguments=[LIST, *map(str, tools)],
             inputs=[*map(Path, sorted(self._files)), self._plan.build_dir / LIST, *tools],
@@ -72,7 +70,6 @@ class Mirror:
         passed = (f"{self._place(at)}/{name}" for at, name in self._reach.lookups if ".." in name)
         folders = {*map(self._place, self._folders), *map(os.path.dirname, passed)}
         content = {
-            "translator": self._translator.name,
             "torch": self._plan.target.torch.folder,
             "folders": sorted(folders),
             "copies": self._copies,
@@ -117,7 +114,7 @@ class Mirror:
             if place != real and copies.setdefault(place, pointer) != pointer:
                 raise ConfigError(
                     f'"{name}" in {folder} leads through a link, and then back out of it',
-                    f"{self._translator.name}'s copies could not tell it from the "
+                    f"hipify's copies could not tell it from the "
                     f"file {os.path.normpath(os.path.join(folder, name))}",
                     fix=f"include {file} by a path without the link",
                 )

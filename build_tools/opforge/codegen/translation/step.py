@@ -10,7 +10,7 @@ from typing import Any
 from opforge.base import files
 from opforge.base.context import Context
 from opforge.codegen.translation import FOLDER
-from opforge.toolchain import accelerators
+from opforge.toolchain.accelerators import hipify
 
 _NOTES, _FORMAT = Path("translation-notes.json"), 1
 # It maps bytes to characters and back, whatever the encoding of a file really is.
@@ -34,9 +34,7 @@ def main(arguments: list[str], context: Context) -> None:
         keys[place] = files.fingerprint(version, copy, hashlib.sha256(content).hexdigest())
         if not os.path.isfile(place) or notes.get(place) != [keys[place], files.sha256(place)]:
             stale[place] = content.removeprefix(codecs.BOM_UTF8).decode(_ANY_BYTES)
-    translators = filter(None, (accelerator.translator for accelerator in accelerators.ALL))
-    (translator,) = (item for item in translators if item.name == listing["translator"])
-    results = translator.translate([*stale.items()], listing["torch"]) if stale else []
+    results = hipify.translate([*stale.items()], listing["torch"]) if stale else ()
     for place, (preface, text) in zip(stale, results, strict=True):
         start = os.fsencode(preface + _directives(copies[place]))
         files.write_if_changed(Path(place), start + text.encode(_ANY_BYTES))

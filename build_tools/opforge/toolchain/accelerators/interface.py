@@ -1,17 +1,20 @@
-"""What opforge asks of a kind of GPU. The examples are CUDA's."""
+"""What all kinds of GPU share, and what opforge asks of each. The examples are CUDA's."""
 
+import re
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import ClassVar, NamedTuple
 
+from opforge.base import process
 from opforge.base.context import Context, Environ
-from opforge.base.errors import BuildError, ConfigError
+from opforge.base.errors import BuildError, ConfigError, near_match
+from opforge.base.versions import release_of
 from opforge.inputs.probe_cache import ProbeCache
 from opforge.project.globs import GPU_SUFFIXES
 from opforge.project.model import Project
 from opforge.project.settings import BinarySettings, Group, Inputs
-from opforge.toolchain.accelerators.translator import Translator
 from opforge.toolchain.compiler import Compiler
 from opforge.toolchain.platforms.interface import Platform
 from opforge.toolchain.target import Target, Torch
@@ -86,8 +89,14 @@ class Accelerator(ABC):
     stands_in_for: ClassVar[str | None] = None
     """The flag of another accelerator, whose libraries it builds too. In `when` and `add-when`,
     that flag then counts as on."""
-    translator: ClassVar[Translator | None] = None
-    """The sources of a library that uses it go through this."""
+    hipifies: ClassVar[bool] = False
+    """Whether the sources of a library that uses it are first translated to HIP."""
+    home_variable: ClassVar[str]
+    choosing_variables: ClassVar[tuple[str, ...]]
+    """By rank. Each names a toolkit's folder, or its compiler if it ends in CXX, as in CMake."""
+    searched_places: ClassVar[str]
+    """In messages: where `compiler_candidates` looks."""
+    how_to_install: ClassVar[str]
 
     language: ClassVar[str]
     """CMake's name for it. The user's options come from the variable of this name plus FLAGS."""
@@ -160,12 +169,36 @@ class Accelerator(ABC):
 
     # Finding the toolkit
 
-    @abstractmethod
-    def locate_compiler(self, target: Target, environ: Environ) -> str | None: ...
+    def locate_compiler(self, target: Target, environ: Environ) -> str | None:
+        name, sites = self.compiler_name, [*target.python.search_path, *sys.path]
+        if chosen := self._chosen_by(environ):  # never passed over for another toolkit
+            rest = "" if chosen.endswith("CXX") else f"/bin/{name}"
+            return process.first_on_path([environ[chosen] + rest], environ)
+        prefixes = [environ.get("CONDA_PREFIX"), f"{Path(target.python.executable).parent}/.."]
+        usual = [name, *(f"{prefix}/bin/{name}" for prefix in prefixes if prefix)]
+        return process.first_on_path(self.compiler_candidates(usual, sites), environ)
 
-    @abstractmethod
     def compiler_not_found(self, environ: Environ) -> ConfigError:
         """Says where `locate_compiler` looked, and how to get one."""
+        places, fix = self.searched_places, self.how_to_install
+        if chosen := self._chosen_by(environ):
+            places, fix = f"${chosen} ({environ[chosen]})", f"correct or unset {chosen}"
+        return ConfigError(
+            f"{self.flag}=1, but no {self.compiler_name} was found",
+            f"looked in: {places}",
+            fix=f"{fix}, or build with {self.flag}=0",
+        )
+
+    def variables_to_choose(self, folder: str) -> dict[str, str]:
+        """The environment variables under which `locate_compiler` finds the toolkit there."""
+        return {self.home_variable: folder}
+
+    def _chosen_by(self, environ: Environ) -> str | None:
+        return next((name for name in self.choosing_variables if environ.get(name)), None)
+
+    @abstractmethod
+    def compiler_candidates(self, usual: list[str], sites: list[str]) -> list[str]:
+        """The `usual` places and those in the packages of `sites`, in the order to try them."""
 
     @abstractmethod
     def inspect(self, compiler: str, cxx: Compiler, environ: Environ, cache: ProbeCache) -> Toolkit:
@@ -180,16 +213,50 @@ class Accelerator(ABC):
 
     # Planning
 
-    @abstractmethod
     def check_fits_aten(self, toolkit: Toolkit, torch: Torch) -> None:
         """Raise a ConfigError unless its code can be linked with this torch's own."""
+        its_own, title, name = self.version_in(torch), self.title, self.compiler_name
+        if its_own is None or release_of(its_own)[0] != release_of(toolkit.version)[0]:
+            from opforge.toolchain.accelerators import kind_of  # which imports this module
+
+            kind = f"{title} {its_own}" if its_own else f"a {kind_of(torch)} build"
+            raise ConfigError(
+                f'with abi = "aten", {name} and torch must have the same major {title} version',
+                f"{name + ':':6} {title} {toolkit.version} ({toolkit.compiler})",
+                f"torch: {kind} ({torch.version})",
+                fix=f"install a matching torch, set {self.home_variable} to a matching "
+                f"toolkit, or set {self.flag}=0",
+            )
 
     def warning_for(self, torch: Torch, built: GpuCode | None, reason: str) -> str | None:
         """For a torch that is built for it. `reason` is why there may be no code for it."""
         return None
 
+    def parse_architectures(self, text: str, toolkit: Toolkit) -> tuple[str, ...]:
+        """Reads the value of `architectures_option`, and checks it against the toolkit."""
+        option, usual = self.architectures_option, self.wheel_architectures(toolkit)
+        if not (names := self.read_architectures(text, option, usual)):
+            raise ConfigError(f"{option} names no architecture", fix=f"unset it, or try {usual[0]}")
+        for name in (re.split("[+:]", name)[0] for name in names):  # less +PTX or :xnack-
+            if name not in toolkit.architectures:
+                match = near_match(name, usual, cutoff=0.9)
+                remove = f"remove it from the list, or set {self.home_variable} to another toolkit"
+                raise ConfigError(
+                    f"{option} asks for {name}, which {self.compiler_name} {toolkit.version} "
+                    "cannot build",
+                    f"it supports: {' '.join(toolkit.architectures)}",
+                    fix=f"did you mean {match}?" if match else remove,
+                )
+        return names
+
+    def own_architectures(self, settings: Group, where: str) -> tuple[str, ...]:
+        """Those that a library or a group of files names for itself. Mistakes name `where`."""
+        text = " ".join(getattr(settings, f"{self.name}_archs", ()))
+        return self.read_architectures(text, f"{self.name}-archs of {where}", ()) if text else ()
+
     @abstractmethod
-    def parse_architectures(self, text: str, toolkit: Toolkit) -> tuple[str, ...]: ...
+    def read_architectures(self, text: str, where: str, every: tuple[str, ...]) -> tuple[str, ...]:
+        """Their usual spellings, in order. `every` is what "all" stands for."""
 
     @abstractmethod
     def wheel_architectures(self, toolkit: Toolkit) -> tuple[str, ...]: ...
@@ -197,15 +264,11 @@ class Accelerator(ABC):
     @abstractmethod
     def local_architectures(self, gpus: Iterable[str], toolkit: Toolkit) -> tuple[str, ...]: ...
 
-    def own_architectures(self, settings: Group, where: str) -> tuple[str, ...]:
-        """Those that a library or a group of files names for itself. Mistakes name `where`."""
-        return ()
-
+    @abstractmethod
     def fit_architectures(
-        self, own: Sequence[str], wanted: Iterable[str], toolkit: Toolkit
+        self, own: Sequence[str], wanted: Sequence[str], toolkit: Toolkit
     ) -> tuple[str, ...]:
         """Those of `own` that serve one of the wanted best, and that the toolkit can build."""
-        return tuple(name for name in wanted if name in own)
 
     @abstractmethod
     def variant(self, version: str) -> str:
@@ -247,9 +310,9 @@ class Accelerator(ABC):
     def defines(self, *, uses_aten: bool) -> list[str]:
         """For every source of a binary that uses it."""
 
-    @abstractmethod
     def aten_libraries(self) -> list[str]:
         """The linker's options for ATen's side of it."""
+        return [f"-lc10_{self.torch_version_name}", f"-ltorch_{self.torch_version_name}"]
 
     @abstractmethod
     def cmake_variables(self, toolkit: Toolkit, variables: Environ) -> dict[str, str]:
@@ -264,17 +327,17 @@ class Accelerator(ABC):
     def architectures_in(self, section: bytes) -> set[str]:
         """Read from the content of one of `code_sections`."""
 
-    @abstractmethod
     def code_for(self, architecture: str) -> set[str]:
         """What `architectures_in` finds in a library that was built for this one."""
+        return {architecture}
 
-    @abstractmethod
     def release_versions(self, *, uses_aten: bool) -> list[str]:
         """The toolkits to release with, where the project names no variants."""
+        return []
 
-    @abstractmethod
     def conda_packages(self, version: str) -> list[str]:
         """The toolkit on conda-forge, if any. It must work from any folder, since it is mounted."""
+        return []
 
     def newest_gcc(self, version: str) -> int | None:
         """The newest major version of GCC that this toolkit accepts; None if it accepts any."""
@@ -283,7 +346,3 @@ class Accelerator(ABC):
     def conda_libraries(self, link_options: Iterable[str]) -> dict[str, str]:
         """By the file name pattern of each of the vendor's libraries that these link."""
         return {}
-
-    @abstractmethod
-    def variables_to_choose(self, folder: str) -> dict[str, str]:
-        """The environment variables under which `locate_compiler` finds the toolkit there."""

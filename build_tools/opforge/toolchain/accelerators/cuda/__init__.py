@@ -1,5 +1,6 @@
 """NVIDIA's GPUs."""
 
+import glob
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -7,17 +8,16 @@ from typing import ClassVar
 
 from opforge.base import defaults
 from opforge.base.context import Context, Environ
-from opforge.base.errors import BuildError, ConfigError
 from opforge.base.versions import release_of
 from opforge.inputs.probe_cache import ProbeCache
-from opforge.project.settings import Group, Inputs
+from opforge.project.settings import Inputs
 from opforge.toolchain.accelerators.cuda import architectures as archs
 from opforge.toolchain.accelerators.cuda import fatbin, libraries, nvcc
 from opforge.toolchain.accelerators.cuda import options as spelling
-from opforge.toolchain.accelerators.interface import TORCH_STUB, Accelerator, GpuLibraries, Toolkit
+from opforge.toolchain.accelerators.interface import TORCH_STUB, Accelerator, Toolkit
 from opforge.toolchain.compiler import Compiler
 from opforge.toolchain.platforms.interface import Platform
-from opforge.toolchain.target import Target, Torch
+from opforge.toolchain.target import Target
 
 # ATen's own half types clash with CUDA's implicit conversions.
 _ATEN_OPTIONS = (
@@ -36,6 +36,10 @@ class Cuda(Accelerator):
     source_suffixes = (".cu",)
     dispatch_key = "CUDA"
     torch_version_name = "cuda"
+    home_variable = "CUDA_HOME"
+    choosing_variables = ("CUDACXX", "CUDA_HOME", "CUDA_PATH")
+    searched_places = "$CUDA_HOME (unset), PATH, conda, the target's site-packages"
+    how_to_install = "pip install 'cuda-toolkit[nvcc,cccl,cudart]'"
 
     language = "CUDA"
     cmake_file = Path(__file__).with_name("cuda.cmake")
@@ -68,6 +72,17 @@ class Cuda(Accelerator):
     driver_option = "-lcuda"
     runs_on = "GPU with a driver for CUDA {major} or newer"
 
+    find_local_gpus = staticmethod(nvcc.local_gpus)
+    find_libraries = staticmethod(libraries.find)
+    conda_libraries = staticmethod(libraries.conda_packages)
+    explain_failure = staticmethod(libraries.explain_failure)
+    read_architectures = staticmethod(archs.read)
+    wheel_architectures = staticmethod(archs.for_wheels)
+    local_architectures = staticmethod(archs.local)
+    fit_architectures = staticmethod(archs.fit)
+    architectures_in = staticmethod(fatbin.architectures)
+    preprocessor_options = staticmethod(spelling.for_preprocessor)
+
     def cross_obstacle(self, platform: Platform, version: str | None = None) -> str | None:
         from opforge.toolchain.accelerators.cuda import cross
 
@@ -80,48 +95,12 @@ class Cuda(Accelerator):
 
         return cross.toolkit_folder(toolkit, target, link_options, context)
 
-    def locate_compiler(self, target: Target, environ: Environ) -> str | None:
-        return nvcc.locate(target, environ)
-
-    def compiler_not_found(self, environ: Environ) -> ConfigError:
-        return nvcc.not_found(environ)
+    def compiler_candidates(self, usual: list[str], sites: list[str]) -> list[str]:
+        packaged = (glob.glob(f"{glob.escape(site)}/nvidia/*/bin/nvcc") for site in sites)
+        return [*usual, *(path for paths in packaged for path in sorted(paths, reverse=True))]
 
     def inspect(self, compiler: str, cxx: Compiler, environ: Environ, cache: ProbeCache) -> Toolkit:
         return Toolkit(self, compiler, **nvcc.inspect(compiler, cxx, environ, cache))
-
-    def find_local_gpus(self, environ: Environ, cache: ProbeCache) -> list[str]:
-        return nvcc.local_gpus(environ, cache)
-
-    def find_libraries(self, toolkit: Toolkit, target: Target) -> GpuLibraries:
-        return libraries.find(toolkit, target)
-
-    def check_fits_aten(self, toolkit: Toolkit, torch: Torch) -> None:
-        its_own = self.version_in(torch)
-        if its_own is None or release_of(its_own)[0] != release_of(toolkit.version)[0]:
-            raise ConfigError(
-                'with abi = "aten", nvcc and torch must have the same major CUDA version',
-                f"nvcc:  CUDA {toolkit.version} ({toolkit.compiler})",
-                f"torch: {f'CUDA {its_own}' if its_own else 'a CPU build'} ({torch.version})",
-                fix="install a matching torch, set CUDA_HOME to a matching toolkit, "
-                "or set USE_CUDA=0",
-            )
-
-    def parse_architectures(self, text: str, toolkit: Toolkit) -> tuple[str, ...]:
-        return archs.parse(text, toolkit.architectures, toolkit.version)
-
-    def wheel_architectures(self, toolkit: Toolkit) -> tuple[str, ...]:
-        return archs.broad(toolkit.architectures)
-
-    def local_architectures(self, gpus: Iterable[str], toolkit: Toolkit) -> tuple[str, ...]:
-        return archs.local(gpus, toolkit.architectures)
-
-    def own_architectures(self, settings: Group, where: str) -> tuple[str, ...]:
-        return archs.parse_own(settings.cuda_archs, where)
-
-    def fit_architectures(
-        self, own: Sequence[str], wanted: Iterable[str], toolkit: Toolkit
-    ) -> tuple[str, ...]:
-        return archs.fit(own, list(wanted), toolkit.architectures)
 
     def variant(self, version: str) -> str:
         return f"cu{version.replace('.', '')}"
@@ -140,9 +119,6 @@ class Cuda(Accelerator):
             *(_ATEN_OPTIONS if uses_aten else ()),
         ]
 
-    def preprocessor_options(self, words: Sequence[str]) -> list[str]:
-        return list(spelling.for_preprocessor(words))
-
     def is_relocatable(self, options: Sequence[str], variables: Environ) -> bool:
         last, first = (variables.get(name, "") for name in nvcc.EXTRA_OPTION_VARIABLES)
         return spelling.is_relocatable([first, *options, last])
@@ -153,15 +129,9 @@ class Cuda(Accelerator):
         found = spelling.for_device_link([*archs.nvcc_flags(architectures), *options])
         return [*found, "-Xfatbin=-compress-all", "--objdir-as-tempdir"]
 
-    def explain_failure(self, output: str) -> BuildError | None:
-        return libraries.explain_failure(output)
-
     def defines(self, *, uses_aten: bool) -> list[str]:
         # torch's C headers declare their CUDA functions under this macro.
         return [] if uses_aten else ["USE_CUDA"]
-
-    def aten_libraries(self) -> list[str]:
-        return ["-lc10_cuda", "-ltorch_cuda"]
 
     def cmake_variables(self, toolkit: Toolkit, variables: Environ) -> dict[str, str]:
         # NVIDIA's pip packages keep the runtime in lib/, though their nvcc looks in lib64/.
@@ -172,9 +142,6 @@ class Cuda(Accelerator):
             "CMAKE_CUDA_ARCHITECTURES": "OFF",
             "ENV{LIBRARY_PATH}": os.pathsep.join(filter(None, searched)),
         }
-
-    def architectures_in(self, section: bytes) -> set[str]:
-        return set(fatbin.architectures(section))
 
     def code_for(self, architecture: str) -> set[str]:
         return {architecture, architecture.removesuffix(archs.PTX)}
@@ -190,9 +157,6 @@ class Cuda(Accelerator):
         limits: dict[str, int] = defaults.table("cuda")["newest-gcc"]
         reached = (gcc for first, gcc in limits.items() if release_of(first) <= release_of(version))
         return max(reached, default=None)
-
-    def conda_libraries(self, link_options: Iterable[str]) -> dict[str, str]:
-        return libraries.conda_packages(link_options)
 
     def variables_to_choose(self, folder: str) -> dict[str, str]:
         return {"CUDA_HOME": folder, "CUDACXX": f"{folder}/bin/nvcc"}

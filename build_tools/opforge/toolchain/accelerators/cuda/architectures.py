@@ -1,11 +1,12 @@
-"""Reads TORCH_CUDA_ARCH_LIST and checks it against what one nvcc supports."""
+"""Reads TORCH_CUDA_ARCH_LIST and chooses among the architectures that one nvcc supports."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable, Sequence
 
 from opforge.base import defaults
 from opforge.base.errors import ConfigError, near_match
 from opforge.base.versions import release_of
+from opforge.toolchain.accelerators.interface import Toolkit
 
 _GENERATIONS = {
     "maxwell": ("5.0", "5.2"),
@@ -19,44 +20,25 @@ _GENERATIONS = {
     "blackwell": ("10.0", "12.0"),
 }
 _NUMBER = re.compile(r"(?:sm_?|compute_?)?([0-9]{1,2})\.?([0-9])([af]?)(?:-real|-virtual)?")
-_VARIABLE = "TORCH_CUDA_ARCH_LIST"
 PTX = "+PTX"
 
 
-def broad(supported: Collection[str]) -> tuple[str, ...]:
+def for_wheels(toolkit: Toolkit) -> tuple[str, ...]:
     """What a wheel is built for. PTX of the newest serves the generations after it."""
-    wanted = defaults.table("cuda")["wheel-architectures"]
-    *older, newest = [arch for arch in wanted if arch in supported] or _ordered(supported)[:1]
+    wanted, supported = defaults.table("cuda")["wheel-architectures"], toolkit.architectures
+    *older, newest = [arch for arch in wanted if arch in supported] or ordered(supported)[:1]
     return (*older, newest + PTX)
 
 
-def local(gpus: Iterable[str], supported: Collection[str]) -> tuple[str, ...]:
+def local(gpus: Iterable[str], toolkit: Toolkit) -> tuple[str, ...]:
     """The local GPUs' architectures. PTX stands in for one that is unknown to nvcc, or absent."""
-    fallback = _ordered(supported)[0] + PTX
-    return tuple(_ordered({gpu if gpu in supported else fallback for gpu in gpus})) or (fallback,)
+    supported, fallback = toolkit.architectures, ordered(toolkit.architectures)[0] + PTX
+    return tuple(ordered({gpu if gpu in supported else fallback for gpu in gpus})) or (fallback,)
 
 
-def parse(text: str, supported: Collection[str], nvcc_version: str) -> tuple[str, ...]:
-    archs = _read(text, _VARIABLE, broad(supported))
-    for arch in (name.removesuffix(PTX) for name in archs):
-        if arch not in supported:
-            raise ConfigError(
-                f"{_VARIABLE} asks for {arch}, which nvcc {nvcc_version} cannot build",
-                f"it supports: {' '.join(_ordered(supported))}",
-                fix="remove it from the list, or set CUDA_HOME to another toolkit",
-            )
-    if not archs:
-        raise ConfigError(f"{_VARIABLE} names no architecture", fix="unset it, or try 8.0")
-    return archs
-
-
-def parse_own(names: Iterable[str], where: str) -> tuple[str, ...]:
-    """Those of a library or a group of files, which any one nvcc may lack."""
-    return _read(" ".join(names), f"cuda-archs of {where}", every=())
-
-
-def fit(own: Iterable[str], wanted: Collection[str], supported: Collection[str]) -> tuple[str, ...]:
+def fit(own: Sequence[str], wanted: Sequence[str], toolkit: Toolkit) -> tuple[str, ...]:
     """For each wanted architecture, the newest of `own` whose code runs there."""
+    supported = toolkit.architectures
     possible = [arch for arch in own if arch.removesuffix(PTX) in supported]
     chosen = set()
     families = [arch.removesuffix(PTX) for arch in wanted if "f" in arch]
@@ -64,7 +46,7 @@ def fit(own: Iterable[str], wanted: Collection[str], supported: Collection[str])
     for gpu in map(release_of, (*wanted, *members)):
         running = [arch for arch in possible if _runs_on(arch, gpu)]
         chosen |= {arch for arch in running if release_of(arch) == max(map(release_of, running))}
-    return tuple(_ordered(chosen))
+    return tuple(ordered(chosen))
 
 
 def _runs_on(arch: str, gpu: tuple[int, ...]) -> bool:
@@ -74,14 +56,13 @@ def _runs_on(arch: str, gpu: tuple[int, ...]) -> bool:
     return gpu >= built and (gpu[0] == built[0] or (arch.endswith(PTX) and "f" not in arch))
 
 
-def _read(text: str, where: str, every: tuple[str, ...]) -> tuple[str, ...]:
-    """`every` is what "all" stands for."""
+def read(text: str, where: str, every: tuple[str, ...]) -> tuple[str, ...]:
     words = re.split(r"""[\s;,:|'"\[\]]+""", re.sub(r"\s*\+\s*", "+", text.lower()))
     with_ptx: dict[str, bool] = {}
     for word in filter(None, words):
         for arch, ptx in _expand(word, where, every):
             with_ptx[arch] = with_ptx.get(arch, False) or ptx
-    return tuple(arch + PTX * with_ptx[arch] for arch in _ordered(with_ptx))
+    return tuple(arch + PTX * with_ptx[arch] for arch in ordered(with_ptx))
 
 
 def nvcc_flags(archs: Iterable[str]) -> list[str]:
@@ -112,5 +93,5 @@ def _expand(word: str, where: str, every: tuple[str, ...]) -> list[tuple[str, bo
     return [(f"{int(number[1])}.{number[2]}{number[3]}", ptx)]
 
 
-def _ordered(archs: Iterable[str]) -> list[str]:
+def ordered(archs: Iterable[str]) -> list[str]:
     return sorted(archs, key=lambda arch: (int(arch.partition(".")[0]), arch))

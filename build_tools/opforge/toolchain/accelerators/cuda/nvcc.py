@@ -3,43 +3,16 @@
 import glob
 import os
 import re
-import sys
 from typing import Any
 
 from opforge.base import files, process
 from opforge.base.context import Environ
 from opforge.base.errors import ConfigError
 from opforge.inputs.probe_cache import Findings, ProbeCache
+from opforge.toolchain.accelerators.cuda.architectures import ordered
 from opforge.toolchain.compiler import KEEP_SPELLING, Compiler
-from opforge.toolchain.target import Target
 
 EXTRA_OPTION_VARIABLES = ("NVCC_APPEND_FLAGS", "NVCC_PREPEND_FLAGS")
-
-# The variables that choose a toolkit, in order of rank, with the way from each to nvcc.
-_CHOOSING_VARIABLES = {"CUDACXX": "", "CUDA_HOME": "/bin/nvcc", "CUDA_PATH": "/bin/nvcc"}
-
-
-def locate(target: Target, environ: Environ) -> str | None:
-    if chosen := _choosing_variable(environ):  # never passed over for another toolkit
-        return process.first_on_path([environ[chosen] + _CHOOSING_VARIABLES[chosen]], environ)
-    prefixes = [environ.get("CONDA_PREFIX"), os.path.dirname(target.python.executable) + "/.."]
-    candidates = ["nvcc", *(f"{prefix}/bin/nvcc" for prefix in prefixes if prefix)]
-    for folder in (*target.python.search_path, *sys.path):
-        packaged = glob.glob(f"{glob.escape(folder)}/nvidia/*/bin/nvcc")
-        candidates += sorted(packaged, reverse=True)
-    return process.first_on_path(candidates, environ)
-
-
-def not_found(environ: Environ) -> ConfigError:
-    places = "$CUDA_HOME (unset), PATH, conda, the target's site-packages"
-    fix = "pip install 'cuda-toolkit[nvcc,cccl,cudart]'"
-    if chosen := _choosing_variable(environ):
-        places, fix = f"${chosen} ({environ[chosen]})", f"correct or unset {chosen}"
-    return ConfigError(
-        "USE_CUDA=1, but no nvcc was found",
-        f"looked in: {places}",
-        fix=f"{fix}, or build with USE_CUDA=0",
-    )
 
 
 def inspect(path: str, cxx: Compiler, environ: Environ, cache: ProbeCache) -> dict[str, Any]:
@@ -62,10 +35,6 @@ def local_gpus(environ: Environ, cache: ProbeCache) -> list[str]:
         return Findings({"archs": re.findall(r"^\d+\.\d$", listed, re.MULTILINE)}, [program])
 
     return list(cache.get(("gpus", glob.glob("/proc/driver/nvidia/gpus/*")), ask)["archs"])
-
-
-def _choosing_variable(environ: Environ) -> str | None:
-    return next((name for name in _CHOOSING_VARIABLES if environ.get(name)), None)
 
 
 def _describe(path: str, host: str, environ: Environ) -> Findings:
@@ -103,6 +72,6 @@ def _describe(path: str, host: str, environ: Environ) -> Findings:
         "folder": os.path.dirname((real_folders or [os.path.dirname(path)])[0]),
         "version": release[1],
         "identity": files.fingerprint(banner, [files.sha256(program) for program in programs]),
-        "architectures": sorted({f"{major}.{minor}" for major, minor in names}),
+        "architectures": ordered({f"{major}.{minor}" for major, minor in names}),
     }
     return Findings(answer, programs)

@@ -1,7 +1,7 @@
 """nvcc's spelling of options, and those that concern a device link."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 _SHARED_WITH_GCC = ("-D", "-U", "-I", "-isystem", "-include")
 _RELOCATABLE = re.compile(
@@ -15,16 +15,20 @@ _FOR_THE_DEVICE_LINK = re.compile(
 )
 
 
-def for_preprocessor(words: Sequence[str]) -> Iterator[str]:
+def for_preprocessor(words: Sequence[str]) -> list[str]:
     """nvcc splits every value at its commas, and knows few of GCC's options."""
+    found = []
     for before, word in zip(["", *words], words, strict=False):
         if word.startswith(_SHARED_WITH_GCC) or before in _SHARED_WITH_GCC:
             escaped = re.sub(r"(?<!\\),", r"\\,", word)
-            yield from re.sub(r"^(-isystem|-include)(?=.)", "\\1\0", escaped).split("\0")
+            found += re.sub(r"^(-isystem|-include)(?=.)", "\\1\0", escaped).split("\0")
         elif word.startswith("-Wp,"):
-            yield from for_preprocessor(word.split(",")[1:])
+            found += for_preprocessor(word.split(",")[1:])
         else:
-            yield f'-Xcompiler="{word}"' if "," in word or " " in word else f"-Xcompiler={word}"
+            found.append(
+                f'-Xcompiler="{word}"' if "," in word or " " in word else f"-Xcompiler={word}"
+            )
+    return found
 
 
 def is_relocatable(words: Sequence[str]) -> bool:

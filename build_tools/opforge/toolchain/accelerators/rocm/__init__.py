@@ -2,15 +2,15 @@
 
 import re
 import shlex
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import ClassVar
 
 from opforge.base.context import Environ
-from opforge.base.errors import BuildError, ConfigError, MissingInputError
+from opforge.base.errors import BuildError, MissingInputError
 from opforge.base.versions import release_of
 from opforge.inputs.probe_cache import ProbeCache
-from opforge.project.settings import Group, Inputs
+from opforge.project.settings import Inputs
 from opforge.toolchain.accelerators.interface import (
     ANY_CODE,
     TORCH_STUB,
@@ -21,9 +21,8 @@ from opforge.toolchain.accelerators.interface import (
 from opforge.toolchain.accelerators.rocm import architectures as archs
 from opforge.toolchain.accelerators.rocm import hipcc
 from opforge.toolchain.accelerators.rocm import options as spelling
-from opforge.toolchain.accelerators.rocm.hipify import Hipify
 from opforge.toolchain.compiler import Compiler
-from opforge.toolchain.target import Target, Torch
+from opforge.toolchain.target import Torch
 
 _CMAKE = Path(__file__).with_name("cmake")
 # ATen's own half types clash with HIP's implicit conversions.
@@ -40,13 +39,17 @@ class Rocm(Accelerator):
     name = "rocm"
     title = "ROCm"
     flag = "USE_ROCM"
-    architectures_option = archs.VARIABLE
+    architectures_option = "PYTORCH_ROCM_ARCH"
     compiler_name = "hipcc"
     source_suffixes = (".cu", ".hip")
     dispatch_key = "CUDA"  # a ROCm torch calls its GPUs "cuda"
     torch_version_name = "hip"
     stands_in_for = "USE_CUDA"
-    translator = Hipify()
+    hipifies = True
+    home_variable = "ROCM_HOME"
+    choosing_variables = ("ROCM_HOME", "ROCM_PATH")
+    searched_places = "$ROCM_HOME (unset), the target's site-packages, PATH, conda, /opt/rocm"
+    how_to_install = "install ROCm and set ROCM_HOME to its folder"
 
     language = "HIP"
     cmake_file = _CMAKE / "rocm.cmake"
@@ -68,11 +71,15 @@ class Rocm(Accelerator):
     code_sections = (".hip_fatbin",)
     runs_on = "GPU under a torch for ROCm {major}"
 
-    def locate_compiler(self, target: Target, environ: Environ) -> str | None:
-        return hipcc.locate(target, environ)
+    read_architectures = staticmethod(archs.read)
+    wheel_architectures = staticmethod(archs.for_wheels)
+    local_architectures = staticmethod(archs.local)
+    fit_architectures = staticmethod(archs.fit)
+    link_options = staticmethod(spelling.with_amds_libraries)
 
-    def compiler_not_found(self, environ: Environ) -> ConfigError:
-        return hipcc.not_found(environ)
+    def compiler_candidates(self, usual: list[str], sites: list[str]) -> list[str]:
+        packaged = [f"{site}/_rocm_sdk_core/bin/hipcc" for site in sites]
+        return [*packaged, *usual, "/opt/rocm/bin/hipcc"]
 
     def inspect(self, compiler: str, cxx: Compiler, environ: Environ, cache: ProbeCache) -> Toolkit:
         return Toolkit(
@@ -81,16 +88,6 @@ class Rocm(Accelerator):
 
     def find_local_gpus(self, environ: Environ, cache: ProbeCache) -> list[str]:
         return hipcc.local_gpus()
-
-    def check_fits_aten(self, toolkit: Toolkit, torch: Torch) -> None:
-        its_own = self.version_in(torch)
-        if its_own is None or release_of(its_own)[0] != release_of(toolkit.version)[0]:
-            raise ConfigError(
-                'with abi = "aten", hipcc and torch must have the same major ROCm version',
-                f"hipcc: ROCm {toolkit.version} ({toolkit.compiler})",
-                f"torch: {f'ROCm {its_own}' if its_own else 'no ROCm build'} ({torch.version})",
-                fix="install a matching torch, set ROCM_HOME to a matching ROCm, or set USE_ROCM=0",
-            )
 
     def warning_for(self, torch: Torch, built: GpuCode | None, reason: str) -> str | None:
         its_own = release_of(self.version_in(torch) or "")[:1]
@@ -105,23 +102,6 @@ class Rocm(Accelerator):
                 f"{built.version}; set ROCM_HOME to ROCm {its_own[0]}"
             )
         return None
-
-    def parse_architectures(self, text: str, toolkit: Toolkit) -> tuple[str, ...]:
-        return archs.parse(text, toolkit.architectures, toolkit.version)
-
-    def wheel_architectures(self, toolkit: Toolkit) -> tuple[str, ...]:
-        return archs.broad(toolkit.architectures)
-
-    def local_architectures(self, gpus: Iterable[str], toolkit: Toolkit) -> tuple[str, ...]:
-        return archs.local(gpus, toolkit.architectures)
-
-    def own_architectures(self, settings: Group, where: str) -> tuple[str, ...]:
-        return archs.parse_own(settings.rocm_archs, where)
-
-    def fit_architectures(
-        self, own: Sequence[str], wanted: Iterable[str], toolkit: Toolkit
-    ) -> tuple[str, ...]:
-        return archs.fit(own, wanted, toolkit.architectures)
 
     def variant(self, version: str) -> str:
         return f"rocm{version}"
@@ -139,9 +119,6 @@ class Rocm(Accelerator):
             *(_ATEN_OPTIONS if uses_aten else ()),
         ]
 
-    def link_options(self, words: Sequence[str]) -> list[str]:
-        return spelling.with_amds_libraries(words)
-
     def explain_failure(self, output: str) -> BuildError | None:
         if re.search(r"undefined (hidden )?(reference to .|symbol: )__hip_(fatbin|gpubin)", output):
             return BuildError(
@@ -151,7 +128,7 @@ class Rocm(Accelerator):
         if feature := re.search(r"invalid target ID '(gfx\w+)(:[^']+)'", output):
             return BuildError(
                 f"{feature[1]} cannot be built with {feature[2]}",
-                fix=f"write {feature[1]} alone in {archs.VARIABLE}",
+                fix=f"write {feature[1]} alone in {self.architectures_option}",
             )
         if header := re.search(r"'((?:thrust|hipcub|rocprim)/[^']+)' file not found", output):
             return MissingInputError(
@@ -171,9 +148,6 @@ class Rocm(Accelerator):
         as_in_torch = ["__HIP_PLATFORM_AMD__=1", "USE_ROCM=1", "HIPBLAS_V2"]
         return as_in_torch if uses_aten else [*as_in_torch, "USE_CUDA"]
 
-    def aten_libraries(self) -> list[str]:
-        return ["-lc10_hip", "-ltorch_hip"]
-
     def cmake_variables(self, toolkit: Toolkit, variables: Environ) -> dict[str, str]:
         return {
             "CMAKE_HIP_COMPILER": toolkit.compiler,
@@ -187,15 +161,3 @@ class Rocm(Accelerator):
 
         found = {name for name, _ in bundles.code_objects(section)}
         return found | {ANY_CODE} if bundles.is_compressed(section) else found
-
-    def code_for(self, architecture: str) -> set[str]:
-        return {architecture}
-
-    def release_versions(self, *, uses_aten: bool) -> list[str]:
-        return []
-
-    def conda_packages(self, version: str) -> list[str]:
-        return []
-
-    def variables_to_choose(self, folder: str) -> dict[str, str]:
-        return {"ROCM_HOME": folder}

@@ -1,12 +1,11 @@
-"""Reads PYTORCH_ROCM_ARCH and checks it against what one hipcc supports."""
+"""Reads PYTORCH_ROCM_ARCH and chooses among the architectures that one hipcc supports."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable, Sequence
 
 from opforge.base import defaults
-from opforge.base.errors import ConfigError, near_match
-
-VARIABLE = "PYTORCH_ROCM_ARCH"
+from opforge.base.errors import ConfigError
+from opforge.toolchain.accelerators.interface import Toolkit
 
 _NAME = re.compile(r"(?:gfx)?(\d[\da-f]{2,3}|\d+(?:-\d)?-generic)((?::(?:sramecc|xnack)[+-])*)")
 
@@ -16,45 +15,22 @@ def processor_of(architecture: str) -> str:
     return architecture.partition(":")[0]
 
 
-def broad(supported: Collection[str]) -> tuple[str, ...]:
+def for_wheels(toolkit: Toolkit) -> tuple[str, ...]:
     """What a wheel is built for. AMD's code runs on one architecture only, so each needs a name."""
-    wanted = defaults.table("rocm")["wheel-architectures"]
+    wanted, supported = defaults.table("rocm")["wheel-architectures"], toolkit.architectures
     return tuple(name for name in wanted if name in supported) or (*supported,)[-1:]
 
 
-def local(gpus: Iterable[str], supported: Collection[str]) -> tuple[str, ...]:
-    return _ordered({gpu for gpu in gpus if gpu in supported}) or broad(supported)[:1]
+def local(gpus: Iterable[str], toolkit: Toolkit) -> tuple[str, ...]:
+    return _ordered({*gpus} & {*toolkit.architectures}) or for_wheels(toolkit)[:1]
 
 
-def parse(text: str, supported: Collection[str], hipcc_version: str) -> tuple[str, ...]:
-    names = _read(text, VARIABLE, broad(supported))
-    for processor in map(processor_of, names):
-        if processor not in supported:
-            match = near_match(processor, broad(supported), cutoff=0.9)
-            raise ConfigError(
-                f"{VARIABLE} asks for {processor}, which hipcc {hipcc_version} cannot build",
-                f"it supports: {' '.join(_ordered(supported))}",
-                fix=f"did you mean {match}?"
-                if match
-                else "remove it from the list, or set ROCM_HOME to a newer ROCm",
-            )
-    if not names:
-        raise ConfigError(f"{VARIABLE} names no architecture", fix="unset it, or try gfx942")
-    return names
-
-
-def parse_own(names: Iterable[str], where: str) -> tuple[str, ...]:
-    """Those of a library or a group of files, which any one hipcc may lack."""
-    return _read(" ".join(names), f"rocm-archs of {where}", every=())
-
-
-def fit(own: Iterable[str], wanted: Iterable[str], supported: Collection[str]) -> tuple[str, ...]:
-    possible = {*map(processor_of, wanted)} & {*supported}
+def fit(own: Sequence[str], wanted: Sequence[str], toolkit: Toolkit) -> tuple[str, ...]:
+    possible = {*map(processor_of, wanted)} & {*toolkit.architectures}
     return tuple(name for name in own if processor_of(name) in possible)
 
 
-def _read(text: str, where: str, every: tuple[str, ...]) -> tuple[str, ...]:
-    """`every` is what "all" stands for."""
+def read(text: str, where: str, every: tuple[str, ...]) -> tuple[str, ...]:
     names: set[str] = set()
     for word in filter(None, re.split(r"""[\s;,|'"\[\]]+|:(?=gfx)""", text.lower())):
         if word == "all" and every:

@@ -3,7 +3,6 @@
 import glob
 import os
 import re
-import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -13,40 +12,12 @@ from opforge.base.context import Environ
 from opforge.base.errors import ConfigError
 from opforge.inputs.probe_cache import Findings, ProbeCache
 from opforge.toolchain.compiler import Compiler
-from opforge.toolchain.target import Target
 
 # Left to itself, hipcc may run nvcc if that is installed too.
 FOR_AMD = {"HIP_PLATFORM": "amd"}
 
-_CHOOSING_VARIABLES = ("ROCM_HOME", "ROCM_PATH")  # in order of rank
 _READ_BY_HIPCC = re.compile(r"(ROCM|DEVICE_LIB|HIP|HIP_\w+)_PATH|HIPCC_COMPILE_\w+")
-_USUAL_FOLDER = "/opt/rocm"
 _GPUS = "/sys/class/kfd/kfd/topology/nodes/*/properties"
-
-
-def locate(target: Target, environ: Environ) -> str | None:
-    if chosen := _choosing_variable(environ):  # never passed over for another toolkit
-        return process.first_on_path([f"{environ[chosen]}/bin/hipcc"], environ)
-    packaged = [f"{site}/_rocm_sdk_core" for site in (*target.python.search_path, *sys.path)]
-    prefixes = [environ.get("CONDA_PREFIX"), os.path.dirname(target.python.executable) + "/.."]
-    candidates = [
-        *(f"{folder}/bin/hipcc" for folder in packaged),
-        "hipcc",
-        *(f"{folder}/bin/hipcc" for folder in (*prefixes, _USUAL_FOLDER) if folder),
-    ]
-    return process.first_on_path(candidates, environ)
-
-
-def not_found(environ: Environ) -> ConfigError:
-    places = f"$ROCM_HOME (unset), the target's site-packages, PATH, conda, {_USUAL_FOLDER}"
-    fix = "install ROCm and set ROCM_HOME to its folder"
-    if chosen := _choosing_variable(environ):
-        places, fix = f"${chosen} ({environ[chosen]})", f"correct or unset {chosen}"
-    return ConfigError(
-        "USE_ROCM=1, but no hipcc was found",
-        f"looked in: {places}",
-        fix=f"{fix}, or build with USE_ROCM=0",
-    )
 
 
 def inspect(path: str, cxx: Compiler, environ: Environ, cache: ProbeCache) -> dict[str, Any]:
@@ -65,10 +36,6 @@ def local_gpus() -> list[str]:
                 number = int(match[1])
                 found.append(f"gfx{number // 10000}{number // 100 % 100:x}{number % 100:x}")
     return found
-
-
-def _choosing_variable(environ: Environ) -> str | None:
-    return next((name for name in _CHOOSING_VARIABLES if environ.get(name)), None)
 
 
 def _describe(path: str, cxx: Compiler, environ: Environ, settings: object) -> Findings:

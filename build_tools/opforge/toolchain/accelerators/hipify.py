@@ -6,31 +6,28 @@ import io
 import os
 import sys
 import types
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from opforge.base.errors import ConfigError
-from opforge.toolchain.accelerators.translator import Translated, Translator
 
 _PACKAGE = "_opforge_hipify"
 # hipify adds lines only above this one.
 _START = "// The user's text starts here.\n"
 
 
-class Hipify(Translator):
-    name = "hipify"
+def files(torch_folder: str) -> list[Path]:
+    """The files that decide what `translate` returns."""
+    return [*sorted(_folder_in(torch_folder).glob("*.py")), Path(__file__)]
 
-    def files(self, torch_folder: str) -> list[Path]:
-        return [*sorted(_folder_in(torch_folder).glob("*.py")), Path(__file__)]
 
-    def translate(self, texts: Sequence[tuple[str, str]], torch_folder: str) -> list[Translated]:
-        translated = []
-        for (name, _), output in zip(texts, _run(texts, torch_folder), strict=True):
-            added, _, text = output.partition(_START)
-            # nvcc includes its runtime's header unasked.
-            implied = "#include <hip/hip_runtime.h>\n" if name.endswith(".cu") else ""
-            translated.append(Translated(implied + added, text))
-        return translated
+def translate(texts: Sequence[tuple[str, str]], torch_folder: str) -> Iterator[tuple[str, str]]:
+    """For each file's name and text, yields the lines to put first, and the translated text."""
+    for (name, _), output in zip(texts, _run(texts, torch_folder), strict=True):
+        added, _, text = output.partition(_START)
+        # nvcc includes its runtime's header unasked.
+        implied = "#include <hip/hip_runtime.h>\n" if name.endswith(".cu") else ""
+        yield implied + added, text
 
 
 def _folder_in(torch_folder: str) -> Path:
