@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from harness import Project, members, need, opforge, run
-from opforge.toolchain.platforms.elf import read_linkage
-from opforge.verify.audit import binary
+from opforge import binary
+from opforge.toolchain import accelerators
 
 pytestmark = pytest.mark.long
 
@@ -28,7 +28,7 @@ def _nvcc():
 
 
 def code_in(project, library=LIBRARY):
-    return binary.read(project.root, library, with_windows=False).gpu_code
+    return accelerators.named("cuda").architectures_of(binary.read(project.root / library))
 
 
 def test_a_library_from_a_python_package_is_found_required_and_not_bundled(demo, own_target):
@@ -71,7 +71,7 @@ def test_the_driver_links_and_is_spared_on_a_machine_without_one(demo):
     assert 'add "-lcuda" to link-flags' in demo.rebuild(expect=1, **GPU).output
     demo.configure("libraries", "demo._gpu", link_flags=["-lcuda"])
     demo.rebuild(**GPU)
-    linkage = read_linkage(demo.root / LIBRARY)
+    linkage = binary.read(demo.root / LIBRARY)
     assert "libcuda.so.1" in linkage.needed
     assert not [folder for folder in linkage.search_path if "stub" in folder]
     opforge("audit", demo.wheel(**GPU))

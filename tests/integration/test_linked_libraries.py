@@ -7,7 +7,7 @@ import zipfile
 import pytest
 
 from harness import Project, members, opforge, run
-from opforge.toolchain.platforms.elf import read_linkage
+from opforge import binary
 
 EXPORT = 'extern "C" __attribute__((visibility("default")))'
 CALL = "import ctypes, sys; print(*(ctypes.CDLL(path).answer() for path in sys.argv[1:]))"
@@ -88,7 +88,7 @@ def test_own_cmake_links_across_packages_in_different_folders(demo, tmp_path):
     demo.configure("libraries", "base._core", sources=["core.cpp"])
     demo.rebuild()
     assert demo.call() == 10
-    assert read_linkage(demo.root / "lib/base/_core.so").soname is None
+    assert binary.read(demo.root / "lib/base/_core.so").soname is None
     wheel = demo.wheel()
     shutil.rmtree(demo.root)
     assert answers(installed(wheel, tmp_path / "site") / "demo/_C.so") == ["10"]

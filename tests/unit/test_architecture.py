@@ -78,6 +78,32 @@ def test_one_package_knows_ninjas_files():
     assert not files_with(r"ninja_(deps|log)|(build|rules)\.ninja", outside=("compile/ninja/",))
 
 
+def test_one_module_reads_elf_besides_the_one_that_ships():
+    assert files_with(r"elftools\.|\\x7fELF|\bDT_NEEDED|objdump\W+-") == {"binary/elf.py"}
+    assert files_with(r"import pefile") == {"binary/pe.py"}
+    shipped = {name for name, text in SOURCES.items() if "x7fELF" in text} - {"binary/elf.py"}
+    assert shipped == {"runtime/binaries.py"}
+
+
+def test_one_module_follows_needed_libraries():
+    # The others look at the direct needs of one file.
+    assert files_with(r"\.needed\b") == {
+        "binary/dependencies.py",
+        "compile/sibling_links.py",
+        "doctor/copies.py",
+        "doctor/gpu.py",
+        "doctor/libraries.py",
+        "verify/audit/tags.py",
+    }
+
+
+def test_the_parsers_of_binaries_are_imported_only_to_read_one():
+    modules = ("workflows.rebuild", "compile.helper_libraries", "compile.sibling_links")
+    script = "".join(f"import opforge.{name}\n" for name in modules)
+    script += "import sys; assert not {'elftools', 'pefile'} & {*sys.modules}"
+    run(sys.executable, "-c", script, cwd="/", PYTHONPATH=PACKAGE.parent)
+
+
 def test_each_public_class_name_has_one_meaning():
     trees = [ast.parse(text) for name, text in SOURCES.items() if name not in SCRIPTS]
     names = [node.name for tree in trees for node in tree.body if isinstance(node, ast.ClassDef)]

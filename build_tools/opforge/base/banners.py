@@ -19,7 +19,6 @@ _BANNERS = {
     "_opforge_fresh.*json": b'{"files": {',
     "_opforge_placed.json": b'{"version": ',
 }
-ELF = b"\x7fELF"
 IN_LIBRARY = b"\0opforge_isa\0"  # every library that opforge links exports this name
 BUILD_FOLDER_NAME = r"[\w.]+-[0-9a-f]{10}"
 
@@ -51,15 +50,3 @@ def _lists_our_compiles(content: bytes) -> bool:
     folders = set(re.findall(r'"directory": *"(.*?)"', content.decode(errors="replace")))
     are_ours = all(re.search(f"/{BUILD_FOLDER_NAME}(/|$)", folder) for folder in folders)
     return bool(folders) and are_ours and b"/runtime/library.cpp" in content
-
-
-def is_whole_library(content: bytes) -> bool:
-    """An ELF file ends with its section table, so one that was cut short lacks that."""
-    if not content.startswith(ELF) or len(content) < 64:
-        return False
-    import struct
-
-    order = ">" if content[5] == 2 else "<"
-    fields = "40xQ10xHH" if content[4] == 2 else "32xI10xHH"  # for 64 and 32 bits
-    start, size, count = struct.unpack_from(order + fields, content)
-    return bool(start + size * count <= len(content))

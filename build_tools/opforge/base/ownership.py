@@ -46,10 +46,12 @@ def is_as_written(path: Path, claim: Claim) -> bool:
     if claim.digests and files.sha256(path) in claim.digests:
         return True
     if claim.is_library:
+        from opforge.runtime import binaries  # too slow for a no-op
+
         content = path.read_bytes()
-        if banners.is_whole_library(content):
+        if binaries.is_whole(path):
             return banners.IN_LIBRARY in content
-        return claim.is_recorded or content.startswith(banners.ELF) or banners.is_blank(content)
+        return claim.is_recorded or binaries.is_elf(path) or banners.is_blank(content)
     return (claim.is_recorded or banners.has_our_name(path)) and banners.is_blank(path.read_bytes())
 
 

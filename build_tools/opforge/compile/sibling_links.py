@@ -18,7 +18,7 @@ from opforge.project.prebuilt import is_library
 
 
 def made_relative(plan: BuildPlan, built: dict[str, Path], context: Context) -> dict[str, Path]:
-    """`built` is by path in a wheel. The answer is remembered, so that a no-op reads no library."""
+    """Replaces libraries, by path in a wheel, with such copies. Cached, so a no-op reads none."""
     if not plan.may_link_siblings:
         return built
     libraries = {member: file for member, file in built.items() if is_library(member)}
@@ -31,36 +31,31 @@ def made_relative(plan: BuildPlan, built: dict[str, Path], context: Context) -> 
         }
         return Findings(copies, [*map(str, libraries.values()), *copies.values()])
 
-    question = ("sibling links", libraries, [_place(plan, member) for member in libraries])
-    copies = ProbeCache(plan.project.build_root).get(question, copy_changed)
+    key = ("sibling links", libraries, [_place(plan, member) for member in libraries])
+    copies = ProbeCache(plan.project.build_root).get(key, copy_changed)
     return built | {member: Path(copy) for member, copy in copies.items()}
 
 
 def _copy_to_ship(plan: BuildPlan, member: str, file: Path, context: Context) -> Path | None:
-    """None if the file can ship as it is."""
-    from opforge.toolchain.platforms.elf import read_linkage, without_soname
+    """Writes the edited copy. None if the file can ship as it is."""
+    from opforge.binary import elf
 
     siblings = {lists.soname_of(library): _place(plan, library.file) for library in plan.libraries}
-    linkage, here, options = read_linkage(file), os.path.dirname(_place(plan, member)), []
-    for needed in sorted(siblings.keys() & (linkage.needed if linkage else ())):
-        options += [
-            "--replace-needed",
-            needed,
-            plan.target.platform.run_path(here, siblings[needed]),
-        ]
-    is_sibling = linkage is not None and linkage.soname in siblings
+    if (library := elf.read(file)) is None:
+        return None
+    here, options = os.path.dirname(_place(plan, member)), []
+    for name in sorted(siblings.keys() & library.needed):
+        options += ["--replace-needed", name, plan.target.platform.run_path(here, siblings[name])]
+    is_sibling = library.soname in siblings
     if not (options or is_sibling):
         return None
     copy = plan.build_dir / "shipped" / plan.purpose / member
     with files.replacing(copy) as partial:
-        partial.write_bytes(without_soname(file) if is_sibling else file.read_bytes())
+        partial.write_bytes(elf.without_soname(file) if is_sibling else file.read_bytes())
         partial.chmod(0o755)
         if options:
-            command: process.Command = [
-                programs.find("patchelf", context.environ),
-                *options,
-                partial,
-            ]
+            patchelf = programs.find("patchelf", context.environ)
+            command: process.Command = [patchelf, *options, partial]
             process.capture(command, failure=f"patchelf cannot edit {file}", env=context.environ)
     return copy
 

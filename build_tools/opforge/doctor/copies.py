@@ -9,6 +9,8 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from opforge import binary
+from opforge.binary.model import Binary
 from opforge.doctor.trial import Interpreter, Sighting
 from opforge.package import record
 from opforge.project.prebuilt import is_library
@@ -23,6 +25,12 @@ class PackageCopy(NamedTuple):
     place: Installation
     libraries: list[Path]
     """Those that it should have, whether or not they exist."""
+    binaries: list[Binary]
+    """Those of them that can be read."""
+
+    @property
+    def needed(self) -> set[str]:
+        return {name for item in self.binaries for name in item.needed}
 
     @property
     def root(self) -> Path:
@@ -82,7 +90,8 @@ def _describe(module: str, location: Path, python: Interpreter, seen: Sighting) 
     name = built.get("name") or (owner and _name_of(owner)) or module.partition(".")[0]
     folder = location if location.is_dir() else location.parent
     place = python.installation(name, folder, built, seen)
-    return PackageCopy(module, location, python, place, libraries)
+    binaries = [*filter(None, map(binary.read_if_sound, libraries))]
+    return PackageCopy(module, location, python, place, libraries, binaries)
 
 
 def _root(module: str, location: Path) -> Path:

@@ -7,11 +7,9 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from elftools.elf.elffile import ELFFile
-
 from opforge.base.context import Environ
+from opforge.binary.model import DamagedBinaryError
 from opforge.doctor.copies import PackageCopy
-from opforge.doctor.libraries import needed_by
 from opforge.doctor.report import Checkup, Finding
 from opforge.doctor.trial import Trial
 from opforge.inputs.probe_cache import ProbeCache
@@ -101,7 +99,7 @@ def _with_code(subject: str, cause: causes.Cause, code: Sequence[str]) -> Findin
 def _cpu_only(copy: PackageCopy) -> Iterator[Finding]:
     """Many packages have no GPU code in any build, and pip's usual torch is a GPU build."""
     place = copy.place
-    links_torch = (causes.TORCH_LIBRARY.match(n) for p in copy.libraries for n in needed_by(p))
+    links_torch = map(causes.TORCH_LIBRARY.match, copy.needed)
     version = place.distribution.version if place.distribution else ""
     declared = _declares_gpu_kernels(copy.location)
     is_fault = version.endswith("cpu") if declared is None else declared
@@ -121,11 +119,10 @@ def _declares_gpu_kernels(folder: Path) -> bool | None:
 
 
 def _calls_gpu_libraries(copy: PackageCopy) -> bool:
-    needed = {name for library in copy.libraries for name in needed_by(library)}
     for item in accelerators.ALL:
         drivers = (pattern for group in item.driver_libraries.values() for pattern in group)
         patterns = (*item.torch_libraries, *item.runtime_libraries, *drivers)
-        is_linked = any(fnmatchcase(name, pattern) for name in needed for pattern in patterns)
+        is_linked = any(fnmatchcase(name, pattern) for name in copy.needed for pattern in patterns)
         if is_linked or copy.place.record.get(item.name):
             return True
     return False
@@ -135,12 +132,9 @@ def _code_in(copy: PackageCopy, accelerator: Accelerator) -> list[str]:
     if listed := copy.place.record.get(f"{accelerator.name}_archs"):
         return list(listed)
     found: set[str] = set()
-    for library in copy.libraries:
-        # On a damaged file, which has a finding of its own, pyelftools raises errors of every kind.
-        with suppress(Exception), library.open("rb") as file:
-            for section in ELFFile(file).iter_sections():
-                if section.name in accelerator.code_sections:
-                    found |= accelerator.architectures_in(section.data())
+    for library in copy.binaries:
+        with suppress(DamagedBinaryError):  # which has a finding of its own
+            found |= accelerator.architectures_of(library)
     return sorted(found, key=lambda name: (gpus.release(name), name))
 
 

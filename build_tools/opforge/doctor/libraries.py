@@ -4,7 +4,6 @@ import os
 import re
 import signal
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -18,23 +17,15 @@ from opforge.runtime import binaries, causes
 from opforge.runtime.causes import Cause
 from opforge.runtime.installation import Installation
 from opforge.toolchain import accelerators
-from opforge.toolchain.platforms.elf import DamagedBinaryError, read_linkage
 
 _FOR_A_GPU = ("torch-lacks-gpu", "no-driver")
 _OF_THE_INSTALL = ("missing-file", "damaged-library")
 _NUMBERS = re.compile(r"\d+(?=[^/]*$)")
 
 
-def needed_by(library: Path) -> tuple[str, ...]:
-    with suppress(OSError, DamagedBinaryError):
-        if linkage := read_linkage(library):
-            return linkage.needed
-    return ()
-
-
 def worth_loading(copy: PackageCopy) -> list[Path]:
     """A helper may load only through the library that needs it, and is tried along with that."""
-    needed = {os.path.basename(name) for path in copy.libraries for name in needed_by(path)}
+    needed = {os.path.basename(name) for name in copy.needed}
     declared = {(copy.root / i["file"]).resolve() for i in copy.place.record.get("libraries", ())}
     return [
         path

@@ -8,7 +8,7 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from opforge.base import banners, files, ownership
+from opforge.base import files, ownership
 from opforge.base.context import Environ
 from opforge.base.log import Logger
 from opforge.base.ownership import Claim, Remover
@@ -156,7 +156,11 @@ class Placement:
         """Whether `setup.py build_ext --inplace` left this library before the project migrated."""
         is_unknown = path.suffix in LIBRARY_SUFFIXES and path not in self._entries
         has_setup_py = is_unknown and (self._project.root / "setup.py").is_file()
-        return has_setup_py and path.is_file() and banners.is_whole_library(path.read_bytes())
+        if not (has_setup_py and path.is_file()):
+            return False
+        from opforge.runtime import binaries  # too slow for a no-op
+
+        return binaries.is_whole(path)
 
     def _reason_to_keep(self, path: Path, remover: Remover) -> str | None:
         if not ownership.is_as_written(path, self._claim(path)):

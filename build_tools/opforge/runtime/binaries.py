@@ -26,9 +26,20 @@ class _Header(NamedTuple):
 
 
 def processor(path: Path) -> str | None:
-    """None for anything but an ELF file."""
+    """Names the processor that an ELF file is for. None for any other file."""
     header = _header(path)
     return _PROCESSORS.get(header.processor, "another processor") if header.magic == _ELF else None
+
+
+def is_elf(path: Path) -> bool:
+    return _read(path, 0, len(_ELF)) == _ELF
+
+
+def is_whole(path: Path) -> bool:
+    """Whether it is an ELF file that still has its end, which is the section table."""
+    header = _header(path)
+    end = header.sections_start + header.sections * _SECTION.size if _is_supported(path) else 0
+    return header.magic == _ELF and end <= path.stat().st_size
 
 
 def is_for_windows(path: Path) -> bool:
@@ -43,7 +54,7 @@ def is_cut_short(path: Path) -> bool:
 
 
 def names(path: Path) -> bytes:
-    """Those of its symbols, its symbol versions and the libraries that it needs."""
+    """Reads the names of its symbols, its symbol versions and the libraries that it needs."""
     header = _header(path)
     for kind, flags, start, size in _table(path, _SECTION, header.sections_start, header.sections):
         if kind == _STRING_TABLE and flags & _IS_LOADED:
@@ -66,15 +77,19 @@ def demangled(symbol: str) -> str:
     return symbol
 
 
+def _is_supported(path: Path) -> bool:
+    """Whether it is a 64-bit little-endian ELF file."""
+    return _read(path, 0, len(_LAYOUT)) == _LAYOUT
+
+
 def _header(path: Path) -> _Header:
     content = _read(path, 0, _HEADER.size)
     return _Header(*_HEADER.unpack(content)) if len(content) == _HEADER.size else _Header()
 
 
 def _table(path: Path, row: struct.Struct, start: int, rows: int) -> list[tuple[int, ...]]:
-    """Empty unless it is whole, and that of a 64-bit little-endian ELF file."""
-    is_known = _read(path, 0, len(_LAYOUT)) == _LAYOUT
-    content = _read(path, start, rows * row.size) if is_known else b""
+    """Reads the rows of a table. Empty unless it is whole."""
+    content = _read(path, start, rows * row.size) if _is_supported(path) else b""
     return list(row.iter_unpack(content)) if len(content) == rows * row.size else []
 
 

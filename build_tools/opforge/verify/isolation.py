@@ -8,18 +8,18 @@ from pathlib import Path
 from opforge.base import process
 from opforge.base.context import Environ
 from opforge.base.errors import BuildError
+from opforge.binary.dependencies import Need
+from opforge.binary.model import from_origin
 from opforge.project import prebuilt
 from opforge.toolchain import provided_libraries
-from opforge.toolchain.platforms.elf import from_origin
 from opforge.toolchain.target import Target
 from opforge.verify.loading import providers
-from opforge.verify.loading.faults import Surroundings
-from opforge.verify.loading.payload import Payload
-from opforge.verify.loading.resolution import Need
+from opforge.verify.loading.binaries import WheelBinaries
+from opforge.verify.loading.faults import LoadSite
 
 
 def variables(python: Path, environ: Environ) -> dict[str, str]:
-    """The loader's variables keep only what leads to a driver, a sanitizer or the like."""
+    """Keeps only what leads to a driver, a sanitizer or the like in the loader's variables."""
     plain = process.for_other_python(environ)
     reduced = dict(plain)
     preloaded = environ.get("LD_PRELOAD", "").replace(" ", ":").split(":")
@@ -37,28 +37,25 @@ def variables(python: Path, environ: Environ) -> dict[str, str]:
     return reduced if works else plain
 
 
-def surroundings(target: Target, site_packages: Path) -> Surroundings:
+def load_site(target: Target, site_packages: Path) -> LoadSite:
     def supplies(need: Need) -> bool:
-        prefixes = (target.torch.prefix, os.path.dirname(os.path.dirname(target.python.executable)))
-        folders = [*need.fixed, *(f"{prefix}/lib" for prefix in prefixes)]
+        folders = [*need.absolute_folders, *providers.environment_folders(target)]
         return any(os.path.isfile(f"{f}/{need.name}") and not _is_source(Path(f)) for f in folders)
 
-    return Surroundings([str(site_packages), *target.python.search_path], _is_source, supplies)
+    return LoadSite([str(site_packages), *target.python.search_path], _is_source, supplies)
 
 
-def link_neighbours(held: Payload, target: Target, site_packages: Path) -> None:
-    """A run path such as $ORIGIN/../other/lib expects a requirement beside the wheel.
+def link_neighbours(wheel: WheelBinaries, target: Target, site_packages: Path) -> None:
+    """Links the target's packages that a run path such as $ORIGIN/../other/lib leads to.
 
-    pip does not install one that the target has, so its folder gets a link.
+    pip does not install a requirement that the target has beside the wheel.
     """
-    entries = ((e, member) for member, item in held.binaries.items() for e in item.search_path)
-    tops = {(from_origin(*entry) or "").partition("/")[0] for entry in entries} - {"", ".", ".."}
-    installed = providers.installed_files(held.requirements, target.python.search_path)
-    for top in (tops - {"torch"}) & {file.partition("/")[0] for file in installed}:
-        found = (Path(folder, top) for folder in target.python.search_path)
-        if (folder := next(filter(Path.is_dir, found), None)) and not (
-            site_packages / top
-        ).exists():
+    folders = (from_origin(entry, item.member) for item in wheel.all for entry in item.search_path)
+    tops = {folder.partition("/")[0] for folder in folders if folder} - {".", "..", "torch"}
+    installed = providers.installed_files(wheel.requirements, target.python.search_path)
+    for top in tops & {file.partition("/")[0] for file in installed}:
+        found = filter(Path.is_dir, (Path(folder, top) for folder in target.python.search_path))
+        if not (site_packages / top).exists() and (folder := next(found, None)):
             (site_packages / top).symlink_to(folder)
 
 

@@ -26,8 +26,9 @@ from opforge.toolchain.platforms.interface import Platform
 from opforge.toolchain.target import Target
 from opforge.verify import isolation
 from opforge.verify.contract import rules
-from opforge.verify.loading import faults, payload
-from opforge.verify.loading.payload import Payload
+from opforge.verify.loading import faults
+from opforge.verify.loading.binaries import WheelBinaries
+from opforge.verify.wheel import unpacked
 
 GpuState = Literal["absent", "not loaded", "loaded", "ran"]
 
@@ -49,14 +50,22 @@ class SmokeResult(NamedTuple):
     gpus: dict[Accelerator, GpuState]
 
 
-class _Installation(NamedTuple):
-    """A wheel in an environment of its own."""
+class _Installed(NamedTuple):
+    """The environment that a wheel was installed in."""
 
-    python: Path
+    command: process.Command
+    """It starts the environment's Python, under an emulator if there is one."""
     site_packages: Path
     scratch: Path
     torch: str
-    emulator: Sequence[str]
+    context: Context
+    """With the variables for that Python."""
+
+    def run(self, *arguments: str | Path, failure: str) -> None:
+        command, environ = [*self.command, "-I", *arguments], self.context.environ
+        output = process.capture(command, failure=failure, cwd=self.scratch, env=environ)
+        for line in output.splitlines():
+            self.context.log.say(f"  {line}")
 
 
 class BuiltWheel(NamedTuple):
@@ -66,7 +75,7 @@ class BuiltWheel(NamedTuple):
     name: str
     package: str
     record: BuildRecord
-    payload: Payload
+    binaries: WheelBinaries
     foreign: Platform | None
     """Its platform, if only an emulator can run it here."""
     pythons: list[str]
@@ -74,8 +83,7 @@ class BuiltWheel(NamedTuple):
 
 
 def read(path: Path) -> BuiltWheel:
-    with wheel_reader.opened(path) as file:
-        record = file.build_record()
+    with unpacked(path) as (file, _, record, held):
         if record is None or file.package is None:
             raise ConfigError(
                 f"opforge did not build {path.name}", fix="try `opforge audit` on it instead"
@@ -83,9 +91,8 @@ def read(path: Path) -> BuiltWheel:
         # pip would meet any damage with a traceback.
         file.headers("WHEEL")
         file.listed_files()
-        with tempfile.TemporaryDirectory(prefix="opforge-smoke-") as scratch:
-            file.unpack(Path(scratch))
-            held = payload.of_wheel(file, Path(scratch))
+        if held.damaged_libraries:
+            raise wheel_reader.malformed(path, held.damaged_libraries[0])
         foreign = platforms.to_emulate(tag.platform for tag in file.tags)
         return BuiltWheel(path, file.name, file.package, record, held, foreign, _pythons(file))
 
@@ -108,7 +115,7 @@ def smoke(
     require_gpu: bool = False,
     emulator: Sequence[str] = (),
 ) -> SmokeResult:
-    """`emulator` is a command to put before the interpreter."""
+    """Tests the wheel with the torch of `python`. `emulator` goes before the interpreter."""
     started, log = time.monotonic(), context.log
     target = targets.require(python, "--python", context.environ, ProbeCache())
     log.heading(f"Smoke test of {wheel.path.name}")
@@ -117,23 +124,16 @@ def smoke(
         environment = VirtualEnvironment(Path(scratch, "env"))
         environment.create_over(target, context.environ)
         _install(wheel, target, environment, context)
-        isolation.link_neighbours(wheel.payload, target, environment.site_packages)
-        surroundings = isolation.surroundings(target, environment.site_packages)
-        faults.require_loadable(wheel.payload, surroundings, _WOULD_NOT_LOAD)
-        isolated = context._replace(
-            environ=isolation.variables(environment.python, context.environ)
-        )
-        installed = _Installation(
-            environment.python,
-            environment.site_packages,
-            Path(scratch),
-            target.torch.version,
-            emulator,
-        )
-        found = _inspect(wheel, installed, isolated)
+        site, version = environment.site_packages, target.torch.version
+        isolation.link_neighbours(wheel.binaries, target, site)
+        faults.require_loadable(wheel.binaries, isolation.load_site(target, site), _WOULD_NOT_LOAD)
+        inside = context._replace(environ=isolation.variables(environment.python, context.environ))
+        command: process.Command = [*emulator, environment.python]
+        installed = _Installed(command, site, Path(scratch), version, inside)
+        found = _inspect(wheel, installed)
         isolation.refuse_outside_files(found["loaded_files"], wheel.name, target)
-        result = _exercise(wheel, installed, found, isolated)
-    _conclude(wheel, result, "", context.log, require_gpu=require_gpu)
+        result = _exercise(wheel, installed, found)
+    _report(wheel, result, "", context.log, require_gpu=require_gpu)
     log.done("Smoke test passed", started)
     return result
 
@@ -147,7 +147,7 @@ def smoke_emulated(
     *,
     require_gpu: bool = False,
 ) -> SmokeResult:
-    """Under that platform's own Python of this version, and a torch that meets this requirement."""
+    """Tests the wheel under that platform's Python of this version. `torch` is a requirement."""
     started, log = time.monotonic(), context.log
     log.heading(f"Smoke test of {wheel.path.name}")
     log.field("platform", f"{platform.name}, emulated by {platform.emulator}")
@@ -158,32 +158,27 @@ def smoke_emulated(
         if wanted := _requirements(wheel, version):
             environment.install([*_keeping_torch(version, environment.folder), *wanted])
         environment.install(["--no-deps", str(wheel.path.resolve())])
-        surroundings = faults.Surroundings([str(site_packages), str(environment.shared)])
-        faults.require_loadable(wheel.payload, surroundings, _WOULD_NOT_LOAD)
+        load_site = faults.LoadSite([str(site_packages), str(environment.shared)])
+        faults.require_loadable(wheel.binaries, load_site, _WOULD_NOT_LOAD)
         inside = context._replace(environ=environment.variables)
-        installed = _Installation(
-            environment.python, site_packages, Path(scratch), version, environment.emulator
-        )
-        result = _exercise(wheel, installed, _inspect(wheel, installed, inside), inside)
-    _conclude(wheel, result, ", emulated", log, require_gpu=require_gpu)
+        command: process.Command = [*environment.emulator, environment.python]
+        installed = _Installed(command, site_packages, Path(scratch), version, inside)
+        result = _exercise(wheel, installed, _inspect(wheel, installed))
+    _report(wheel, result, ", emulated", log, require_gpu=require_gpu)
     log.done("Smoke test passed (emulated)", started)
     return result
 
 
-def _conclude(
+def _report(
     wheel: BuiltWheel, result: SmokeResult, note: str, log: Logger, *, require_gpu: bool
 ) -> None:
     code = result.isa or "no compiled code"
     log.field("cpu", f"{'ran' if result.ran_script else 'loaded, not executed'} ({code}{note})")
     for accelerator, state in result.gpus.items():
         log.field(accelerator.name, _GPU_WORDS[state])
-    if require_gpu:
-        _require_gpu(wheel.record.accelerator or accelerators.ALL[0], result)
-
-
-def _require_gpu(accelerator: Accelerator, result: SmokeResult) -> None:
+    accelerator = wheel.record.accelerator or accelerators.USUAL
     state, title = result.gpus[accelerator], accelerator.title
-    if state != "ran":
+    if require_gpu and state != "ran":
         raise BuildError(
             f"--require-gpu, but the {title} kernels were {_GPU_WORDS[state]}",
             fix=f"use a {title} wheel with a smoke script, a {title} build of torch, and a GPU",
@@ -206,7 +201,7 @@ def _install(
 def _requirements(wheel: BuiltWheel, torch: str) -> list[str]:
     """Its dependencies and protobuf, but never another torch than that of this version."""
     wanted = []
-    for requirement in wheel.payload.requirements:
+    for requirement in wheel.binaries.requirements:
         in_extra = "extra ==" in str(requirement.marker)
         if requirement.name == "protobuf":
             wanted.append(f"protobuf{requirement.specifier}")
@@ -227,42 +222,32 @@ def _keeping_torch(version: str, folder: Path) -> list[str]:
     return ["--constraint", str(pin)]
 
 
-def _run(installed: _Installation, *arguments: str | Path, failure: str, context: Context) -> None:
-    command: process.Command = [*installed.emulator, installed.python, "-I", *arguments]
-    output = process.capture(command, failure=failure, cwd=installed.scratch, env=context.environ)
-    for line in output.splitlines():
-        context.log.say(f"  {line}")
-
-
-def _inspect(wheel: BuiltWheel, installed: _Installation, context: Context) -> dict[str, Any]:
+def _inspect(wheel: BuiltWheel, installed: _Installed) -> dict[str, Any]:
     record, exchange = wheel.record, installed.scratch / "inspection.json"
-    questions = {
+    arguments = {
         "package": wheel.package,
         "files": record.files,
         "gpu_only": [library.name for library in record.libraries if library.gpu_only],
         "for_gpu": [library.name for library in record.libraries if library.accelerator],
     }
-    exchange.write_text(json.dumps(questions))
+    exchange.write_text(json.dumps(arguments))
     script = Path(__file__).with_name("inspect_install.py")
     # In one process, because importing torch under an emulator takes long.
     has_operators = f"{wheel.package}/_ops.json" in record.files
     then = rules.observer(wheel.package, installed.scratch / _OBSERVED) if has_operators else []
-    _run(installed, script, exchange, *then, failure="the wheel does not load", context=context)
+    installed.run(script, exchange, *then, failure="the wheel does not load")
     return dict(json.loads(exchange.read_bytes()))
 
 
-def _exercise(
-    wheel: BuiltWheel, installed: _Installation, found: dict[str, Any], context: Context
-) -> SmokeResult:
-    record = wheel.record
+def _exercise(wheel: BuiltWheel, installed: _Installed, found: dict[str, Any]) -> SmokeResult:
+    record, context = wheel.record, installed.context
     protos = sum(name.endswith("_pb2.py") for name in record.files)
     headers = sum(name.startswith(f"{wheel.package}/include/") for name in record.files)
     context.log.field("contents", f"{counted(protos, 'proto')}, {counted(headers, 'header')}")
     if (observed := installed.scratch / _OBSERVED).exists():
         rules.judge(rules.read_observations(observed, wheel.package), wheel.package, context)
     if script := record.smoke:
-        failure = f"the smoke script {script} failed"
-        _run(installed, installed.site_packages / script, failure=failure, context=context)
+        installed.run(installed.site_packages / script, failure=f"the smoke script {script} failed")
     gpus: dict[Accelerator, GpuState] = {accelerators.USUAL: "absent"}
     if record.accelerator and found["gpu_code_loaded"]:
         gpus[record.accelerator] = "ran" if script and found["has_gpu"] else "loaded"

@@ -11,6 +11,7 @@ from opforge.base import process
 from opforge.base.context import Context, Environ
 from opforge.base.errors import BuildError, ConfigError, near_match
 from opforge.base.versions import release_of
+from opforge.binary.model import LINUX, Binary, parsing
 from opforge.inputs.probe_cache import ProbeCache
 from opforge.project.globs import GPU_SUFFIXES
 from opforge.project.model import Project
@@ -322,6 +323,15 @@ class Accelerator(ABC):
 
     runs_on: ClassVar[str] = "GPU"
     """What its code needs, for a release's page. {major} stands for the toolkit's version."""
+
+    def architectures_of(self, binary: Binary) -> set[str]:
+        """Reads the architectures that a library has code for. Those of a DLL are not read."""
+        from opforge.binary import elf
+
+        is_elf = binary.system == LINUX
+        sections = elf.read_sections(binary.path, self.code_sections) if is_elf else []
+        with parsing():
+            return {name for section in sections for name in self.architectures_in(section)}
 
     @abstractmethod
     def architectures_in(self, section: bytes) -> set[str]:

@@ -9,6 +9,7 @@ from typing import ClassVar
 from opforge.base import defaults, files, process
 from opforge.base.context import Context
 from opforge.base.versions import release_of
+from opforge.binary.model import LINUX
 from opforge.toolchain.platforms.interface import Emulation, Platform, PythonLayout
 
 GLIBC: str = defaults.table("manylinux")["glibc"]
@@ -18,7 +19,7 @@ _EMULATED_PROCESSORS = {"aarch64": "neoverse-n1", "x86_64": "Haswell"}
 
 
 class Linux(Platform):
-    system = "Linux"
+    system = LINUX
     library_suffix = untagged_module_suffix = ".so"
     abi3_module_suffix = ".abi3.so"
     refuse_undefined_symbols = "-Wl,--no-undefined"

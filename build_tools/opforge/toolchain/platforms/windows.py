@@ -11,6 +11,7 @@ from opforge.base import process
 from opforge.base.context import Context
 from opforge.base.errors import ConfigError
 from opforge.base.versions import release_of
+from opforge.binary.model import WINDOWS
 from opforge.toolchain.platforms.interface import Emulation, Platform, PythonLayout
 
 # Debian's default has Windows' own threads, with which older GCCs lack std::thread.
@@ -52,7 +53,7 @@ def is_provided(name: str) -> bool:
 
 
 class Windows(Platform):
-    system = "Windows"
+    system = WINDOWS
     library_suffix = ".dll"
     abi3_module_suffix = untagged_module_suffix = ".pyd"
     refuse_undefined_symbols = "-Wl,--no-undefined"

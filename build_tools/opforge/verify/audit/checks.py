@@ -1,16 +1,18 @@
 """The list of the audit's checks, and their results."""
 
-from dataclasses import asdict, dataclass
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from opforge import binary
 from opforge.base.context import Environ
 from opforge.base.log import Logger
+from opforge.binary.model import DamagedBinaryError
+from opforge.package.wheel_reader import malformed
 from opforge.toolchain import accelerators
 from opforge.verify.audit import contents, tags, torch_abi
-from opforge.verify.audit.wheel import unpacked
-from opforge.verify.loading import faults as loading
-from opforge.verify.loading import payload
+from opforge.verify.loading import faults
+from opforge.verify.wheel import UnpackedWheel, unpacked
 
 _FIXES = {
     "bundled": "pass it to `auditwheel repair` as --exclude",
@@ -25,15 +27,13 @@ _FIXES = {
 }
 
 
-@dataclass(frozen=True)
-class CheckResult:
+class CheckResult(NamedTuple):
     check: str
     faults: tuple[str, ...]
     fix: str
 
 
-@dataclass(frozen=True)
-class Audit:
+class Audit(NamedTuple):
     wheel: str
     results: tuple[CheckResult, ...]
 
@@ -47,7 +47,7 @@ class Audit:
             "wheel": self.wheel,
             "passed": not self.failed,
             "checks": [result.check for result in self.results],
-            "failures": [asdict(result) for result in self.failed],
+            "failures": [result._asdict() for result in self.failed],
         }
 
     def show(self, log: Logger) -> None:
@@ -60,28 +60,38 @@ class Audit:
 
 
 def audit(path: Path, max_size_mb: float, environ: Environ) -> Audit:
-    gpus = " or ".join(accelerator.title for accelerator in accelerators.ALL)
     with unpacked(path) as wheel:
-        faults = {
-            "bundled": contents.bundled(wheel),
-            "rpath": contents.rpath(wheel),
-            "platform-tag": tags.platform(wheel, environ),
-            "python-tag": tags.python(wheel, environ),
-            "stable-abi": torch_abi.stable_abi(wheel),
-            "torch-pin": torch_abi.pin(wheel),
-            "declared": contents.declared(wheel),
-            "record": contents.record(wheel),
-            "size": contents.size(wheel, max_size_mb),
-        }
-        results = [
-            CheckResult(check, tuple(found), _FIXES[check].format(gpus=gpus))
-            for check, found in faults.items()
-        ]
-        held = payload.of_wheel(wheel.file, wheel.folder)
+        return Audit(path.name, tuple(_check(wheel, max_size_mb, environ)))
+
+
+def _check(wheel: UnpackedWheel, max_size_mb: float, environ: Environ) -> Iterator[CheckResult]:
+    if wheel.binaries.damaged:
+        raise malformed(wheel.file.path, min(wheel.binaries.damaged.values()))
+    symbols, gpu_code = {}, set[str]()
+    for item in wheel.binaries.all:
+        try:
+            symbols[item] = binary.read_symbols(item)
+            gpu_code.update(*(gpu.architectures_of(item) for gpu in accelerators.ALL))
+        except DamagedBinaryError as error:
+            reason = f"{item.member} is a damaged binary: {error}"
+            raise malformed(wheel.file.path, reason) from None
+    torch = torch_abi.TorchUse(wheel, symbols)
+    found = {
+        "bundled": contents.bundled(wheel),
+        "rpath": contents.rpath(wheel),
+        "platform-tag": tags.platform(wheel, environ),
+        "python-tag": tags.python(wheel, symbols, environ),
+        "stable-abi": torch.stable_abi(),
+        "torch-pin": torch.pin(),
+        "declared": contents.declared(wheel, gpu_code),
+        "record": contents.record(wheel),
+        "size": contents.size(wheel, max_size_mb),
+    }
+    gpus = " or ".join(accelerator.title for accelerator in accelerators.ALL)
+    for check, texts in found.items():
+        yield CheckResult(check, tuple(texts), _FIXES[check].format(gpus=gpus))
     for check, reasons in (
-        ("libraries", [*loading.missing_libraries(held, loading.Surroundings())]),
-        ("stack", [*loading.executable_stacks(held)]),
+        ("libraries", [*faults.missing_libraries(wheel.binaries, faults.LoadSite())]),
+        ("stack", [*faults.executable_stacks(wheel.binaries)]),
     ):
-        texts = tuple(fault.text for fault in reasons)
-        results.append(CheckResult(check, texts, loading.fixes_of(reasons)))
-    return Audit(path.name, tuple(results))
+        yield CheckResult(check, tuple(fault.text for fault in reasons), faults.fixes_of(reasons))

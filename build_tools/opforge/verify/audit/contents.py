@@ -6,19 +6,19 @@ import re
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
+from opforge.binary.model import from_origin
 from opforge.toolchain import provided_libraries
 from opforge.toolchain.accelerators.interface import ANY_CODE
 from opforge.toolchain.platforms import windows
-from opforge.toolchain.platforms.elf import from_origin
-from opforge.verify.audit.wheel import UnpackedWheel
+from opforge.verify.wheel import UnpackedWheel
 
 _STRONG_HASHES = ("sha256", "sha384", "sha512")
 
 
 def bundled(wheel: UnpackedWheel) -> Iterator[str]:
-    for binary in wheel.binaries:
+    for binary in wheel.binaries.all:
         # auditwheel renames what it bundles: libgomp.so.1 becomes libgomp-a34b3233.so.1.
-        names = {re.sub(r"-[0-9a-f]{8}\b", "", n) for n in (binary.soname, binary.path.name)}
+        names = {re.sub(r"-[0-9a-f]{8}\b", "", n) for n in binary.names}
         owners = (*provided_libraries.never_bundled().items(), *windows.NEVER_BUNDLED.items())
         for owner, patterns in owners:
             if any(fnmatchcase(name, pattern) for name in names for pattern in patterns):
@@ -26,21 +26,20 @@ def bundled(wheel: UnpackedWheel) -> Iterator[str]:
 
 
 def rpath(wheel: UnpackedWheel) -> Iterator[str]:
-    for binary in wheel.binaries:
-        for entry in binary.search_path:
+    for binary in wheel.binaries.all:
+        for entry in (*binary.rpath, *binary.runpath):
             if from_origin(entry, binary.member) is None:
                 yield f"{binary.member} looks for libraries in {entry!r}"
 
 
-def declared(wheel: UnpackedWheel) -> Iterator[str]:
+def declared(wheel: UnpackedWheel, gpu_code: set[str]) -> Iterator[str]:
     if wheel.record is None:
         return
     for member in sorted(set(wheel.record.files) - set(wheel.file.members)):
         yield f"{member} is declared but missing"
     if gpu := wheel.record.gpu_code:
         wanted = {code for name in gpu.architectures for code in gpu.accelerator.code_for(name)}
-        present = {code for binary in wheel.binaries for code in binary.gpu_code}
-        for code in () if ANY_CODE in present else sorted(wanted - present):
+        for code in () if ANY_CODE in gpu_code else sorted(wanted - gpu_code):
             yield f"{gpu.accelerator.title} architecture {code} is declared but in no library"
 
 

@@ -9,52 +9,54 @@ from torch_abi_audit.demangle import demangle_symbol
 from torch_abi_audit.torch_abi import classify_symbol
 from torch_abi_audit.torch_versions import stable_shim_versions
 
-from opforge.verify.audit.binary import Binary
-from opforge.verify.audit.wheel import UnpackedWheel
+from opforge.binary.model import Binary, Symbols
+from opforge.verify.wheel import UnpackedWheel
 
 
-def stable_abi(wheel: UnpackedWheel) -> Iterator[str]:
-    if not wheel.claims_stable_abi and any(_used(wheel, b, "unstable") for b in wheel.binaries):
-        return  # an ATen wheel, which the pin check judges
-    oldest = _oldest_torch(wheel)
-    introduced = stable_shim_versions()
-    last_known = max(introduced.values())[:2]
-    for binary in wheel.binaries:
-        if unstable := _used(wheel, binary, "unstable"):
-            yield f"{binary.member} is declared stable but uses {_some(unstable)}"
-        shims = _used(wheel, binary, "stable_shim")
-        if unknown := [name for name in shims if name not in introduced and oldest <= last_known]:
-            yield f"{binary.member} uses {_some(unknown)}, not in torch {_text(last_known)}"
-        needs = max((introduced[name][:2] for name in shims if name in introduced), default=oldest)
-        if needs > oldest:
-            newest = [name for name in shims if introduced.get(name, ())[:2] == needs]
-            yield (
-                f"{binary.member} uses {_some(newest)} of torch {_text(needs)}, "
-                f"but the wheel admits torch {_text(oldest)}"
-            )
+class TorchUse:
+    """The symbols that a wheel takes from torch, and the versions of torch that it admits."""
 
+    def __init__(self, wheel: UnpackedWheel, symbols: dict[Binary, Symbols]) -> None:
+        self._unstable: dict[str, list[str]] = {}
+        self._shims: dict[str, list[str]] = {}
+        for binary, own in symbols.items():
+            outside = own.imports.difference(*(other.exports for other in symbols.values()))
+            names = sorted(map(demangle_symbol, outside))
+            self._unstable[binary.member] = [n for n in names if classify_symbol(n) == "unstable"]
+            self._shims[binary.member] = [n for n in names if classify_symbol(n) == "stable_shim"]
+        self._record = wheel.record
+        self._claims_stable = wheel.record is not None and not wheel.record.abi.uses_aten
+        on_torch = (r for r in wheel.binaries.requirements if r.name.lower() == "torch")
+        clauses = [str(r.specifier) for r in on_torch if "extra" not in str(r.marker)]
+        specifier = SpecifierSet(",".join(clauses))
+        self._requires = f"torch{specifier}" if clauses else "no torch"
+        self._releases = _admitted(specifier) if clauses else []
 
-def pin(wheel: UnpackedWheel) -> Iterator[str]:
-    if wheel.claims_stable_abi:
-        return
-    if wheel.torch is None or len(_admitted(wheel.torch)) != 1:
-        requires = "no torch" if wheel.torch is None else f"torch{wheel.torch}"
-        for binary in wheel.binaries:
-            if unstable := _used(wheel, binary, "unstable"):
-                yield f"{binary.member} uses {_some(unstable)}, but the wheel requires {requires}"
+    def stable_abi(self) -> Iterator[str]:
+        if not self._claims_stable and any(self._unstable.values()):
+            return  # an ATen wheel, which the pin check judges
+        claims = self._releases[:1]
+        if self._record and self._record.min_torch:
+            claims.append(Version(self._record.min_torch).release[:2])
+        oldest = min(claims, default=BASELINE_VERSION[:2])
+        introduced = {name: version[:2] for name, version in stable_shim_versions().items()}
+        last_known = max(introduced.values())
+        for member, shims in self._shims.items():
+            if unstable := self._unstable[member]:
+                yield f"{member} is declared stable but uses {_some(unstable)}"
+            if unknown := [n for n in shims if n not in introduced and oldest <= last_known]:
+                yield f"{member} uses {_some(unknown)}, not in torch {_text(last_known)}"
+            if (needs := max((introduced.get(n, oldest) for n in shims), default=oldest)) > oldest:
+                newest = [name for name in shims if introduced.get(name) == needs]
+                yield (
+                    f"{member} uses {_some(newest)} of torch {_text(needs)}, "
+                    f"but the wheel admits torch {_text(oldest)}"
+                )
 
-
-def _used(wheel: UnpackedWheel, binary: Binary, kind: str) -> list[str]:
-    """The symbols of this kind that `binary` takes from outside the wheel."""
-    outside = binary.imports.difference(*(other.exports for other in wheel.binaries))
-    return sorted(name for name in map(demangle_symbol, outside) if classify_symbol(name) == kind)
-
-
-def _oldest_torch(wheel: UnpackedWheel) -> tuple[int, ...]:
-    claims = [] if wheel.torch is None else _admitted(wheel.torch)[:1]
-    if wheel.record and wheel.record.min_torch:
-        claims.append(Version(wheel.record.min_torch).release[:2])
-    return min(claims, default=BASELINE_VERSION[:2])
+    def pin(self) -> Iterator[str]:
+        for member, unstable in self._unstable.items():
+            if unstable and not self._claims_stable and len(self._releases) != 1:
+                yield f"{member} uses {_some(unstable)}, but the wheel requires {self._requires}"
 
 
 def _admitted(specifier: SpecifierSet) -> list[tuple[int, ...]]:

@@ -10,11 +10,17 @@ from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 
-from opforge.verify.loading.payload import SITE_PACKAGES, Payload
-from opforge.verify.loading.resolution import Need
+from opforge.binary.dependencies import Need
+from opforge.toolchain.target import Target
+from opforge.verify.loading.binaries import SITE_PACKAGES, WheelBinaries
 
 _SYSTEM_FOLDERS = ("/lib*", "/usr/lib*", "/usr/local/lib*", "/lib/*-linux-*", "/usr/lib/*-linux-*")
 _LOADER_CACHE = Path("/etc/ld.so.cache")
+
+
+def environment_folders(target: Target) -> list[str]:
+    """The folders in which torch and the target's environment keep their libraries."""
+    return [f"{target.torch.prefix}/lib", f"{Path(target.python.executable).parent.parent}/lib"]
 
 
 def system_folders() -> list[str]:
@@ -52,23 +58,23 @@ def installed_files(requirements: Iterable[Requirement], search_path: Sequence[s
     return names
 
 
-def points_to_requirement(payload: Payload, need: Need) -> bool:
-    """What the wheel alone can show, where its requirements are not installed.
+def points_to_requirement(wheel: WheelBinaries, need: Need) -> bool:
+    """Whether a requirement seems to provide the library, judged without installing it.
 
     The library or a folder on its run path is named like a requirement, or the wheel's Python
     code loads it.
     """
-    required = {word for item in payload.requirements for word in _words(item.name)} - {"torch"}
-    own = {member.partition("/")[0] for member in payload.binaries}
-    below = (f.removeprefix(f"{SITE_PACKAGES}/") for f in need.searched)
+    required = {word for item in wheel.requirements for word in _words(item.name)} - {"torch"}
+    own = {item.member.partition("/")[0] for item in wheel.all}
+    below = (f.removeprefix(f"{SITE_PACKAGES}/") for f in need.origin_folders)
     tops = {folder.partition("/")[0] for folder in below} - own
     own_words = {word for top in own for word in _words(top)}
     hints = {word for name in (need.name.partition(".")[0], *tops) for word in _words(name)}
     is_alike = bool((hints & required) - own_words)
-    return is_alike or (bool(required) and payload.python_names(need.name))
+    return is_alike or (bool(required) and wheel.python_may_load(need.name))
 
 
 def _words(name: str) -> set[str]:
-    """So that libarrow meets pyarrow, and libtvm_ffi meets apache-tvm-ffi."""
+    """Splits a name, so that libarrow meets pyarrow, and libtvm_ffi meets apache-tvm-ffi."""
     words = (re.sub(r"^(lib|py)|\d+$", "", word) for word in re.split(r"[-_.]", name.lower()))
     return {word for word in words if len(word) > 2}

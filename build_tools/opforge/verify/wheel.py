@@ -1,0 +1,37 @@
+"""An unpacked wheel, with all that the audit and the smoke test ask about it."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import NamedTuple
+
+from opforge.package import wheel_reader
+from opforge.package.record import BuildRecord
+from opforge.package.wheel_reader import WheelFile
+from opforge.verify.loading import binaries
+from opforge.verify.loading.binaries import WheelBinaries
+
+
+class UnpackedWheel(NamedTuple):
+    file: WheelFile
+    folder: Path
+    record: BuildRecord | None
+    binaries: WheelBinaries
+
+
+@contextmanager
+def unpacked(path: Path) -> Iterator[UnpackedWheel]:
+    with wheel_reader.opened(path) as file, tempfile.TemporaryDirectory() as scratch:
+        folder, record = Path(scratch), file.build_record()
+        file.unpack(folder)
+        found = binaries.read(
+            {member: folder / member for member in file.members},
+            file.requirements(),
+            [library.file for library in record.libraries] if record else [],
+            for_windows=file.is_for_windows,
+        )
+        required = [*map(os.path.basename, record.required_libraries if record else ())]
+        yield UnpackedWheel(file, folder, record, replace(found, required_libraries=required))
