@@ -30,6 +30,15 @@ def replacing(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """Yield an empty folder that is removed after the block."""
+    import tempfile  # a no-op does without it
+
+    with tempfile.TemporaryDirectory(prefix="opforge-") as folder:
+        yield Path(folder)
+
+
 def write_if_changed(path: Path, text: str | bytes) -> bool:
     data = text.encode(errors="surrogateescape") if isinstance(text, str) else text
     if path.is_file() and path.read_bytes() == data:

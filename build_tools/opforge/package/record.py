@@ -94,7 +94,6 @@ class BuildRecord(NamedTuple):
             ),
             files=tuple(files),
             smoke=smoke,
-            setup_py=plan.project.is_setup_py,
             index_address=str(plan.project.settings.release.get("index", "")).rstrip("/") or None,
             required_libraries=tuple(sorted(required)),
             cxx11_abi=plan.target.torch.cxx11_abi,

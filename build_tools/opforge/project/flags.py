@@ -2,7 +2,7 @@
 
 import graphlib
 import re
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Mapping
 from typing import NamedTuple
 
 from opforge.base.context import Context
@@ -10,7 +10,7 @@ from opforge.base.errors import ConfigError, near_match, suggest
 from opforge.project.model import Project
 from opforge.project.settings import Flag
 
-_GENERAL_FLAGS = {
+GENERAL_FLAGS = {
     "NO_TEST": Flag(help="Skip building the C++ tests"),
     "DEBUG": Flag(help="Build with debug information and without optimization"),
     "USE_CCACHE": Flag(help="Compile through ccache or sccache"),
@@ -51,23 +51,13 @@ class BuiltIn(NamedTuple):
     platforms: tuple[str, ...]
     """`add-when` takes these names too."""
 
-    @classmethod
-    def including(
-        cls, switches: Mapping[str, Flag], options: Iterable[str], platforms: Iterable[str]
-    ) -> "BuiltIn":
-        """The general ones, together with those that the accelerators bring."""
-        return cls({**switches, **_GENERAL_FLAGS}, ("MAX_JOBS", *options), tuple(platforms))
-
     def for_project(self, project: Project) -> "BuiltIn":
-        switches, options = dict(self.switches), self.options
-        if project.is_setup_py:
-            switches[RERUN_SETUP] = Flag(help="Run setup.py even if nothing seems to have changed")
-            options += (SETUP_ARGS,)
+        switches = {**self.switches, **project.build_switches}
         if "index" in project.settings.release:
             switches[USE_RELEASED_WHEEL] = Flag(
                 default=True, help="Let an install from the sdist take a released wheel"
             )
-        return BuiltIn(switches, options, self.platforms)
+        return BuiltIn(switches, self.options + project.build_options, self.platforms)
 
 
 class Choices(NamedTuple):

@@ -10,9 +10,10 @@ from opforge.base import documents, tables
 from opforge.base.errors import ConfigError, near_match
 from opforge.inputs.probe_cache import ProbeCache
 from opforge.project import metadata, validation
+from opforge.project.flags import RERUN_SETUP, SETUP_ARGS
 from opforge.project.globs import expand, spelled_once
 from opforge.project.model import BUILD_FOLDER, Project
-from opforge.project.settings import Settings, joined
+from opforge.project.settings import Flag, Settings, joined
 
 _KEYS_BESIDE_SETUP_PY = ("build-torch", "flags", "inputs", "release", "smoke", "test-requires")
 
@@ -89,7 +90,18 @@ def _of_setup_py(root: Path, document: dict[str, Any]) -> Project | None:
     settings = tables.read_table(Settings, table | fixed, file, "tool.opforge")
     metadata.check_types(file, document)
     known = {"project": {"name": root.name}, "tool": {"opforge": table}}
-    return Project(root, document | known, settings, {}, is_setup_py=True)
+    return Project(
+        root,
+        document | known,
+        settings,
+        {},
+        is_setup_py=True,
+        build_imports_torch=True,
+        build_switches={
+            RERUN_SETUP: Flag(help="Run setup.py even if nothing seems to have changed")
+        },
+        build_options=(SETUP_ARGS,),
+    )
 
 
 def _own_table(file: Path, document: dict[str, Any]) -> object:

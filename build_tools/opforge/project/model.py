@@ -1,14 +1,15 @@
 """A project: its checked settings, the files that they name, and where the tool keeps its own."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from opforge.project import named_folders
 from opforge.project.globs import walk
-from opforge.project.settings import FIRST_STABLE_TORCH, BinarySettings, Inputs, Settings
+from opforge.project.settings import FIRST_STABLE_TORCH, BinarySettings, Flag, Inputs, Settings
 
 BUILD_FOLDER = "build/opforge"
 STATE_FOLDER = ".opforge"
@@ -25,6 +26,12 @@ class Project:
     """Takes the root's place for what a build writes, if the root is read-only."""
     is_setup_py: bool = False
     """Its setup.py says what to build. Until that has run, it has no packages and no libraries."""
+    build_imports_torch: bool = False
+    """Whether its own build code needs a torch that imports, even to make an sdist."""
+    build_switches: Mapping[str, Flag] = field(default_factory=dict)
+    """The built-in flags that only its kind of build has."""
+    build_options: tuple[str, ...] = ()
+    """Likewise, those that take text."""
 
     @property
     def file(self) -> Path:

@@ -20,28 +20,26 @@ def root(context: Context) -> Path:
 
 def folder(name: str, recipe: object, make: Callable[[Path], None], context: Context) -> Path:
     """The folder that `make` fills, made once for each `recipe`."""
-    with downloads.held(_path(name, recipe, context), name, make, context) as path:
+    with downloads.locked_folder(_path(name, recipe, context), name, make, context) as path:
         return path
 
 
 @contextmanager
-def with_torch(
+def evictable_folder(
     name: str, recipe: object, make: Callable[[Path], None], context: Context
 ) -> Iterator[Path]:
     """Such a folder that holds a torch. After the block, it may have to make room for another."""
     _make_room(_path(name, recipe, context), context)
-    with downloads.held(_path(name, recipe, context), name, make, context) as path:
+    with downloads.locked_folder(_path(name, recipe, context), name, make, context) as path:
         (path / _LAST_USE).touch()
         yield path
 
 
 def download_variables(context: Context) -> dict[str, str]:
-    """On a small disk, pip's and uv's caches would keep what `with_torch` removes."""
+    """The variables for pip and uv. On a small disk, their caches would keep what was evicted."""
     is_small = shutil.disk_usage(root(context)).free < 2 * _ROOM_FOR_A_TORCH
-    return {
-        **context.environ,
-        **({"PIP_NO_CACHE_DIR": "1", "UV_NO_CACHE": "1"} if is_small else {}),
-    }
+    uncached = {"PIP_NO_CACHE_DIR": "1", "UV_NO_CACHE": "1"}
+    return {**context.environ, **(uncached if is_small else {})}
 
 
 def _make_room(wanted: Path, context: Context) -> None:

@@ -7,12 +7,11 @@ from pathlib import Path
 from opforge.base import process
 from opforge.base.context import Context, Environ
 from opforge.base.errors import ConfigError
-from opforge.release import cache, pythons, torch_builds
+from opforge.release import environments, torch_builds
 from opforge.release.jobs import Job, torch_requirement
 from opforge.release.publish.manifest import Coverage, SmokeTest
 from opforge.release.settings import NEWEST, MatrixEntry
-from opforge.toolchain import emulation, platforms, uv
-from opforge.toolchain.environments import VirtualEnvironment
+from opforge.toolchain import emulation, platforms
 from opforge.verify import smoke
 
 NATIVE = "native"
@@ -26,7 +25,7 @@ _COVERAGE: dict[smoke.GpuState, Coverage] = {
 
 
 def processors(job: Job, entry: MatrixEntry) -> tuple[str, ...]:
-    """Emulation tests the choice among instruction sets. A GPU wheel has the same CPU code."""
+    """The processors to test on. A GPU wheel is not emulated, having the same CPU code."""
     if job.is_emulated:
         return (job.platform.emulator,)
     emulates = len(job.platform.instruction_sets) > 1 and not (job.toolkit or job.cross)
@@ -61,8 +60,7 @@ def run(job: Job, wheel: Path, entry: MatrixEntry, processor: str, context: Cont
         result = smoke.smoke_emulated(built, job.platform, entry.python, torch, context)
     else:
         emulator = () if processor == NATIVE else (job.platform.emulator, "-cpu", processor)
-        with _environment(job, entry, context) as folder:
-            python = VirtualEnvironment(folder).python
+        with _python_with_torch(job, entry, context) as python:
             result = smoke.smoke(built, python, context, emulator=emulator)
     return SmokeTest(
         python=entry.python,
@@ -74,21 +72,12 @@ def run(job: Job, wheel: Path, entry: MatrixEntry, processor: str, context: Cont
     )
 
 
-def _environment(job: Job, entry: MatrixEntry, context: Context) -> AbstractContextManager[Path]:
-    """One with nothing but torch; the smoke test leaves it unchanged."""
+def _python_with_torch(
+    job: Job, entry: MatrixEntry, context: Context
+) -> AbstractContextManager[Path]:
+    """A Python with nothing but torch; the smoke test leaves it unchanged."""
     python, wanted = entry.python, torch_requirement(entry.torch)
     label = job.torch_label if job.is_tied_to_torch or job.toolkit is None else None
     torch = torch_builds.find(wanted, label, python, job.platform, context.environ)
-
-    def make(folder: Path) -> None:
-        environment = VirtualEnvironment(folder)
-        environment.create(pythons.find(python, context), context.environ)
-        uv.run(
-            *("pip", "install", "--python", environment.python, torch.requirement),
-            environ=cache.download_variables(context),
-            failure=f"cannot install torch {torch.version} for Python {python}",
-            fix="check the network and the free space on disk",
-        )
-
-    name = f"python-{python}-torch-{torch.version}"
-    return cache.with_torch(name, (job.platform.machine, torch.version), make, context)
+    name, recipe = f"python-{python}-torch-{torch.version}", (job.platform.machine, torch.version)
+    return environments.python_with([torch.requirement], python, name, recipe, context)

@@ -2,7 +2,6 @@
 
 import fnmatch
 import sys
-import tempfile
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -12,6 +11,7 @@ from opforge.base import files, process
 from opforge.base.context import Context, Environ
 from opforge.base.errors import ConfigError
 from opforge.base.locks import locked
+from opforge.base.log import some
 from opforge.project import requirements
 from opforge.toolchain.platforms.interface import Platform
 
@@ -22,13 +22,15 @@ _CONDA_CLIENTS = ("micromamba", "mamba", "conda")
 def folder(name: str, recipe: object, make: Callable[[Path], None], context: Context) -> Path:
     """The folder that `make` fills, made once for each `recipe`."""
     path = files.user_cache(context.environ) / "platforms" / f"{name}-{files.fingerprint(recipe)}"
-    with held(path, name, make, context):
+    with locked_folder(path, name, make, context):
         return path
 
 
 @contextmanager
-def held(path: Path, name: str, make: Callable[[Path], None], context: Context) -> Iterator[Path]:
-    """It is made in place, as environments record their own path. A marker says it is whole."""
+def locked_folder(
+    path: Path, name: str, make: Callable[[Path], None], context: Context
+) -> Iterator[Path]:
+    """Yields the folder, locked. It is made in place, as an environment records its own path."""
     with locked(lock_of(path), f"another opforge that uses {name}", context.log):
         if not (path / COMPLETE).exists():
             context.log.progress(f"making {name} in {path.parent}")
@@ -82,24 +84,36 @@ def python(platform: Platform, version: str, context: Context) -> Path:
     return folder(f"python-{version}-{platform.name}", packages, make, context)
 
 
+def pip(arguments: Sequence[str | Path], failure: str, environ: Environ) -> None:
+    """Runs opforge's own pip, to fetch or build wheels."""
+    process.capture(
+        [sys.executable, "-P", "-m", "pip", "--disable-pip-version-check", *arguments],
+        failure=failure,
+        fix="check the network and pip's settings, and that there are wheels for that platform",
+        env=process.for_other_python(environ),
+    )
+
+
+def wheels(
+    arguments: Sequence[str], platform: Platform, version: str, out: Path, environ: Environ
+) -> None:
+    """Downloads wheels for that platform and version of Python into `out`."""
+    options = [f"--dest={out}", "--only-binary=:all:", f"--python-version={version}"]
+    options += [f"--platform={tag}" for tag in platform.installable_tags]
+    wanted = some([word for word in arguments if not word.startswith("-")], 3)
+    failure = f"pip could not download {wanted} for {platform.name} and Python {version}"
+    pip(["download", *options, *arguments], failure, environ)
+
+
 def wheel_files(
     requirement: str, platform: Platform, version: str, patterns: Sequence[str], context: Context
 ) -> Path:
     """A folder with some files of a wheel for that platform, which are the same for each Python."""
 
     def make(destination: Path) -> None:
-        with tempfile.TemporaryDirectory(prefix="opforge-") as scratch:
-            command = [sys.executable, "-P", "-m", "pip", "--disable-pip-version-check", "download"]
-            command += ["--no-deps", "--only-binary=:all:", f"--python-version={version}"]
-            command += [f"--platform={tag}" for tag in platform.installable_tags]
-            process.capture(
-                [*command, "--dest", scratch, requirement],
-                failure=f"pip could not download {requirement} for {platform.name}",
-                fix="check the network and pip's settings, and that this version has such a wheel",
-                env=process.for_other_python(context.environ),
-            )
-            (wheel,) = Path(scratch).glob("*.whl")
-            with zipfile.ZipFile(wheel) as archive:
+        with files.scratch_folder() as scratch:
+            wheels(["--no-deps", requirement], platform, version, scratch, context.environ)
+            with zipfile.ZipFile(next(scratch.glob("*.whl"))) as archive:
                 names = archive.namelist()
                 wanted = [name for pattern in patterns for name in fnmatch.filter(names, pattern)]
                 destination.mkdir()

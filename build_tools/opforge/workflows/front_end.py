@@ -1,11 +1,12 @@
-"""Sets up a build that pip, uv or build runs, usually in an isolated environment."""
+"""The work of the backend's hooks, for pip, uv or build, usually in an isolated environment."""
 
 import os
 import re
 import sys
 import sysconfig
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from functools import cached_property
 from pathlib import Path
 
 from opforge.base import files, ownership
@@ -13,125 +14,136 @@ from opforge.base.context import Context
 from opforge.base.errors import ConfigError, near_match, suggest
 from opforge.base.locks import locked
 from opforge.inputs.probe_cache import ProbeCache
-from opforge.package import relabel
+from opforge.package import relabel, release_note
+from opforge.package.dist_info import Identity
 from opforge.project import flags, read_only, requirements
 from opforge.project.loading import load_settings
-from opforge.project.model import Project
+from opforge.release.released_wheels import ReleasedWheels
 from opforge.toolchain import accelerators, target
 from opforge.toolchain.front_end import is_isolated
 from opforge.toolchain.target import Target
+from opforge.workflows import rebuild, wheel
 from opforge.workflows.building import BuildRequest
 from opforge.workflows.front_end_torch import TorchSearch
-from opforge.workflows.released_wheel import ReleasedWheels, offered
 
-IDENTITY_KEYS = ("name", "version", "label")
+_IDENTITY_KEYS = ("name", "version", "label")
 _ORIGIN = "config-settings"
 
 
-def build_requirements(root: Path, settings: Mapping[str, str], context: Context) -> list[str]:
-    project = load_settings(root)
-    offer = _released_wheels(project, settings, context)
-    torch = TorchSearch(project, context).to_install(offer.torch_releases() if offer else ())
-    return [*requirements.for_wheel(project), *([torch] if torch else [])]
+class HookCall:
+    """One call of a hook, with its config-settings. Each method returns what the hook asks for."""
 
+    def __init__(self, root: Path, settings: Mapping[str, str], context: Context) -> None:
+        self._project, self._settings, self._context = load_settings(root), settings, context
+        self._identity = Identity(*(settings.get(key) or None for key in _IDENTITY_KEYS))
+        self._search = TorchSearch(self._project, context)
 
-def released_wheel(
-    root: Path, settings: Mapping[str, str], out: Path, context: Context
-) -> Path | None:
-    """Put the wheel that a release built for this setup into `out`, if it can spare a compile."""
-    found = _fetch_released(root, settings, context)
-    return found and relabel.with_version(*found, out, context.environ)
+    def sdist_requirements(self) -> list[str]:
+        if self._project.build_imports_torch:
+            return self.wheel_requirements()
+        return requirements.for_sdist(self._project)
 
+    def wheel_requirements(self) -> list[str]:
+        torch = self._search.to_install(self._released.torch_releases() if self._released else ())
+        return [*requirements.for_wheel(self._project), *([torch] if torch else [])]
 
-def released_metadata(
-    root: Path, settings: Mapping[str, str], out: Path, context: Context
-) -> Path | None:
-    found = _fetch_released(root, settings, context)
-    return found and relabel.dist_info_with_version(*found, out)
+    def sdist(self, out: Path) -> Path:
+        if not self._project.build_imports_torch:
+            return wheel.build_sdist(self._project.root, out, self._identity, self._context)
+        with self._request(compiles=False) as (request, context):
+            return wheel.sdist_of_setup_py(request, out, context)
 
+    def wheel_metadata(self, out: Path) -> Path:
+        if released := self._download_released():
+            return relabel.dist_info_with_version(*released, out)
+        with self._request(compiles=False) as (request, context):
+            return wheel.prepare_metadata(request, out, self._identity, context)
 
-def _fetch_released(
-    root: Path, settings: Mapping[str, str], context: Context
-) -> tuple[Path, str] | None:
-    project = load_settings(root)
-    if (offer := _released_wheels(project, settings, context)) is None:
-        return None
-    search = TorchSearch(project, context)
-    search.refuse_other_than_locked(found := search.target())
-    return offer.fetch(found.torch)
+    def wheel(self, out: Path) -> Path:
+        if released := self._download_released():
+            return relabel.with_version(*released, out, self._context.environ)
+        with self._request(compiles=True) as (request, context):
+            return wheel.build_wheel(request, out, self._identity, context)
 
+    def editable_metadata(self, out: Path) -> Path:
+        with self._request(compiles=False) as (request, context):
+            return rebuild.prepare_metadata(request, out, context)
 
-def _released_wheels(
-    project: Project, settings: Mapping[str, str], context: Context
-) -> ReleasedWheels | None:
-    """A release builds its own wheels under a label, and so is offered none."""
-    if "index" not in project.settings.release or any(map(settings.get, IDENTITY_KEYS)):
-        return None
-    given = _own_flags(project, settings, context)
-    choices = flags.read(project, given, _ORIGIN, accelerators.built_in_flags(), context)
-    return offered(project, choices, context)
+    def editable_wheel(self, out: Path) -> Path:
+        with self._request(compiles=True) as (request, context):
+            return rebuild.editable_wheel(request, out, context)
 
+    @cached_property
+    def _released(self) -> ReleasedWheels | None:
+        """The wheels of this released sdist, unless its user or a release wants it compiled."""
+        project, context = self._project, self._context
+        if "index" not in project.settings.release or self._identity != Identity():
+            return None
+        choices = flags.read(project, self._flags, _ORIGIN, accelerators.built_in_flags(), context)
+        if choices.requested(flags.USE_RELEASED_WHEEL) is False:
+            return None
+        note = release_note.read(project.root)
+        if note is None or self._search.front_end.refuses_wheels_of(note.stem.partition("-")[0]):
+            return None
+        return ReleasedWheels(note, choices, context.log)
 
-@contextmanager
-def requested_build(
-    root: Path, settings: Mapping[str, str], context: Context, *, compiles: bool
-) -> Iterator[tuple[BuildRequest, Context]]:
-    """Yields the request, and the context to carry it out in."""
-    project = load_settings(root)
-    given = _own_flags(project, settings, context)
-    search = TorchSearch(project, context)
-    found = search.target()
-    if compiles:
-        search.refuse_other_than_locked(found)
-    if is_isolated(sys.prefix) and not is_isolated(found.python.executable):
-        # As under pip's own isolation, the target is to see the build's requirements too.
-        folders = [sysconfig.get_path("platlib"), search.front_end.environ.get("PYTHONPATH")]
-        context = context.with_variables({"PYTHONPATH": os.pathsep.join(filter(None, folders))})
-    if not (compiles and is_isolated(found.python.executable)):
-        yield BuildRequest(root, found, given, _ORIGIN), context
-        return
-    with _at_a_fixed_path(project, search, context) as fixed:
-        yield BuildRequest(root, fixed, given, _ORIGIN), context
+    def _download_released(self) -> tuple[Path, str] | None:
+        if self._released is None:
+            return None
+        self._search.refuse_other_than_locked(found := self._search.target())
+        return self._released.download(found.torch, self._build_root)
 
+    @property
+    def _build_root(self) -> Path:
+        return read_only.with_writable_folders(self._project, self._context.environ).build_root
 
-@contextmanager
-def _at_a_fixed_path(project: Project, search: TorchSearch, context: Context) -> Iterator[Target]:
-    """Each isolated environment has a new path, which alone would make everything compile again."""
-    folder = read_only.with_writable_folders(project, context.environ).build_root / "isolated"
-    link = folder / "environment"
+    @contextmanager
+    def _request(self, *, compiles: bool) -> Iterator[tuple[BuildRequest, Context]]:
+        """Yields the request for a build, and the context to carry it out in."""
+        root, given, search, context = self._project.root, self._flags, self._search, self._context
+        found = search.target()
+        if compiles:
+            search.refuse_other_than_locked(found)
+        if is_isolated(sys.prefix) and not is_isolated(found.python.executable):
+            # As under pip's own isolation, the target is to see the build's requirements too.
+            folders = [sysconfig.get_path("platlib"), search.front_end.environ.get("PYTHONPATH")]
+            context = context.with_variables({"PYTHONPATH": os.pathsep.join(filter(None, folders))})
+        moves = compiles and is_isolated(found.python.executable)
+        with self._at_a_fixed_path() if moves else nullcontext(found) as chosen:
+            yield BuildRequest(root, chosen, given, _ORIGIN), context
 
-    def point_at(environment: str | Path) -> None:
-        files.remove(link)
-        link.symlink_to(environment)
-
-    with locked(folder / "lock", f"another build of {project.name}", context.log):
-        ownership.create(folder.parent / ".gitignore", "*\n")
-        point_at(sys.prefix)
-        try:
-            yield target.require(link, "the build environment", context.environ, ProbeCache())
-        finally:
-            # The environment is about to go, and an editor still needs torch's headers.
-            if search.front_end.syncs and (pythons := search.front_end.pythons(project.root)):
-                point_at(Path(pythons[0]).parents[1])
-            else:
+    @contextmanager
+    def _at_a_fixed_path(self) -> Iterator[Target]:
+        """Yields the isolated environment behind a link: a new path would recompile everything."""
+        project, context, front_end = self._project, self._context, self._search.front_end
+        folder = self._build_root / "isolated"
+        link = folder / "environment"
+        with locked(folder / "lock", f"another build of {project.name}", context.log):
+            ownership.create(folder.parent / ".gitignore", "*\n")
+            files.remove(link)
+            link.symlink_to(sys.prefix)
+            try:
+                yield target.require(link, "the build environment", context.environ, ProbeCache())
+            finally:
                 files.remove(link)
+                # The environment is about to go, and an editor still needs torch's headers.
+                if front_end.syncs and (pythons := front_end.pythons(project.root)):
+                    link.symlink_to(Path(pythons[0]).parents[1])
 
-
-def _own_flags(project: Project, settings: Mapping[str, str], context: Context) -> dict[str, str]:
-    """uv gives the same settings to every package that it builds, whatever its backend."""
-    built_in = accelerators.built_in_flags().for_project(project)
-    names = [*built_in.switches, *built_in.options, *project.settings.flags]
-    known = [*names, *filter(None, map(flags.opposite, names)), *IDENTITY_KEYS]
-    spelled = {name.upper(): name for name in known}
-    given = {}
-    for key, value in settings.items():
-        looks_like_a_flag = re.fullmatch(r"(?!CMAKE_|SKBUILD_)[A-Z][A-Z0-9_]*", key)
-        meant = near_match(key.upper().replace("-", "_").lstrip("_"), spelled, cutoff=0.8)
-        if key in known:
-            given[key] = value
-        elif meant or looks_like_a_flag:
-            fix = f"did you mean '{spelled[meant]}'?" if meant else suggest(key, known)
-            raise ConfigError(f"unknown flag {key} ({_ORIGIN})", fix=fix)
-        else:
-            context.log.warn(f"{key} ({_ORIGIN}) is not a setting of opforge, and has no effect")
-    return {key: value for key, value in given.items() if key not in IDENTITY_KEYS}
+    @cached_property
+    def _flags(self) -> dict[str, str]:
+        """The flags among the settings. uv gives the same ones to every backend that it calls."""
+        built_in = accelerators.built_in_flags().for_project(self._project)
+        names = [*built_in.switches, *built_in.options, *self._project.settings.flags]
+        known = [*names, *filter(None, map(flags.opposite, names)), *_IDENTITY_KEYS]
+        spelled = {name.upper(): name for name in known}
+        for key in (key for key in self._settings if key not in known):
+            match = near_match(key.upper().replace("-", "_").lstrip("_"), spelled, cutoff=0.8)
+            if match or re.fullmatch(r"(?!CMAKE_|SKBUILD_)[A-Z][A-Z0-9_]*", key):
+                fix = f"did you mean '{spelled[match]}'?" if match else suggest(key, known)
+                raise ConfigError(f"unknown flag {key} ({_ORIGIN})", fix=fix)
+            self._context.log.warn(
+                f"{key} ({_ORIGIN}) is not a setting of opforge, and has no effect"
+            )
+        wanted = {*known} - {*_IDENTITY_KEYS}
+        return {key: value for key, value in self._settings.items() if key in wanted}

@@ -219,4 +219,5 @@ def _own_files(plan: BuildPlan, name: str | None) -> contents.Contents:
     listed = sorted([*added, *(library.file for library in plan.libraries)])
     smoke = next((member for member, _ in contents.copies(project)), None)
     description = record.BuildRecord.of(plan, name or project.name, listed, smoke)
+    description = description._replace(setup_py=True)
     return added | {f"{project.package}/{record.FILE_NAME}": description.as_bytes()}

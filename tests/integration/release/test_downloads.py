@@ -63,7 +63,7 @@ def test_a_small_disk_loses_the_torch_that_was_used_longest_ago(tmp_path, monkey
         return sorted(path.name.partition("-")[0] for path in cache.root(own).glob("[!.]*"))
 
     def use(name):
-        return cache.with_torch(name, None, os.mkdir, own)
+        return cache.evictable_folder(name, None, os.mkdir, own)
 
     monkeypatch.setattr(
         cache.shutil, "disk_usage", lambda _: SimpleNamespace(free=(24 - 4 * len(present())) * 1e9)

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from harness import REPOSITORY, context, members, need, opforge, run
-from opforge.release import conda
+from opforge.release import environments
 
 pytestmark = pytest.mark.slow
 
@@ -90,7 +90,9 @@ def test_workflows_pass_actionlint(options, tmp_path):
     if options is not None:
         opforge("init", root, *options)
         run("git", "init", root)
-    programs = conda.cached("actionlint", ["actionlint", "shellcheck"], context()) / "bin"
+    programs = (
+        environments.from_conda("actionlint", ["actionlint", "shellcheck"], context()) / "bin"
+    )
     run(programs / "actionlint", f"-shellcheck={programs / 'shellcheck'}", cwd=root)
 
 

@@ -50,7 +50,9 @@ def test_cibuildwheel_gets_its_image_and_bundles_nothing_of_rocm(demo, tmp_path,
 
     (tmp_path / "podman").symlink_to("/bin/true")
     loaded, here = load(demo.root), context(PATH=str(tmp_path), XDG_CACHE_HOME=str(tmp_path))
-    monkeypatch.setattr(container.wheelhouse, "held", lambda *_: contextlib.nullcontext(tmp_path))
+    monkeypatch.setattr(
+        container.wheelhouse, "locked_folder", lambda *_: contextlib.nullcontext(tmp_path)
+    )
     monkeypatch.setattr(container, "run_logged", lambda *_, **__: None)
     builder = container.ContainerBuilder(loaded, cibuildwheel.defaults(), "podman", ["3.11"], here)
     builder.build(job, tmp_path / "demo.tar.gz", job.flags, tmp_path)

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from importlib import metadata
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from opforge.base import files, process
 from opforge.base.context import Context
 from opforge.package import wheel_writer
 from opforge.project.model import Project
-from opforge.release import cache, conda
+from opforge.release import cache, environments
 from opforge.release.builders import cibuildwheel, engine, image, wheelhouse
 from opforge.release.builders.build_log import run_logged
 from opforge.release.builders.engine import Engine
@@ -21,11 +21,6 @@ from opforge.release.jobs import Job
 from opforge.toolchain import downloads, platforms
 
 _MOUNTS = "/opt/opforge"
-
-
-class _Mount(NamedTuple):
-    folder: Path
-    mode: str = "ro"
 
 
 @dataclass
@@ -67,7 +62,7 @@ class ContainerBuilder:
             HostBuilder(self.project, self.context).build(job, sdist, config_settings, out)
             return
         self.context.log.field("engine", self._engine.name)
-        with wheelhouse.held(self.project, job, self.context) as wheels:
+        with wheelhouse.locked_folder(self.project, job, self.context) as wheels:
             self._run(job, sdist, self._settings_for(job, wheels, config_settings), out)
 
     def _run(self, job: Job, sdist: Path, settings: str, out: Path) -> None:
@@ -94,31 +89,31 @@ class ContainerBuilder:
 
     @property
     def _label(self) -> str:
-        """Releases of one project take turns, so no other running one has this."""
+        """Marks this release's containers. Those of one project take turns, so it is unique."""
         return f"opforge.project={files.fingerprint(self.project.root)}"
 
     def _settings_for(self, job: Job, wheels: Path, config_settings: Mapping[str, str]) -> str:
         engine_name, context = self._engine.name, self.context
         local_image = None if job.image else self._local_image
-        mounts = {"wheels": _Mount(wheels)}
+        mounts = {"wheels": wheels}
         environment: dict[str, str] = {}
         if job.toolkit and job.toolkit.is_fetched:
             accelerator = job.toolkit.accelerator
-            mounts[accelerator.name] = _Mount(conda.toolkit(job.toolkit, context))
+            mounts[accelerator.name] = environments.toolkit(job.toolkit, context)
             environment |= accelerator.variables_to_choose(f"{_MOUNTS}/{accelerator.name}")
         if job.flags.get("USE_CCACHE") != "0" and downloads.conda_client(context.environ):
             objects = cache.root(context) / "compiler-cache"
             objects.mkdir(exist_ok=True)
-            mounts["ccache"] = _Mount(conda.cached("ccache", ["ccache"], context))
-            mounts["objects"] = _Mount(objects, "rw")
+            mounts["ccache"] = environments.from_conda("ccache", ["ccache"], context)
+            mounts["objects"] = objects
             environment |= {
                 "PATH": f"$PATH:{_MOUNTS}/ccache/bin",
                 "CCACHE_DIR": f"{_MOUNTS}/objects",
                 "CCACHE_UMASK": "000",  # docker writes as root
             }
         arguments = [
-            f"--volume={mount.folder}:{_MOUNTS}/{name}:{mount.mode}"
-            for name, mount in mounts.items()
+            f"--volume={folder}:{_MOUNTS}/{name}:{'rw' if name == 'objects' else 'ro'}"
+            for name, folder in mounts.items()
         ]
         arguments += [
             "--security-opt=label=disable",  # SELinux would deny the mounts
@@ -135,7 +130,5 @@ class ContainerBuilder:
             environment=environment,
             config_settings=config_settings,
             not_bundled=job.not_bundled,
-            newest_gcc=job.toolkit.accelerator.newest_gcc(job.toolkit.version)
-            if job.toolkit
-            else None,
+            newest_gcc=job.toolkit and job.toolkit.accelerator.newest_gcc(job.toolkit.version),
         )

@@ -1,6 +1,6 @@
 """The kinds of GPU that opforge builds for: one module each, behind `interface.Accelerator`."""
 
-from opforge.project.flags import BuiltIn, Choices
+from opforge.project.flags import GENERAL_FLAGS, BuiltIn, Choices
 from opforge.project.settings import Flag
 from opforge.toolchain import platforms
 from opforge.toolchain.accelerators.cuda import Cuda
@@ -19,8 +19,8 @@ def named(name: str) -> Accelerator:
 
 def built_in_flags() -> BuiltIn:
     switches = {item.flag: Flag(help=f"Build the {item.title} sources") for item in ALL}
-    options = (item.architectures_option for item in ALL)
-    return BuiltIn.including(switches, options, (item.name for item in platforms.ALL))
+    options = ("MAX_JOBS", *(item.architectures_option for item in ALL))
+    return BuiltIn(switches | GENERAL_FLAGS, options, tuple(item.name for item in platforms.ALL))
 
 
 def worth_naming(choices: Choices, torch: Torch) -> list[Accelerator]:
