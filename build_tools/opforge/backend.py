@@ -76,19 +76,22 @@ def build_editable(
         return call.editable_wheel(Path(wheel_directory)).name
 
 
+def _last_values(config_settings: ConfigSettings) -> dict[str, str]:
+    """One value for each key. A key that was given twice arrives as a list."""
+    items = (config_settings or {}).items()
+    return {key: value[-1] if isinstance(value, list) else str(value) for key, value in items}
+
+
 @contextmanager
 def _hook(config_settings: ConfigSettings) -> Iterator["HookCall"]:
     """Sets up a hook's work, and turns its failure into a message and an exit status."""
     context = Context.of_this_process()
-    # A key that was given twice arrives as a list; the last value wins.
-    items = (config_settings or {}).items()
-    settings = {key: value[-1] if isinstance(value, list) else str(value) for key, value in items}
     try:
         require_supported_host()
         try:
             from opforge.workflows.front_end import HookCall  # it imports only on such a host
 
-            yield HookCall(Path.cwd(), settings, context)
+            yield HookCall(Path.cwd(), _last_values(config_settings), context)
         except ModuleNotFoundError as problem:  # only a build without isolation can lack one
             raise ConfigError(
                 f"opforge needs the module {problem.name}, which is not installed",
