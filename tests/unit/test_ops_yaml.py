@@ -146,9 +146,7 @@ def test_files_saved_on_windows_read_the_same(load):
 
 
 def run_generator(ops_yaml, out):
-    generate.main(
-        [str(ops_yaml), "--package", "pkg", "--abi", "stable", "--out", str(out)], context()
-    )
+    generate.main([str(ops_yaml), "pkg", "stable", str(out)], context())
     return {str(path.relative_to(out)): path for path in out.rglob("*") if path.is_file()}
 
 

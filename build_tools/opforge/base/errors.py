@@ -3,7 +3,8 @@
 import errno
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class OpforgeError(Exception):
@@ -44,6 +45,15 @@ class CompileError(BuildError):
 
 class MissingInputError(CompileError):
     """A build step failed in a way that a missing file can cause."""
+
+
+@contextmanager
+def located(where: object) -> Iterator[None]:
+    """Puts `where`, such as a file and its table, before the message of a ConfigError."""
+    try:
+        yield
+    except ConfigError as error:
+        raise ConfigError(f"{where}: {error.message}", *error.details, fix=error.fix) from None
 
 
 def disk_full(where: str = "") -> BuildError:

@@ -1,9 +1,9 @@
-"""Asks git about a working tree. Outside a repository, or without git, each answer is None."""
+"""Queries git about a working tree. Outside a repository, or without git, each result is None."""
 
 import os
 from pathlib import Path
 
-from opforge.base import process
+from opforge.base import files, process
 from opforge.base.context import Environ
 
 
@@ -14,57 +14,47 @@ class Git:
     def list_files(self, *selection: str) -> list[str] | None:
         """`git ls-files` below the folder, relative to it."""
         # Quoted names are ASCII, so they survive whatever bytes the real ones hold.
-        output = self._ask("-c", "core.quotePath=true", "ls-files", *selection)
+        output = self._output("-c", "core.quotePath=true", "ls-files", *selection)
         return None if output is None else [_unquoted(line) for line in output.splitlines()]
 
     def matching(self, patterns: bytes, base: Path) -> list[str] | None:
         """The files below the folder that these lines alone would ignore, as `base/.gitignore`."""
-        import tempfile
-
         # An empty repository has no tracked files or other rules to interfere.
         environ = {name: value for name, value in self._environ.items() if name[:4] != "GIT_"}
-        ignores_case = self._ask("config", "--default=false", "--type=bool", "core.ignoreCase")
-        with tempfile.TemporaryDirectory(prefix="opforge-") as scratch:
-            empty = Git(Path(scratch), environ)
-            empty._ask("init", "--bare", "--quiet")
-            empty._ask("config", "core.ignoreCase", (ignores_case or "false").strip())
-            Path(scratch, "patterns").write_bytes(patterns)
-            git = Git(self._folder, environ | {"GIT_DIR": scratch, "GIT_WORK_TREE": str(base)})
+        ignores_case = self._output("config", "--default=false", "--type=bool", "core.ignoreCase")
+        with files.scratch_folder() as scratch:
+            empty = Git(scratch, environ)
+            empty._output("init", "--bare", "--quiet")
+            empty._output("config", "core.ignoreCase", (ignores_case or "false").strip())
+            (scratch / "patterns").write_bytes(patterns)
+            environ |= {"GIT_DIR": str(scratch), "GIT_WORK_TREE": str(base)}
+            git = Git(self._folder, environ)
             return git.list_files("--others", "--ignored", f"--exclude-from={scratch}/patterns")
 
     def top_level(self) -> Path | None:
-        output = self._ask("rev-parse", "--show-cdup")
+        output = self._output("rev-parse", "--show-cdup")
         return None if output is None else (self._folder / output.removesuffix("\n")).resolve()
 
-    def head(self) -> str | None:
-        return self.commit_of("HEAD")
-
     def commit_of(self, reference: str) -> str | None:
-        output = self._ask("rev-parse", "--verify", f"{reference}^{{commit}}")
+        output = self._output("rev-parse", "--verify", f"{reference}^{{commit}}")
         return None if output is None else output.strip()
 
     def state_files(self) -> list[Path] | None:
         """Files and folders of which one changes with each commit, tag, checkout or reset."""
-        output = self._ask("rev-parse", "--git-dir", "--git-common-dir")
+        output = self._output("rev-parse", "--git-dir", "--git-common-dir")
         if output is None:
             return None
         own, shared = (self._folder / line for line in output.splitlines())
         # A ref is replaced by a rename, which changes its folder.
         refs = [Path(f) for n in ("heads", "tags") for f, _, _ in os.walk(shared / "refs" / n)]
         tables = [folder / "reftable/tables.list" for folder in (own, shared)]
-        return [
-            own / "HEAD",
-            own / "index",
-            shared / "packed-refs",
-            shared / "shallow",
-            *refs,
-            *tables,
-        ]
+        plain = [own / "HEAD", own / "index", shared / "packed-refs", shared / "shallow"]
+        return [*plain, *refs, *tables]
 
     def has_changes(self, *pathspecs: str) -> bool:
-        return bool(self._ask("--no-optional-locks", "status", "--porcelain", "--", *pathspecs))
+        return bool(self._output("--no-optional-locks", "status", "--porcelain", "--", *pathspecs))
 
-    def _ask(self, *arguments: str) -> str | None:
+    def _output(self, *arguments: str) -> str | None:
         if process.which("git", self._environ) is None:
             return None
         result = process.attempt(["git", *arguments], cwd=self._folder, env=self._environ)

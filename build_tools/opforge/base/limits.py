@@ -41,12 +41,16 @@ def check_versions(where: object, settings: object) -> None:
             )
 
 
-def check_name(where: object, name: str) -> None:
-    _check_length(where, name, MAX_NAME_LENGTH)
+def check_name(where: object, name: str, limit: int = MAX_NAME_LENGTH) -> None:
+    if len(name) > limit:
+        raise ConfigError(
+            f"{where}: {name!r:.60}... is longer than the limit of {limit} characters",
+            fix="shorten it",
+        )
 
 
 def check_pattern(where: object, pattern: str) -> None:
-    _check_length(where, pattern, MAX_PATTERN_LENGTH)
+    check_name(where, pattern, MAX_PATTERN_LENGTH)
 
 
 def too_large(where: object) -> ConfigError:
@@ -64,14 +68,6 @@ def long_number(where: object) -> ConfigError:
     return ConfigError(
         f"{where} holds a number longer than the limit of {MAX_DIGITS} digits", fix="shorten it"
     )
-
-
-def _check_length(where: object, text: str, limit: int) -> None:
-    if len(text) > limit:
-        raise ConfigError(
-            f"{where}: {text!r:.60}... is longer than the limit of {limit} characters",
-            fix="shorten it",
-        )
 
 
 def _values(where: object, document: object) -> Iterator[object]:

@@ -2,8 +2,8 @@
 
 import argparse
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 from opforge import __version__
 from opforge.base.context import Context
@@ -12,11 +12,8 @@ from opforge.cli import commands
 Parser = argparse.ArgumentParser
 _PLATFORMS = "linux-x86_64, linux-aarch64, windows-x86_64 or any"
 
-
-class _Command(NamedTuple):
-    run: Callable[[argparse.Namespace, Context], None]
-    add_options: Callable[[Parser], None]
-    help: str
+_Run = Callable[[argparse.Namespace, Context], None]
+_COMMANDS: dict[str, tuple[_Run, str, Callable[[Parser], None]]] = {}
 
 
 def make_parser(first_word: str = "") -> Parser:
@@ -27,76 +24,57 @@ def make_parser(first_word: str = "") -> Parser:
     parser.add_argument("--version", action="version", version=f"opforge {__version__}")
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for name in [first_word] if first_word in _COMMANDS else _COMMANDS:
-        command = _COMMANDS[name]
-        added = subparsers.add_parser(name, help=command.help, description=command.help)
-        added.set_defaults(run=command.run)
-        command.add_options(added)
+        run, summary, add_options = _COMMANDS[name]
+        added = subparsers.add_parser(name, help=summary, description=summary)
+        added.set_defaults(run=run)
+        add_options(added)
     return parser
 
 
-def _add_rebuild_options(parser: Parser) -> None:
+def _command(run: _Run, summary: str) -> Callable[[Callable[[Parser], None]], None]:
+    """Registers the command that `run` names. The decorated function adds its options."""
+    return lambda add_options: _COMMANDS.update({run.__name__: (run, summary, add_options)})
+
+
+@_command(commands.rebuild, "build what changed, and make the package importable")
+def _rebuild(parser: Parser) -> None:
     _add_build_options(parser)
     parser.add_argument("--watch", action="store_true", help="rebuild whenever a file is saved")
     parser.add_argument("--no-link", action="store_true", help="write nothing into the target")
 
 
-def _add_wheel_options(parser: Parser) -> None:
+@_command(commands.wheel, "build one wheel, for the current flags")
+def _wheel(parser: Parser) -> None:
     _add_build_options(parser)
     parser.add_argument("--out", type=Path, metavar="DIR", help="default: PROJECT/wheels/{variant}")
     parser.add_argument("--platform", metavar="NAME", help=_PLATFORMS)
 
 
-def _add_smoke_options(parser: Parser) -> None:
+@_command(commands.smoke, "install a wheel away from its sources, and run it")
+def _smoke(parser: Parser) -> None:
     parser.add_argument("wheel", type=Path, metavar="WHEEL", help="or a folder, for its newest")
     _add_python(parser)
     parser.add_argument("--project", type=Path, default=Path(), help="whose target is the default")
     parser.add_argument("--require-gpu", action="store_true", help="fail unless CUDA kernels ran")
 
 
-def _add_test_options(parser: Parser) -> None:
+@_command(commands.test, "rebuild; run ctest, the operator contract and pytest (-- ARGS)")
+def _test(parser: Parser) -> None:
     _add_build_options(parser)
     parser.add_argument(
         "--with", dest="extra", action="append", default=[], metavar="REQ", help="install it too"
     )
 
 
-def _add_audit_options(parser: Parser) -> None:
+@_command(commands.audit, "check any torch extension wheel's contents, ABI and tags")
+def _audit(parser: Parser) -> None:
     parser.add_argument("wheel", type=Path, metavar="WHEEL")
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
     parser.add_argument("--max-size", type=_megabytes, metavar="MB", help="default: PyPI's limit")
 
 
-def _add_info_options(parser: Parser) -> None:
-    _add_build_options(parser, builds=False)
-    parser.add_argument("--json", action="store_true", help="print it as JSON")
-
-
-def _add_doctor_options(parser: Parser) -> None:
-    parser.add_argument(
-        "package", nargs="?", metavar="PACKAGE", help="default: check the machine for building"
-    )
-    _add_python(parser)
-    parser.add_argument("--json", action="store_true", help="print the result as JSON")
-
-
-def _add_clean_options(parser: Parser) -> None:
-    _add_project(parser)
-    parser.add_argument("--ignored", action="store_true", help="also remove what git ignores")
-    parser.add_argument("--dry-run", action="store_true", help="only list it")
-
-
-def _add_init_options(parser: Parser) -> None:
-    parser.add_argument("folder", type=Path, metavar="DIR", help="its name names the package")
-    parser.add_argument("--cuda", dest="gpu_kernel", action="store_true", help="add a CUDA kernel")
-
-
-def _add_migrate_options(parser: Parser) -> None:
-    _add_project(parser)
-    _add_python(parser)
-    parser.add_argument("--dry-run", action="store_true", help="only show the changes")
-
-
-def _add_release_options(parser: Parser) -> None:
+@_command(commands.release, "build, audit and test every variant; add to the index")
+def _release(parser: Parser) -> None:
     _add_project(parser)
     add = parser.add_argument
     add("--variant", action="append", default=[], metavar="NAME", help="only this; may be repeated")
@@ -114,30 +92,57 @@ def _add_release_options(parser: Parser) -> None:
     kind("--tag", help="the git tag to publish it under, which must match the version")
     kind("--nightly", action="store_true", help="add .devYYYYMMDD to the version")
     add("--name", help="another distribution name for a nightly")
-    add(
-        "--list",
-        action="store_const",
-        const="variants",
-        help="build nothing; print the variants as JSON",
-    )
-    add(
-        "--list-platforms",
-        action="store_const",
-        dest="list",
-        const="platforms",
-        help="likewise, for the platforms other than this machine's",
-    )
+    lists = partial(add, action="store_const", dest="list")
+    lists("--list", const="variants", help="build nothing; print the variants as JSON")
+    others = "likewise, for the platforms other than this machine's"
+    lists("--list-platforms", const="platforms", help=others)
 
 
-def _add_publish_options(parser: Parser) -> None:
+@_command(commands.publish, "put releases on GitHub, and their indexes on Pages")
+def _publish(parser: Parser) -> None:
     parser.add_argument(
-        "folder",
-        nargs="?",
-        type=Path,
-        default=Path("wheels"),
-        metavar="DIR",
-        help="default: wheels",
+        "folder", nargs="?", type=Path, default="wheels", metavar="DIR", help="default: wheels"
     )
+
+
+@_command(commands.snapshot, "record the operators' schemas as released")
+def _snapshot(parser: Parser) -> None:
+    _add_project(parser)
+
+
+@_command(commands.info, "show the plan, and where each flag's value came from")
+def _info(parser: Parser) -> None:
+    _add_build_options(parser, builds=False)
+    parser.add_argument("--json", action="store_true", help="print it as JSON")
+
+
+@_command(commands.doctor, "say why a build or a package's import fails here")
+def _doctor(parser: Parser) -> None:
+    parser.add_argument(
+        "package", nargs="?", metavar="PACKAGE", help="default: check the machine for building"
+    )
+    _add_python(parser)
+    parser.add_argument("--json", action="store_true", help="print the result as JSON")
+
+
+@_command(commands.clean, "remove what opforge made")
+def _clean(parser: Parser) -> None:
+    _add_project(parser)
+    parser.add_argument("--ignored", action="store_true", help="also remove what git ignores")
+    parser.add_argument("--dry-run", action="store_true", help="only list it")
+
+
+@_command(commands.init, "write a small working project; it overwrites nothing")
+def _init(parser: Parser) -> None:
+    parser.add_argument("folder", type=Path, metavar="DIR", help="its name names the package")
+    parser.add_argument("--cuda", dest="gpu_kernel", action="store_true", help="add a CUDA kernel")
+
+
+@_command(commands.migrate, "convert a setup.py project; this runs its setup.py")
+def _migrate(parser: Parser) -> None:
+    _add_project(parser)
+    _add_python(parser)
+    parser.add_argument("--dry-run", action="store_true", help="only show the changes")
 
 
 def _megabytes(text: str) -> float:
@@ -167,50 +172,3 @@ def _add_build_options(parser: Parser, *, builds: bool = True) -> None:
         parser.add_argument("--explain", action="store_true", help="say why each step runs")
         parser.add_argument("--timings", action="store_true", help="show where the time went")
         parser.add_argument("-v", "--verbose", action="store_true", help="show the commands")
-
-
-_COMMANDS = {
-    "rebuild": _Command(
-        commands.rebuild,
-        _add_rebuild_options,
-        "build what changed, and make the package importable",
-    ),
-    "wheel": _Command(commands.wheel, _add_wheel_options, "build one wheel, for the current flags"),
-    "smoke": _Command(
-        commands.smoke, _add_smoke_options, "install a wheel away from its sources, and run it"
-    ),
-    "test": _Command(
-        commands.test,
-        _add_test_options,
-        "rebuild; run ctest, the operator contract and pytest (-- ARGS)",
-    ),
-    "audit": _Command(
-        commands.audit,
-        _add_audit_options,
-        "check any torch extension wheel's contents, ABI and tags",
-    ),
-    "release": _Command(
-        commands.release,
-        _add_release_options,
-        "build, audit and test every variant; add to the index",
-    ),
-    "publish": _Command(
-        commands.publish, _add_publish_options, "put releases on GitHub, and their indexes on Pages"
-    ),
-    "snapshot": _Command(
-        commands.snapshot, _add_project, "record the operators' schemas as released"
-    ),
-    "info": _Command(
-        commands.info, _add_info_options, "show the plan, and where each flag's value came from"
-    ),
-    "doctor": _Command(
-        commands.doctor, _add_doctor_options, "say why a build or a package's import fails here"
-    ),
-    "clean": _Command(commands.clean, _add_clean_options, "remove what opforge made"),
-    "init": _Command(
-        commands.init, _add_init_options, "write a small working project; it overwrites nothing"
-    ),
-    "migrate": _Command(
-        commands.migrate, _add_migrate_options, "convert a setup.py project; this runs its setup.py"
-    ),
-}

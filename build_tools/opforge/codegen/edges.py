@@ -68,18 +68,14 @@ def _operators(project: Project) -> Edge | None:
     return Edge(
         name="operators",
         module="opforge.codegen.operators.generate",
-        arguments=[str(spec), "--package", package, "--abi", project.settings.abi, "--out", "ops"],
+        arguments=[str(spec), package, project.settings.abi, "ops"],
         inputs=[
             spec,
             *sorted(path for path in (_HERE / "operators").iterdir() if path.is_file()),
             *(runtime.FOLDER / f"{name}.py" for name in ("__init__", *runtime.FOR_OPERATORS)),
         ],
         shipped=shipped,
-        private=(
-            _SCHEMAS,
-            *map(_registrations, backends.names()),
-            *operator_headers(project),
-        ),
+        private=(_SCHEMAS, *map(_registrations, backends.names()), *operator_headers(project)),
     )
 
 

@@ -7,7 +7,6 @@ lie at the package's path, and whose imports of each other name that path.
 import importlib.resources
 import re
 import sys
-import tempfile
 from pathlib import Path
 
 from opforge.base import documents, files, process
@@ -19,8 +18,8 @@ _IMPORT = re.compile(r"""(\bimport\s+(?:public\s+|weak\s+|option\s+)?["'])([^"']
 
 def main(argv: list[str], context: Context) -> None:
     root, package_path, out, *names = argv
-    with tempfile.TemporaryDirectory() as scratch:
-        staged, generated = Path(scratch, "in"), Path(scratch, "out")
+    with files.scratch_folder() as scratch:
+        staged, generated = scratch / "in", scratch / "out"
         generated.mkdir()
         for name in names:
             text = _qualify_imports(documents.read_text(Path(root, name)), package_path, names)

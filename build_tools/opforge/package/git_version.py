@@ -67,17 +67,15 @@ def _words(text: bytes) -> list[bytes]:
 def _rendered(
     project: Project, table: dict[str, Any], path: Path, version: str, environ: Environ
 ) -> bytes:
-    import tempfile
-
     import tomlkit
 
     others = {n: value for n, value in environ.items() if not n.startswith(_VARIABLE_PREFIXES)}
-    with tempfile.TemporaryDirectory(prefix="opforge-") as scratch:
+    with files.scratch_folder() as scratch:
         document = {"project": {"name": project.name}, "tool": {"setuptools_scm": table}}
-        files.write_if_changed(Path(scratch, "pyproject.toml"), tomlkit.dumps(document))
+        files.write_if_changed(scratch / "pyproject.toml", tomlkit.dumps(document))
         pretended = others | {"SETUPTOOLS_SCM_PRETEND_VERSION": version}
-        _ask(project, Path(scratch), pretended, write=True)
-        return Path(scratch, path.name).read_bytes()
+        _ask(project, scratch, pretended, write=True)
+        return (scratch / path.name).read_bytes()
 
 
 def _ask(project: Project, folder: Path, environ: Environ, *, write: bool) -> str:

@@ -8,7 +8,6 @@ import copy
 import importlib.metadata
 import os
 import sys
-import tempfile
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -76,8 +75,8 @@ def _dist_info(project: Project, metadata: Metadata, tag: WheelTag, environ: Env
 
 def _written_by_setuptools(project: Project, metadata: Metadata, environ: Environ) -> Contents:
     table = _project_table(project, metadata, environ)
-    with tempfile.TemporaryDirectory(prefix="opforge-") as scratch:
-        stage, out = Path(scratch, "project"), Path(scratch, "out")
+    with files.scratch_folder() as scratch:
+        stage, out = scratch / "project", scratch / "out"
         _stage(project, table, stage)
         out.mkdir()
         # Wherever setuptools-scm is installed, it would ask git for files to add.

@@ -135,7 +135,7 @@ class BuildRecord(NamedTuple):
             for_gpus[f"{accelerator.name}_archs"] = [*code.architectures] if code else []
             if code and code.runs_on_any:
                 for_gpus[f"{accelerator.name}_runs_on_any"] = True
-        return {
+        stored = {
             "format": FORMAT,
             "name": self.name,
             "variant": self.variant,
@@ -151,15 +151,14 @@ class BuildRecord(NamedTuple):
             "libraries": [library.as_json() for library in self.libraries],
             "files": [*self.files],
             "smoke": self.smoke,
-            **({"setup_py": True} if self.setup_py else {}),
-            **({"index": self.index_address} if self.index_address else {}),
-            **(
-                {"required_libraries": [*self.required_libraries]}
-                if self.required_libraries
-                else {}
-            ),
-            **({} if self.cxx11_abi else {"cxx11_abi": False}),
         }
+        optional = {
+            "setup_py": self.setup_py,
+            "index": self.index_address,
+            "required_libraries": [*self.required_libraries],
+        }
+        stored |= {key: value for key, value in optional.items() if value}
+        return stored if self.cxx11_abi else stored | {"cxx11_abi": False}
 
     def as_bytes(self) -> bytes:
         return (json.dumps(self.as_json(), indent=2) + "\n").encode()

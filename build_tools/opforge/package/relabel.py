@@ -1,8 +1,8 @@
 """Copies a wheel under a version without its label, and changes nothing else."""
 
-import tempfile
 from pathlib import Path
 
+from opforge.base import files
 from opforge.base.context import Environ
 from opforge.package import dist_info, wheel_reader, wheel_writer
 from opforge.package.contents import Contents
@@ -10,11 +10,8 @@ from opforge.package.dist_info import Identity
 
 
 def with_version(wheel: Path, version: str, out: Path, environ: Environ) -> Path:
-    with (
-        wheel_reader.opened(wheel) as source,
-        tempfile.TemporaryDirectory(prefix="opforge-") as scratch,
-    ):
-        members = dist_info.rewritten(source.unpack(Path(scratch)), Identity(version=version))
+    with wheel_reader.opened(wheel) as source, files.scratch_folder() as scratch:
+        members = dist_info.rewritten(source.unpack(scratch), Identity(version=version))
         return wheel_writer.write(members, wheel_writer.tags_of(wheel.name), out, environ)
 
 

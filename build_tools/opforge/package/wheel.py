@@ -2,7 +2,6 @@
 
 import re
 import sys
-import tempfile
 from pathlib import Path
 
 from opforge.base import files, process
@@ -49,11 +48,11 @@ def metadata_of(plan: BuildPlan, identity: Identity, environ: Environ) -> Metada
 
 def _protobuf_requirement(environ: Environ) -> str:
     """protobuf refuses to load code that a newer protoc than itself generated."""
-    with tempfile.TemporaryDirectory(prefix="opforge-") as scratch:
-        files.write_if_changed(Path(scratch, "empty.proto"), 'syntax = "proto3";')
+    with files.scratch_folder() as scratch:
+        files.write_if_changed(scratch / "empty.proto", 'syntax = "proto3";')
         protoc = [sys.executable, "-m", "grpc_tools.protoc", "-I.", "--python_out=.", "empty.proto"]
-        process.attempt(protoc, cwd=Path(scratch), env=environ)
-        text = "".join(file.read_text("utf-8") for file in Path(scratch).glob("*.py"))
+        process.attempt(protoc, cwd=scratch, env=environ)
+        text = "".join(file.read_text("utf-8") for file in scratch.glob("*.py"))
     if match := re.search(r"Protobuf Python Version: (\S+)", text):
         return f"protobuf>={match[1]}"
     raise ConfigError(

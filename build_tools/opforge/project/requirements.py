@@ -10,25 +10,8 @@ from opforge.base.versions import release_of
 from opforge.project.model import Project, underscored
 
 # Entries of build-system.requires that are there for the backend, and not for the target.
-_FOR_THE_BACKEND = (
-    "opforge",
-    "cmake",
-    "ninja",
-    "patchelf",
-    "grpcio_tools",
-    "setuptools",
-    "setuptools_scm",
-    "wheel",
-)
-_FOR_A_COPY_OF_OPFORGE = (
-    "installer",
-    "packaging",
-    "pip",
-    "pyelftools",
-    "pyproject_metadata",
-    "pyyaml",
-    "tomlkit",
-)
+_FOR_THE_BACKEND = {"opforge", "setuptools", "setuptools_scm", "wheel"}
+_BUILD_PROGRAMS = {"cmake", "ninja", "patchelf", "grpcio_tools"}
 
 
 def for_sdist(project: Project) -> list[str]:
@@ -72,7 +55,8 @@ def declared(document: Mapping[str, Any]) -> list[str]:
 def for_target(project: Project) -> list[str]:
     """Those of build-system.requires that settings and generators may look for in the target."""
     has_copy = "backend-path" in project.document.get("build-system", {})
-    others = ("torch", *_FOR_THE_BACKEND, *(_FOR_A_COPY_OF_OPFORGE if has_copy else ()))
+    for_the_copy = map(underscored, defaults.table("build")) if has_copy else ()
+    others = {"torch", *_FOR_THE_BACKEND, *_BUILD_PROGRAMS, *for_the_copy}
     return [text for text in declared(project.document) if name_of(text) not in others]
 
 

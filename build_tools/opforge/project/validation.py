@@ -3,13 +3,11 @@
 import graphlib
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from opforge.base import limits
-from opforge.base.errors import ConfigError, near_match, suggest
+from opforge.base.errors import ConfigError, located, near_match, suggest
 from opforge.base.versions import release_of
 from opforge.project import metadata, named_folders
 from opforge.project.settings import FIRST_STABLE_TORCH, BinarySettings, Settings
@@ -31,17 +29,13 @@ def check_quoting(file: Path, table: Any) -> None:
 
 
 def check(file: Path, settings: Settings) -> None:
-    for key, value in (
-        ("build-torch", settings.build_torch),
-        ("test-requires", settings.test_requires),
-        ("release", settings.release),
-    ):
-        limits.check_versions(f"{file}: {key}", value)
+    for key in ("build-torch", "test-requires", "release"):
+        limits.check_versions(f"{file}: {key}", getattr(settings, key.replace("-", "_")))
     for pattern in (*settings.include, *settings.exclude):
         limits.check_pattern(file, pattern)
     if settings.protos:
         limits.check_name(f"{file}: protos.package", settings.protos.package)
-    with _naming(file):
+    with located(file):
         _check_min_torch(settings)
         _check_build_torch(settings)
         _check_packages(settings)
@@ -55,18 +49,10 @@ def check(file: Path, settings: Settings) -> None:
 
 def check_files(file: Path, document: dict[str, Any], settings: Settings) -> None:
     named = metadata.named_files(file, document)
-    with _naming(file):
+    with located(file):
         for path in named:
             _require(file.parent, "the metadata", path, is_folder=False)
         _check_paths(file.parent, settings)
-
-
-@contextmanager
-def _naming(file: Path) -> Iterator[None]:
-    try:
-        yield
-    except ConfigError as error:
-        raise ConfigError(f"{file}: {error.message}", *error.details, fix=error.fix) from None
 
 
 def _check_min_torch(settings: Settings) -> None:

@@ -120,9 +120,8 @@ class JobRunner:
                     log.field("smoke", f"passed earlier: {key}")
                 else:
                     with log.step(f"Testing {job.title}: {key}"):
-                        passed[key] = matrix.run(
-                            job, wheel, entry, processor, self.context
-                        ).as_json()
+                        test = matrix.run(job, wheel, entry, processor, self.context)
+                    passed[key] = test.as_json()
                     files.save_state(file, _STATE_FORMAT, passed)
                 tests.append(SmokeTest.from_json(passed[key]))
         gpu = job.toolkit.accelerator if job.toolkit else None

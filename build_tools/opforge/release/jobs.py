@@ -17,24 +17,16 @@ from opforge.plan.planning import CPU_VARIANT
 from opforge.project import requirements
 from opforge.project.model import Project
 from opforge.release import variants
-from opforge.release.settings import (
-    NEWEST,
-    Matrix,
-    MatrixEntry,
-    ReleaseSettings,
-    Variant,
-    mistake,
-)
-from opforge.release.variants import ToolkitChoice, VariantPlan
+from opforge.release.settings import NEWEST, Matrix, MatrixEntry, ReleaseSettings, mistake
+from opforge.release.variants import VariantPlan
 from opforge.toolchain import accelerators, platforms
 from opforge.toolchain.platforms.interface import Platform
 
 
 @dataclass(frozen=True)
-class Job:
-    """One wheel."""
+class Job(VariantPlan):
+    """One wheel: a variant, for one torch, Python and platform."""
 
-    variant: str
     label: str
     """The variant, after the version of torch if the wheel is tied to one."""
     platform: Platform
@@ -42,14 +34,7 @@ class Job:
     python: str
     torch: str
     """The requirement to build against."""
-    toolkit: ToolkitChoice | None
-    flags: dict[str, str]
     matrix: Matrix
-    has_libraries: bool = True
-    not_bundled: tuple[str, ...] = ()
-    """Patterns for the libraries that come from the wheel itself, or from its requirements."""
-    image: str | None = None
-    """The variant's own."""
     is_tied_to_torch: bool = False
     is_for_pypi: bool = False
     """Its wheel is also copied without a label, as the one that serves most users."""
@@ -84,17 +69,12 @@ def plan_jobs(
     """`chosen` holds variants or labels; empty means all."""
     jobs = [
         Job(
-            variant=variant.name,
+            **vars(variant),
             label=build.label,
             platform=platforms.host(),
             python=python,
             torch=build.requirement,
-            toolkit=variant.toolkit,
-            flags=variant.flags,
             matrix=_matrix_for(project, python, build.matrix),
-            has_libraries=variant.has_libraries,
-            not_bundled=variant.not_bundled,
-            image=variant.image,
             is_tied_to_torch=abi_of(project).uses_aten,
         )
         for variant in variants.plan(project, settings, context)
@@ -115,13 +95,6 @@ def plan_jobs(
             fix=f"choose a variant without GPU code, or add --platform {platforms.host().name}",
         )
     return jobs
-
-
-def has_default_torch(project: Project, settings: ReleaseSettings, jobs: list[Job]) -> bool:
-    """Whether one of these is tied to a torch that opforge chose, and not the project."""
-    if not abi_of(project).uses_aten or settings.torch or project.settings.build_torch:
-        return False
-    return not all(settings.variants.get(job.variant, Variant()).torch for job in jobs)
 
 
 def build_pythons(project: Project, settings: ReleaseSettings) -> list[str]:
@@ -169,9 +142,8 @@ def _with_those_for_pypi(jobs: list[Job]) -> list[Job]:
     def rank(job: Job) -> tuple[int, Version]:
         if job.toolkit is None:
             return 1, Version("0")
-        return 0 if job.toolkit.accelerator is accelerators.USUAL else 2, Version(
-            job.toolkit.version
-        )
+        is_usual = job.toolkit.accelerator is accelerators.USUAL
+        return 0 if is_usual else 2, Version(job.toolkit.version)
 
     best: dict[str | None, str] = {}
     for job in sorted(jobs, key=rank):
@@ -186,15 +158,15 @@ def _torch_builds(
     default, pythons = requirements.torch(project), _pythons(project, settings)
     if not abi_of(project).uses_aten:
         ends = (MatrixEntry(pythons[0], str(project.min_torch)), MatrixEntry(pythons[-1], NEWEST))
-        return [_TorchBuild(variant.name, default, settings.matrix or ends)]
-    versions = variant.torch or settings.torch or re.findall(r"== *(\d+\.\d+(?:\.\d+)?)", default)
+        return [_TorchBuild(variant.variant, default, settings.matrix or ends)]
+    versions = variant.listed_torches or re.findall(r"== *(\d+\.\d+(?:\.\d+)?)", default)
     minors = {f"{Version(v).major}{Version(v).minor}": v for v in versions}
     if not minors or len(minors) < len(versions):
         reason = "an ATen wheel is built once for each minor release of torch"
         raise mistake(project, reason, 'list each once, as in torch = ["2.12", "2.13"]')
     return [
         _TorchBuild(
-            f"torch{minor}.{variant.name}",
+            f"torch{minor}.{variant.variant}",
             torch_requirement(version),
             tuple(MatrixEntry(python, version) for python in pythons),
         )

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass, field
 
 from opforge.base import tables
-from opforge.base.errors import ConfigError
+from opforge.base.errors import ConfigError, located
 from opforge.plan.abi import abi_of
 from opforge.project.model import Project
 from opforge.toolchain import platforms
@@ -86,11 +86,9 @@ def read(project: Project) -> ReleaseSettings:
         for value in values:
             if not re.fullmatch(pattern, value):
                 raise mistake(project, f"{key} cannot have {value!r}", f"write {example}")
-    for name in settings.platforms:
-        try:
+    with located(f"{project.file}: {TABLE}"):
+        for name in settings.platforms:
             platforms.named(name)
-        except ConfigError as problem:
-            raise mistake(project, problem.message, str(problem.fix)) from None
     for name in settings.variants.keys() & {RECORDS_FOLDER, UNLABELLED_FOLDER}:
         raise mistake(project, f"the output folder '{name}' has another use", "rename the variant")
     for name in (name for name, item in settings.variants.items() if item.cuda and item.rocm):

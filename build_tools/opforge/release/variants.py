@@ -1,6 +1,7 @@
 """The variants of a release: the toolkit and the flags of each."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from opforge.base.context import Context
@@ -11,12 +12,7 @@ from opforge.project import flag_paths, flags, named_folders, prebuilt
 from opforge.project.flags import Choices
 from opforge.project.model import Project
 from opforge.project.settings import LibrarySettings
-from opforge.release.settings import (
-    TABLE,
-    ReleaseSettings,
-    Variant,
-    mistake,
-)
+from opforge.release.settings import TABLE, ReleaseSettings, Variant, mistake
 from opforge.toolchain import accelerators, platforms, provided_libraries
 from opforge.toolchain.accelerators.interface import Accelerator
 
@@ -34,50 +30,50 @@ class ToolkitChoice(NamedTuple):
         return bool(self.accelerator.conda_packages(self.version))
 
 
-class _ResolvedVariant(NamedTuple):
-    toolkit: ToolkitChoice | None
-    settings: Variant = Variant()
-
-
-class VariantPlan(NamedTuple):
+@dataclass(frozen=True)
+class VariantPlan:
     """What all the wheels of one variant have in common."""
 
-    name: str
+    variant: str
     toolkit: ToolkitChoice | None
     flags: dict[str, str]
-    torch: tuple[str, ...]
-    """The versions that the variant names for itself."""
+    listed_torches: tuple[str, ...]
+    """The versions of torch that the variant, or else the release, names."""
     has_libraries: bool
     not_bundled: tuple[str, ...]
+    """Patterns for the libraries that come from the wheel itself, or from its requirements."""
     image: str | None
 
 
 def plan(project: Project, settings: ReleaseSettings, context: Context) -> Iterator[VariantPlan]:
-    choices = flags.read(project, {}, "command line", accelerators.built_in_flags(), context)
+    choices = _read_flags(project, {}, "command line", context)
     overrides = _flags_in_environment(choices, context)
-    named = {name: _resolve(variant) for name, variant in settings.variants.items()}
-    for name, variant in (named or _default_variants(project, choices)).items():
-        values = _variant_flags(project, name, variant, choices, context) | overrides
+    toolkits = {name: _toolkit_of(variant) for name, variant in settings.variants.items()}
+    for name, toolkit in (toolkits or _default_variants(project, choices)).items():
+        own = settings.variants.get(name, Variant())
+        values = _variant_flags(project, name, own, toolkit, choices, context) | overrides
         libraries = _libraries(project, choices, {flag: on == "1" for flag, on in values.items()})
-        toolkit, not_bundled = _with_linked_libraries(project, variant.toolkit, libraries)
-        own = variant.settings
-        yield VariantPlan(name, toolkit, values, own.torch, bool(libraries), not_bundled, own.image)
+        toolkit, not_bundled = _with_linked_libraries(project, toolkit, libraries)
+        torches = own.torch or settings.torch
+        yield VariantPlan(name, toolkit, values, torches, bool(libraries), not_bundled, own.image)
 
 
 def accelerators_with_code(project: Project, context: Context) -> list[Accelerator]:
-    """Whether or not the project releases a variant for them."""
-    choices = flags.read(project, {}, "command line", accelerators.built_in_flags(), context)
-    return [
-        item for item in accelerators.ALL if item in _accelerators_in_use(project, choices, item)
-    ]
+    """The accelerators that the project has code for, whether or not it releases that."""
+    choices = _read_flags(project, {}, "command line", context)
+    return [item for item in accelerators.ALL if _has_code_for(project, choices, item)]
 
 
-def _resolve(variant: Variant) -> _ResolvedVariant:
+def _read_flags(project: Project, given: dict[str, str], origin: str, context: Context) -> Choices:
+    return flags.read(project, given, origin, accelerators.built_in_flags(), context)
+
+
+def _toolkit_of(variant: Variant) -> ToolkitChoice | None:
     for accelerator in accelerators.ALL:
         if version := getattr(variant, accelerator.name):
             packages = getattr(variant, f"{accelerator.name}_packages", ())
-            return _ResolvedVariant(ToolkitChoice(accelerator, version, packages), variant)
-    return _ResolvedVariant(None, variant)
+            return ToolkitChoice(accelerator, version, packages)
+    return None
 
 
 def _libraries(project: Project, choices: Choices, assumed: dict[str, bool]) -> _Libraries:
@@ -103,44 +99,42 @@ def _with_linked_libraries(
     return toolkit, tuple(dict.fromkeys(patterns))
 
 
-def _accelerators_in_use(
-    project: Project, choices: Choices, active: Accelerator | None
-) -> list[Accelerator | None]:
-    """That of each library, in a build for `active`."""
+def _has_code_for(project: Project, choices: Choices, active: Accelerator | None) -> bool:
+    """Whether a build for this accelerator, or for none, has a library of that kind."""
     assumed = {item.flag: item is active for item in accelerators.ALL}
-    return [item.accelerator for item in _libraries(project, choices, assumed)]
+    return any(item.accelerator is active for item in _libraries(project, choices, assumed))
 
 
-def _default_variants(project: Project, choices: Choices) -> dict[str, _ResolvedVariant]:
-    """Each one that would get code of its own, by the selection that its build will make."""
-    variants = {
-        accelerator.variant(version): _ResolvedVariant(ToolkitChoice(accelerator, version))
+def _default_variants(project: Project, choices: Choices) -> dict[str, ToolkitChoice | None]:
+    """The variants that would get code of their own, by the selection that a build will make."""
+    for_gpus: dict[str, ToolkitChoice | None] = {
+        accelerator.variant(version): ToolkitChoice(accelerator, version)
         for accelerator in accelerators.ALL
-        if accelerator in _accelerators_in_use(project, choices, accelerator)
+        if _has_code_for(project, choices, accelerator)
         for version in accelerator.release_versions(uses_aten=abi_of(project).uses_aten)
     }
-    has_cpu_build = (
-        _accelerators_in_use(project, choices, None)
-        or project.settings.libraries_optional
-        or not variants
-    )
-    return ({CPU_VARIANT: _ResolvedVariant(None)} if has_cpu_build else {}) | variants
+    needs_cpu = project.settings.libraries_optional or not for_gpus
+    if needs_cpu or _has_code_for(project, choices, None):
+        return {CPU_VARIANT: None} | for_gpus
+    return for_gpus
 
 
 def _variant_flags(
-    project: Project, name: str, variant: _ResolvedVariant, choices: Choices, context: Context
+    project: Project,
+    name: str,
+    variant: Variant,
+    toolkit: ToolkitChoice | None,
+    choices: Choices,
+    context: Context,
 ) -> dict[str, str]:
     origin = f"{TABLE}.variants.{name}"
-    written = {flag: str(value) for flag, value in variant.settings.flags.items()}
-    alone = context._replace(environ={})
-    own = _set_by(
-        flags.read(project, written, origin, accelerators.built_in_flags(), alone), origin
-    )
+    written = {flag: str(value) for flag, value in variant.flags.items()}
+    own = _set_by(_read_flags(project, written, origin, context._replace(environ={})), origin)
     for accelerator in accelerators.ALL:
         if accelerator.flag in own:
             fix = f"set or leave out the key {accelerator.name}, the version of its toolkit"
             raise mistake(project, f"variant '{name}' sets {accelerator.flag}", fix)
-        is_on = variant.toolkit is not None and variant.toolkit.accelerator is accelerator
+        is_on = toolkit is not None and toolkit.accelerator is accelerator
         # A setup.py gets these as variables, and may take an unexpected USE_ROCM=0 for a yes.
         if is_on or accelerator is accelerators.USUAL or choices.requested(accelerator.flag):
             own[accelerator.flag] = str(int(is_on))

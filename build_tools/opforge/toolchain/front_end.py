@@ -61,7 +61,7 @@ class FrontEnd(NamedTuple):
         """The one that `uv sync` and its kin work on. It may merely depend on ours."""
         if self._uv_command not in _UV_SYNCS:
             return None
-        named = [*self._values("--project"), self.environ.get("UV_PROJECT", "")][0]
+        named = self._setting("UV_PROJECT", "--project")
         start = Path(os.path.normpath(self.folder / named))
         return next((f for f in (start, *start.parents) if (f / "pyproject.toml").is_file()), start)
 
@@ -83,7 +83,7 @@ class FrontEnd(NamedTuple):
     def refuses_wheels_of(self, name: str) -> bool:
         """Whether the user asked for this package, as sdists spell it, to be built from source."""
         variables = ("PIP_NO_BINARY", "UV_NO_BINARY_PACKAGE")
-        listed = [*self._values("--no-binary"), *self._values("--no-binary-package")]
+        listed = self._values("--no-binary", "--no-binary-package")
         listed += [self.environ.get(variable, "") for variable in variables]
         names = map(underscored, re.split(r"[\s,]+", " ".join(listed)))
         takes_no_name = self._uv_command in _UV_SYNCS and "--no-binary" in self.command
@@ -117,14 +117,15 @@ class FrontEnd(NamedTuple):
 
     def _python_option(self) -> str | None:
         """uv's `--python`, if it is a path. A mere version leaves uv's usual search in force."""
-        given = [*self._values("--python"), *self._values("-p"), self.environ.get("UV_PYTHON", "")][
-            0
-        ]
+        given = self._setting("UV_PYTHON", "--python", "-p")
         return None if re.fullmatch(r"(c?python)?[-@=<>~!,.\dt]*", given) else given
 
-    def _values(self, option: str) -> list[str]:
+    def _setting(self, variable: str, *options: str) -> str:
+        return next(iter(self._values(*options)), self.environ.get(variable, ""))
+
+    def _values(self, *options: str) -> list[str]:
         words = [part for word in self.command for part in word.split("=", 1)]
-        return [value for word, value in pairwise(words) if word == option]
+        return [value for word, value in pairwise(words) if word in options]
 
     def _interpreter(self, place: str) -> str | None:
         path = self.folder / place

@@ -25,13 +25,14 @@ def publish(folder: Path, context: Context) -> None:
     """`folder` holds the output folders of releases. It runs in a clone of the project."""
     started, log, root = time.monotonic(), context.log, Path.cwd()
     releases, github = _releases_in(folder.absolute()), GitHubReleases(root, context.environ)
-    with branch.checked_out(root, context.environ) as pages:
-        published = _add(releases, pages.site, github, log)
-        present = records.all_in(pages.site, log)
+    with branch.checked_out(root, context.environ) as checkout:
+        pages = checkout / branch.FOLDER
+        published = _add(releases, pages, github, log)
+        present = records.all_in(pages, log)
         outdated = site.outdated_nightlies(present)
-        unlisted = [name for record in outdated for name in site.remove(pages.site, record, log)]
+        unlisted = [name for record in outdated for name in site.remove(pages, record, log)]
         titles = ", ".join(_title(record) for record in published)
-        pages.push(f"Publish {titles}")
+        branch.push(checkout, f"Publish {titles}", context.environ)
     log.field("pages", f"the branch {branch.NAME}, in {branch.FOLDER}/")
     if outdated:
         github.remove(NIGHTLY, unlisted)

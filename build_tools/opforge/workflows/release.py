@@ -2,7 +2,6 @@
 
 import json
 import re
-import tempfile
 import time
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -15,7 +14,7 @@ from packaging.version import InvalidVersion, Version
 from opforge.adopt import origin
 from opforge.adopt.outline import outline
 from opforge.adopt.stage import staged
-from opforge.base import ownership
+from opforge.base import files, ownership
 from opforge.base.context import Context, Environ
 from opforge.base.errors import ConfigError
 from opforge.base.locks import locked
@@ -35,14 +34,9 @@ from opforge.release.builders.container import ContainerBuilder
 from opforge.release.builders.host import HostBuilder
 from opforge.release.builders.interface import Builder
 from opforge.release.job_runner import JobRunner
-from opforge.release.jobs import (
-    Job,
-    build_pythons,
-    has_default_torch,
-    plan_jobs,
-)
+from opforge.release.jobs import Job, build_pythons, plan_jobs
 from opforge.release.publish import index, manifest, report
-from opforge.release.publish.publication import Destination, publish
+from opforge.release.publish.publication import publish
 from opforge.release.settings import ReleaseSettings
 from opforge.setup_py.machine import switch_variables
 from opforge.toolchain import accelerators, platforms, target_choice
@@ -83,14 +77,14 @@ def release(request: ReleaseRequest, context: Context) -> None:
     work = project.build_root / "release"
     with (
         locked(work / ".lock", f"another release of {project.name}", log),
-        tempfile.TemporaryDirectory(prefix="opforge-") as scratch,
+        files.scratch_folder() as scratch,
     ):
         ownership.create(project.build_root / ".gitignore", "*\n")
         revision = manifest.describe_revision(project.root, out, environ)
         identity = _identity(request, project, environ)
         wheels_at = _wheel_source(request, project, table, context)
         source = sdist.build(
-            project, Path(scratch), identity, context, out, more=more, wheels_at=wheels_at
+            project, scratch, identity, context, out, more=more, wheels_at=wheels_at
         )
         if request.tag:
             tags.check(request.tag, source, revision, project.root, environ)
@@ -99,9 +93,8 @@ def release(request: ReleaseRequest, context: Context) -> None:
             output.data(json.dumps([*dict.fromkeys(filter(None, names))]))
             return
         summary.show_plan(source, revision, builder, jobs, out, log)
-        index.refuse_other_bytes(
-            source, out / manifest.folder_of(source.name)
-        )  # before the long builds
+        # Before the long builds.
+        index.refuse_other_bytes(source, out / manifest.folder_of(source.name))
         runner = JobRunner(work, source, builder, request.labelled, table.max_size_mb, context)
         finished = runner.finish(jobs)
         is_final = request.labelled and not request.nightly
@@ -110,7 +103,6 @@ def release(request: ReleaseRequest, context: Context) -> None:
             pypi.check([source, *(item.wheel for item in finished)], environ)
         elif request.tag and for_pypi:
             pypi.check(for_pypi, environ)
-        tag = tags.NIGHTLY if request.nightly else request.tag
         published = publish(
             out,
             source,
@@ -119,7 +111,9 @@ def release(request: ReleaseRequest, context: Context) -> None:
             builder=builder.description,
             labelled=request.labelled,
             log=log,
-            destination=Destination(tag, table.address, for_pypi),
+            tag=tags.NIGHTLY if request.nightly else request.tag,
+            address=table.address,
+            for_pypi=for_pypi,
         )
     log.say("")
     report.show(published, log)
@@ -182,7 +176,8 @@ def _check(
             )
     if request.name and not request.nightly:
         raise ConfigError("--name is for nightlies", fix="add --nightly, or edit pyproject.toml")
-    if has_default_torch(project, table, jobs):
+    has_default_torch = any(job.is_tied_to_torch and not job.listed_torches for job in jobs)
+    if has_default_torch and not project.settings.build_torch:
         default = requirements.torch(project)
         problem = ConfigError(
             f"{project.name} names no torch to release for, and the default is only {default}",

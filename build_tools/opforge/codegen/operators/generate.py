@@ -1,6 +1,5 @@
-"""The build step: `OPS_YAML --package NAME --abi stable|aten --out DIR`."""
+"""The build step: `OPS_YAML PACKAGE stable|aten OUT`."""
 
-import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -31,13 +30,7 @@ def render(spec: Spec, package: str, abi: Abi) -> dict[str, str]:
 
 
 def main(argv: Sequence[str], context: Context) -> None:
-    parser = argparse.ArgumentParser(prog=__name__)
-    parser.add_argument("ops_yaml", type=Path)
-    parser.add_argument("--package", required=True)
-    parser.add_argument("--abi", required=True, choices=BY_NAME)
-    parser.add_argument("--out", required=True, type=Path)
-    options = parser.parse_args(argv)
-    abi = BY_NAME[options.abi]
-    spec = load(options.ops_yaml, abi)
-    for name, content in render(spec, options.package, abi).items():
-        files.write_if_changed(options.out / name, content)
+    ops_yaml, package, abi_name, out = argv
+    abi = BY_NAME[abi_name]
+    for name, content in render(load(Path(ops_yaml), abi), package, abi).items():
+        files.write_if_changed(Path(out, name), content)

@@ -1,14 +1,12 @@
 """The validated content of an ops.yaml."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
 from typing import Any
 
-from opforge.base.errors import ConfigError, suggest
+from opforge.base.errors import ConfigError, located, suggest
 from opforge.base.tables import read_table
 from opforge.codegen.operators import backends, rules, schema
 from opforge.codegen.operators.cpp_types import RESERVED_WORDS, TYPES
@@ -93,23 +91,15 @@ def load(path: Path, abi: Abi | None = None) -> Spec:
     for index, entry in enumerate(table.operators):
         where = _label(entry, index)
         written = read_table(_OperatorTable, entry, path, where)
-        with _located(path, where):
+        with located(f"{path}: {where}"):
             operator = _operator(written, abi)
             _check_unique(operator.schema, operators)
         operators[operator.schema.identifier] = operator
     for operator in operators.values():
         if isinstance(operator.backward, rules.Derivative):
-            with _located(path, f"operator {operator.schema.full_name}"):
+            with located(f"{path}: operator {operator.schema.full_name}"):
                 rules.check_names(operator.backward, operator.schema, operators)
     return Spec(table.namespace, tuple(operators.values()), table.allowed_breaks)
-
-
-@contextmanager
-def _located(path: Path, where: str) -> Iterator[None]:
-    try:
-        yield
-    except ConfigError as problem:
-        raise ConfigError(f"{path}: {where}: {problem.message}", fix=problem.fix) from None
 
 
 def _check_version(path: Path, document: Any) -> None:

@@ -6,7 +6,6 @@ conda-forge's, with a sysroot of manylinux's glibc and the C++ runtime of gcc 8.
 
 import re
 import tarfile
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -38,8 +37,8 @@ def ensure(engine: Engine, pythons: Sequence[str], context: Context) -> str:
     with locked(lock, "another release to make the builder image", context.log):
         if not engine.has(image):
             _require_programs(context.environ)
-            with context.log.step(f"Making {image}"), tempfile.TemporaryDirectory() as scratch:
-                engine.load(_filesystem(Path(scratch), pythons, context), image, _PATH)
+            with context.log.step(f"Making {image}"), files.scratch_folder() as scratch:
+                engine.load(_filesystem(scratch, pythons, context), image, _PATH)
     return image
 
 

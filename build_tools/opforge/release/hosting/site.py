@@ -36,11 +36,7 @@ def missing_files(site: Path, built: BuiltRelease) -> list[Path]:
         require_intact(path, entry)
         earlier = known.get(entry["file"])
         if earlier and earlier["sha256"] != entry["sha256"]:
-            raise BuildError(
-                f"{entry['file']} is already published, with other content",
-                "installers and lock files rely on its hash, so it is never replaced",
-                fix="release this under a higher version",
-            )
+            raise index.already_published(entry["file"])
         if earlier is None or "url" not in earlier:
             missing += [path, *([Path(f"{path}.metadata")] if path.suffix == ".whl" else [])]
     return missing

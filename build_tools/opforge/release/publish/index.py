@@ -68,11 +68,11 @@ def refuse_other_bytes(source: Path, folder: Path) -> None:
         raise already_published(published)
 
 
-def already_published(path: Path) -> BuildError:
+def already_published(path: Path | str) -> BuildError:
     return BuildError(
         f"{path} is already published, with other content",
         "installers and lock files rely on its hash, so it is never replaced",
-        fix="raise the version in pyproject.toml, or pass --out to release into another folder",
+        fix="raise the version; `opforge release --out DIR` can also start another index",
     )
 
 

@@ -37,18 +37,9 @@ class SmokeTest(NamedTuple):
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "SmokeTest":
-        return cls(
-            python=stored["python"],
-            torch=stored["torch"],
-            processor=stored["processor"],
-            isa=stored["isa"],
-            cpu=stored["cpu"],
-            gpus={
-                item: stored.get(item.name, "not built")
-                for item in accelerators.ALL
-                if item is accelerators.USUAL or item.name in stored
-            },
-        )
+        tested = (a for a in accelerators.ALL if a is accelerators.USUAL or a.name in stored)
+        gpus = {item: stored.get(item.name, "not built") for item in tested}
+        return cls(gpus=gpus, **{name: stored[name] for name in cls._fields if name != "gpus"})
 
     def as_json(self) -> dict[str, Any]:
         stored = self._asdict()
@@ -102,7 +93,7 @@ def describe_file(path: Path) -> FileEntry:
 def describe_revision(root: Path, out: Path, environ: Environ) -> Revision:
     """Earlier releases in `out` do not count as a change, even if git does not ignore them."""
     git = Git(root, environ)
-    top, commit = git.top_level(), git.head()
+    top, commit = git.top_level(), git.commit_of("HEAD")
     if top is None or commit is None:
         return {"commit": None, "modified": False}
     ignored = [f":(exclude,literal){out.relative_to(top)}"] if out.is_relative_to(top) else []

@@ -1,7 +1,6 @@
 """Adds one version's wheels, sdist, manifest and report to the output folder, all at once."""
 
 from pathlib import Path
-from typing import NamedTuple
 
 from packaging.utils import parse_sdist_filename
 
@@ -13,14 +12,6 @@ from opforge.release.publish.manifest import Manifest, Revision, WheelEntry
 from opforge.release.settings import PYPI_FOLDER, UNLABELLED_FOLDER
 
 
-class Destination(NamedTuple):
-    """Where the release goes from the output folder."""
-
-    tag: str | None = None
-    address: str | None = None
-    for_pypi: tuple[Path, ...] = ()
-
-
 def publish(
     out: Path,
     sdist: Path,
@@ -30,11 +21,13 @@ def publish(
     builder: str,
     labelled: bool,
     log: Logger,
-    destination: Destination | None = None,
+    tag: str | None = None,
+    address: str | None = None,
+    for_pypi: tuple[Path, ...] = (),
 ) -> Manifest:
     """Returns the manifest, which includes what earlier runs published of this version."""
     name, version = parse_sdist_filename(sdist.name)
-    folder, (tag, address, for_pypi) = manifest.folder_of(sdist.name), destination or Destination()
+    folder = manifest.folder_of(sdist.name)
     indexes: dict[str, list[Path]] = {} if labelled else {UNLABELLED_FOLDER: [sdist]}
     wheels = []
     for item in finished:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from html import escape
-from typing import NamedTuple
 from urllib.parse import quote
 
 from packaging.utils import canonicalize_name
@@ -12,12 +11,6 @@ from opforge.package.record import BuildRecord
 from opforge.release.publish import installing, markup
 from opforge.release.publish.manifest import FileEntry, Manifest, SmokeTest, WheelEntry
 from opforge.toolchain import accelerators
-
-
-class _Column(NamedTuple):
-    python: str
-    torch: str
-    processor: str
 
 
 def show(manifest: Manifest, log: Logger) -> None:
@@ -90,11 +83,11 @@ def _tests(wheel: WheelEntry) -> list[SmokeTest]:
     return [SmokeTest.from_json(stored) for stored in wheel["smoke"]]
 
 
-def _column(test: SmokeTest) -> _Column:
-    return _Column(test.python, test.torch, test.processor)
+def _column(test: SmokeTest) -> tuple[str, ...]:
+    return test.python, test.torch, test.processor
 
 
-def _cell(wheel: WheelEntry, column: _Column) -> str:
+def _cell(wheel: WheelEntry, column: tuple[str, ...]) -> str:
     test = next((test for test in _tests(wheel) if _column(test) == column), None)
     if test is None:
         return '<span class="not-loaded">not tested</span>'

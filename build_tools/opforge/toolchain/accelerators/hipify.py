@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from opforge.base.errors import ConfigError
+from opforge.base.files import scratch_folder
 
 _PACKAGE = "_opforge_hipify"
 # hipify adds lines only above this one.
@@ -41,10 +42,8 @@ def _folder_in(torch_folder: str) -> Path:
 
 def _run(texts: Sequence[tuple[str, str]], torch_folder: str) -> list[str]:
     """hipify also follows and renames headers, so it gets each text alone, under a made-up name."""
-    import tempfile
-
     hipify = _load(torch_folder).hipify
-    with tempfile.TemporaryDirectory(prefix="opforge-hipify-") as folder:
+    with scratch_folder() as folder:
         paths = [
             f"{folder}/opforge-text-{index}{os.path.splitext(name)[1]}"
             for index, (name, _) in enumerate(texts)
@@ -53,8 +52,8 @@ def _run(texts: Sequence[tuple[str, str]], torch_folder: str) -> list[str]:
             Path(path).write_text(f"{_START}{text}\n", encoding="utf-8")
         with contextlib.redirect_stderr(io.StringIO()):
             results = hipify(
-                project_directory=folder,
-                output_directory=folder,
+                project_directory=str(folder),
+                output_directory=str(folder),
                 includes=(),
                 extra_files=paths,
                 show_progress=False,
