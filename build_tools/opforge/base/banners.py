@@ -32,7 +32,7 @@ def has_our_name(path: Path) -> bool:
 
 
 def is_blank(content: bytes) -> bool:
-    """A crash leaves a file empty, or full of zeros."""
+    """Whether it is empty or full of zeros, as a crash leaves a file."""
     return not content.strip(b"\0")
 
 
@@ -46,7 +46,7 @@ def has_banner(path: Path) -> bool:
 
 
 def _lists_our_compiles(content: bytes) -> bool:
-    """A CMake build of the user's writes a file of the same name, and some people merge the two."""
+    """Whether opforge wrote every entry. Some people merge in those of their own CMake build."""
     folders = set(re.findall(r'"directory": *"(.*?)"', content.decode(errors="replace")))
     are_ours = all(re.search(f"/{BUILD_FOLDER_NAME}(/|$)", folder) for folder in folders)
     return bool(folders) and are_ours and b"/runtime/library.cpp" in content

@@ -16,7 +16,7 @@ class Context(NamedTuple):
 
     @classmethod
     def of_this_process(cls) -> "Context":
-        """Only an entry point calls this. No other code reads `os.environ`, and none changes it."""
+        """Reads `os.environ` and takes the standard streams. Only an entry point calls this."""
         environ = dict(os.environ)
         return cls(environ, Logger(sys.stdout, sys.stderr, environ))
 

@@ -25,7 +25,7 @@ class OpforgeError(Exception):
 
 
 def _shortened(text: str) -> str:
-    """A message may quote a setting, however long that is."""
+    """Cuts the middle out of very long lines, since a message may quote any setting."""
     return re.sub(r"(?m)^(.{1000}).{100,}(.{200})$", r"\1 ... \2", text)
 
 

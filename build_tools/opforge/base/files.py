@@ -82,7 +82,7 @@ def fingerprint(*values: object) -> str:
 
 
 def signature(path: str | Path) -> str | None:
-    """Changes whenever the file does: unlike the mtime, the ctime cannot be set back."""
+    """A text that changes whenever the file does. It has the ctime, which cannot be set back."""
     try:
         stat = os.stat(path)
     except OSError:
@@ -91,7 +91,7 @@ def signature(path: str | Path) -> str | None:
 
 
 def mtime(path: str | Path) -> int:
-    """In nanoseconds; 0 for a missing file."""
+    """The modification time in nanoseconds; 0 for a missing file."""
     try:
         return os.stat(path).st_mtime_ns
     except OSError:

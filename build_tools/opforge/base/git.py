@@ -62,7 +62,7 @@ class Git:
 
 
 def _unquoted(line: str) -> str:
-    """git quotes an unusual name as C would. With `--stage`, other fields come before it."""
+    """Undoes git's C-style quoting of a name. With `--stage`, other fields come before it."""
     fields, tab, name = line.rpartition("\t")
     if name.startswith('"'):
         name = os.fsdecode(name[1:-1].encode().decode("unicode_escape").encode("latin-1"))

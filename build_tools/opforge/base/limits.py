@@ -21,14 +21,14 @@ _TOO_LARGE = 10**MAX_DIGITS
 
 
 def check_document(where: object, document: object) -> None:
-    """For what a parser returned, before any other code looks at it."""
+    """Refuses too deep nesting and too long numbers in what a parser returned."""
     for value in _values(where, document):
         if isinstance(value, int) and abs(value) >= _TOO_LARGE:
             raise long_number(where)
 
 
 def check_versions(where: object, settings: object) -> None:
-    """For settings whose strings are parsed further, as versions or requirements."""
+    """Refuses strings that would overwhelm a parser of versions or requirements."""
     for text in _values(where, settings):
         if not isinstance(text, str) or len(text) <= MAX_DIGITS:
             continue

@@ -26,7 +26,7 @@ class Logger:
         return self._is_terminal(self._err) and not self._environ.get("NO_COLOR")
 
     def aside(self) -> "Logger":
-        """One that writes only to standard error, for when another program reads the output."""
+        """A logger that writes only to standard error, for when a program reads the output."""
         return Logger(self._err, self._err, self._environ)
 
     def say(self, text: str) -> None:

@@ -25,7 +25,7 @@ _KIND_NAMES = {
 
 
 def read_table(model: type[T], table: object, file: object, key: str) -> T:
-    """`file` and `key` say where the table stands, for errors."""
+    """Checks and converts a table. `file` and `key` say where it stands, for errors."""
     return cast(T, _convert(model, table, file, key))
 
 

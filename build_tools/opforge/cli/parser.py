@@ -17,7 +17,7 @@ _COMMANDS: dict[str, tuple[_Run, str, Callable[[Parser], None]]] = {}
 
 
 def make_parser(first_word: str = "") -> Parser:
-    """If `first_word` is a command, the others are left out, which makes start-up quicker."""
+    """Makes the parser. If `first_word` is a command, it leaves out the others, to start sooner."""
     parser = Parser(
         prog="opforge", description="Build, check and release PyTorch C++/CUDA extensions."
     )

@@ -82,7 +82,7 @@ def copies(project: Project) -> Iterator[tuple[str, Path]]:
 def generated(
     plan: BuildPlan, built: BuildResult, placed: Collection[Path], name: str | None = None
 ) -> Contents:
-    """`name` is the distribution's, where a release gives it another."""
+    """The files that a build adds. `name` is the distribution's, if a release gives another."""
     project, package = plan.project, plan.project.package
     contents: Contents = {}
 
@@ -137,7 +137,7 @@ def last_read(project: Project) -> list[str]:
 
 
 def _refuse_hidden_modules(plan: BuildPlan, contents: Contents) -> None:
-    """Python prefers `x.so` to `x.py`, even where the library is no module."""
+    """Refuses a plain library `x.so` beside `x.py`, which Python would import in its place."""
     for library in plan.libraries:
         module = library.name.replace(".", "/") + ".py"
         exists = module in contents or plan.project.in_place(module).exists()

@@ -19,14 +19,14 @@ _TEMPLATES = {"version_file": "version_file_template", "write_to": "write_to_tem
 
 
 def current(project: Project, environ: Environ) -> str | None:
-    """None if the version has another source. The project's version files are updated too."""
+    """Asks git for the version, and updates the version files. None if it has another source."""
     if metadata.scm_settings(project.document) is None:
         return None
     paths = _version_files(project).values()
     can_write = all(map(files.is_writable, paths))
     for path in paths if can_write else ():
         path.parent.mkdir(parents=True, exist_ok=True)  # git keeps no folder of ignored files
-    return _ask(project, project.root, environ, write=can_write)
+    return _run_scm(project, project.root, environ, write=can_write)
 
 
 def as_of_last_commit(project: Project, environ: Environ) -> str | None:
@@ -38,8 +38,8 @@ def as_of_last_commit(project: Project, environ: Environ) -> str | None:
         return Findings({"version": current(project, environ)}, _deciding_files(project, environ))
 
     variables = sorted(item for item in environ.items() if item[0].startswith(_VARIABLE_PREFIXES))
-    question = ("setuptools-scm", project.root, project.name, settings, variables)
-    return str(ProbeCache(project.build_root).get(question, ask)["version"])
+    key = ("setuptools-scm", project.root, project.name, settings, variables)
+    return str(ProbeCache(project.build_root).get(key, ask)["version"])
 
 
 def version_files(project: Project, version: str, environ: Environ) -> dict[Path, bytes]:
@@ -54,7 +54,7 @@ def version_files(project: Project, version: str, environ: Environ) -> dict[Path
 
 
 def write_files(project: Project, version: str, environ: Environ) -> None:
-    """For a version that is not git's. A source may include one of the files."""
+    """Writes a version that is not git's into the version files, which a source may include."""
     for path, content in version_files(project, version, environ).items():
         if files.is_writable(path):
             files.write_if_changed(path, content)
@@ -74,11 +74,11 @@ def _rendered(
         document = {"project": {"name": project.name}, "tool": {"setuptools_scm": table}}
         files.write_if_changed(scratch / "pyproject.toml", tomlkit.dumps(document))
         pretended = others | {"SETUPTOOLS_SCM_PRETEND_VERSION": version}
-        _ask(project, scratch, pretended, write=True)
+        _run_scm(project, scratch, pretended, write=True)
         return (scratch / path.name).read_bytes()
 
 
-def _ask(project: Project, folder: Path, environ: Environ, *, write: bool) -> str:
+def _run_scm(project: Project, folder: Path, environ: Environ, *, write: bool) -> str:
     from packaging.version import InvalidVersion, Version
 
     command = [sys.executable, "-P", "-m", "setuptools_scm", "--config", f"{folder}/pyproject.toml"]

@@ -136,7 +136,7 @@ def _project_table(project: Project, metadata: Metadata, environ: Environ) -> di
 
 
 def with_git_version(project: Project, identity: Identity, environ: Environ) -> Identity:
-    """setuptools sees only a stage, so a version from git has to be handed to it."""
+    """Fills in the version from git, which setuptools cannot find in the staged project."""
     return replace(identity, version=identity.version or git_version.current(project, environ))
 
 

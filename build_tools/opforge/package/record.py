@@ -102,7 +102,7 @@ class BuildRecord(NamedTuple):
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "BuildRecord":
-        """Only the ABI is required: an audit judges whatever else a wheel claims.
+        """Reads a stored record. Only the ABI is required: an audit judges the rest.
 
         A value of the wrong shape raises a KeyError, TypeError, ValueError or AttributeError.
         """

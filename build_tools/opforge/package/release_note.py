@@ -28,13 +28,13 @@ class ReleaseNote(NamedTuple):
     source: WheelSource
 
 
-def written(stem: str, source: WheelSource, members: Contents) -> Contents:
+def as_member(stem: str, source: WheelSource, members: Contents) -> Contents:
     state = {"stem": stem, "source": source, "digest": _digest(members)}
     return {_FILE_NAME: json.dumps({"version": _FORMAT, "state": state}).encode()}
 
 
 def read(root: Path) -> ReleaseNote | None:
-    """None unless this is a released sdist, as it was: no wheel has what someone patched in."""
+    """The note of a released sdist. None once a file is patched, as no wheel has the patch."""
     state = files.load_state(root / _FILE_NAME, _FORMAT)
     if not state or state["digest"] != _digest({name: root / name for name in walk(root)}):
         return None

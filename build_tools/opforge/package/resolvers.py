@@ -15,7 +15,7 @@ from opforge.project.model import Project
 def warn_of_static_lists(
     project: Project, computed: dict[str | None, list[str]], log: Logger
 ) -> None:
-    """`computed` is by extra; None holds the unconditional requirements."""
+    """Warns of `computed` requirements, by extra or None, that [project] does not imply."""
     written = metadata.requirements(project.file, project.document)
     for extra, wanted in computed.items():
         key = "optional-dependencies" if extra else "dependencies"

@@ -41,7 +41,7 @@ def build(
     more: Contents | None = None,
     wheels_at: release_note.WheelSource | None = None,
 ) -> Path:
-    """`skip` names folders of outputs, which may lie in the project."""
+    """Writes the sdist into `out`. `skip` names folders of outputs inside the project."""
     submodules.require_needed(project, context)
     identity = packing.with_git_version(project, identity, context.environ)
     metadata = _pkg_info(project, identity, context.environ)
@@ -66,7 +66,7 @@ def build(
     if identity != Identity() or tomlkit.dumps(document) != written:
         members["pyproject.toml"] = tomlkit.dumps(document).encode()
     if wheels_at:
-        members |= release_note.written(stem, wheels_at, members)
+        members |= release_note.as_member(stem, wheels_at, members)
     for text in filter(requirements.is_local, requirements.declared(document)):
         context.log.warn(f"the sdist needs {text}, so it builds only on this machine")
     archive = out / f"{stem}.tar.gz"
@@ -135,7 +135,7 @@ def _sources(project: Project, skip: list[Path], context: Context) -> Contents:
 
 
 def _is_source(project: Project, path: Path) -> bool:
-    """A library counts where no build leaves one: the project may link against it."""
+    """Whether no build made it. A library outside the packages may be one that is linked."""
     if path.suffix in LIBRARY_SUFFIXES:
         in_package = any(path.is_relative_to(folder) for folder in project.packages.values())
         if in_package or path.parent in project.import_roots:
@@ -158,13 +158,13 @@ def _inside(project: Project, path: str) -> str:
 
 
 def _tool_copy(document: dict[str, Any]) -> Contents:
-    """For a project whose opforge no other machine can fetch. `document` is pointed at the copy."""
+    """A copy of opforge, if no other machine can fetch it. `document` is pointed at the copy."""
     build_system = document.get("build-system", {})
-    portable = requirements.on_any_machine(document)
-    if "opforge" in map(requirements.name_of, portable):
+    requires = requirements.portable(document)
+    if "opforge" in map(requirements.name_of, requires):
         return {}
-    if portable != requirements.declared(document):
-        build_system["requires"] = portable
+    if requires != requirements.declared(document):
+        build_system["requires"] = requires
         build_system.setdefault("backend-path", [_TOOL_FOLDER])
     if not build_system.get("backend-path"):
         return {}

@@ -26,7 +26,7 @@ class _EmptySubmodule(NamedTuple):
 
 
 def require_needed(project: Project, context: Context) -> None:
-    """One that nothing names, such as a theme for the manual, gets only a warning."""
+    """Raises if a submodule that the build needs is empty, and warns of other empty ones."""
     root, (needed, others) = project.root, _empty(project, context.environ)
     for submodule in others:
         context.log.warn(
@@ -65,7 +65,7 @@ def _empty(
     empty = [*_empty_in(top, environ)] if top else [*_empty_without_git(root)]
     if not empty:
         return [], []
-    named, words = _named_paths(project, git), _words_of_the_build(project)
+    named, words = _named_paths(project, git), _words_in_build_files(project)
     needed, others = [], []
     for submodule in empty:
         folder = submodule.folder
@@ -110,7 +110,7 @@ def _empty_in(repository: Path, environ: Environ) -> Iterator[_EmptySubmodule]:
 
 
 def _empty_without_git(root: Path) -> Iterator[_EmptySubmodule]:
-    """An archive of a repository has an empty folder for each submodule."""
+    """The submodules in .gitmodules whose folders are empty, as in a repository's archive."""
     for name in re.findall(r"(?m)^\s*path\s*=\s*(.+?)\s*$", _text(root / ".gitmodules")):
         if os.path.isdir(root / name) and _is_empty(root / name):
             yield _EmptySubmodule(root / name, None)
@@ -138,7 +138,7 @@ def _named_paths(project: Project, git: Git) -> list[Path]:
     return [*named, *(Path(os.path.realpath(link)) for link in followed)]
 
 
-def _words_of_the_build(project: Project) -> set[str]:
+def _words_in_build_files(project: Project) -> set[str]:
     """Those of the settings, the #include lines and the CMake code: any may name a folder."""
     root, settings = project.root, project.settings
     texts = [str(project.document["tool"]["opforge"])]

@@ -39,7 +39,7 @@ def pack_editable(plan: BuildPlan, metadata: Metadata, out: Path, environ: Envir
 
 
 def metadata_of(plan: BuildPlan, identity: Identity, environ: Environ) -> Metadata:
-    """It needs nothing that is compiled, so that resolvers get it quickly."""
+    """The identity and requirements of a wheel. It compiles nothing, so resolvers need not wait."""
     requirements: dict[str | None, list[str]] = {None: [*plan.requirements]}
     if protos := plan.project.settings.protos:
         requirements.setdefault(protos.extra, []).append(_protobuf_requirement(environ))
@@ -47,7 +47,7 @@ def metadata_of(plan: BuildPlan, identity: Identity, environ: Environ) -> Metada
 
 
 def _protobuf_requirement(environ: Environ) -> str:
-    """protobuf refuses to load code that a newer protoc than itself generated."""
+    """Requires a protobuf as new as our protoc, since an older one refuses the generated code."""
     with files.scratch_folder() as scratch:
         files.write_if_changed(scratch / "empty.proto", 'syntax = "proto3";')
         protoc = [sys.executable, "-m", "grpc_tools.protoc", "-I.", "--python_out=.", "empty.proto"]

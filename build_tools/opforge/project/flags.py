@@ -68,7 +68,7 @@ class Choices(NamedTuple):
     options: dict[str, Option]
 
     def requested(self, name: str) -> bool | None:
-        """None if the flag is unset."""
+        """The value that the user gave a flag; None if it is unset."""
         return self.switches[name].on if name in self.switches else None
 
 
@@ -88,7 +88,7 @@ def is_on(name: str, switches: Mapping[str, Switch]) -> bool:
 def read(
     project: Project, given: Mapping[str, str], origin: str, built_in: BuiltIn, context: Context
 ) -> Choices:
-    """`given` comes from the command line or config-settings, as `origin` says."""
+    """Reads flags from pyproject.toml, the environment and `given`, which came from `origin`."""
     built_in = built_in.for_project(project)
     declared, stored = _declarations(project, built_in)
     known = {*_spellings(declared), *built_in.options}

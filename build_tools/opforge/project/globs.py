@@ -71,7 +71,7 @@ def matching(root: Path, pattern: str, skip: str | None = None) -> list[str]:
 
 
 def _normalized(root: Path, path: str) -> str:
-    """After a link, `..` leads to the parent of the link's target, so it cannot just be dropped."""
+    """Normalizes a path. After a link, `..` leads to the parent of the link's target."""
     _, step, after = f"./{path}".rpartition("/../")
     if step:
         folder = os.path.join(root, path.removesuffix(after))

@@ -117,7 +117,7 @@ def named_files(file: Path, document: dict[str, Any]) -> list[str]:
 
 
 def license_patterns(root: Path, patterns: list[str]) -> list[str]:
-    """With `**` expanded, because setuptools would follow links that loop."""
+    """The patterns with `**` expanded, because setuptools would follow links that loop."""
     groups = (
         map(glob.escape, matching(root, item)) if "**" in item else [item] for item in patterns
     )

@@ -83,12 +83,12 @@ class Project:
 
     @cached_property
     def real_build_root(self) -> Path:
-        """With links followed, as CMake and ninja will spell it."""
+        """The build folder with links followed, as CMake and ninja will spell it."""
         return self.build_root.resolve()
 
     @property
     def state_root(self) -> Path:
-        """Apart from the build folder, so that deleting that one forgets no placed file."""
+        """The folder of opforge's records, which must survive the deletion of the build folder."""
         return (self.stand_in or self.root) / STATE_FOLDER
 
     @property
@@ -105,13 +105,13 @@ class Project:
 
     @property
     def include_dirs(self) -> list[str]:
-        """Of every library and test, under any flags, less those in `{NAME}` folders."""
+        """The include folders of every library and test, under any flags, less `{NAME}` ones."""
         folders = (folder for part in self.all_inputs for folder in part.include_dirs)
         return [folder for folder in folders if not named_folders.split(self.root, folder)]
 
     @property
     def source_files(self) -> list[str]:
-        """Of every library and test, and the generators' scripts, less the `{NAME}` folders."""
+        """The sources of all libraries, tests and generators, less those in `{NAME}` folders."""
         paths = [path for paths in self.matches.values() for path in paths]
         paths += [command[0] for command in self.settings.generators.values()]
         return [path for path in paths if not named_folders.split(self.root, path)]
@@ -126,7 +126,7 @@ class Project:
         return (folder.parent if folder else self.import_roots[0]) / member
 
     def proto_files(self) -> list[str]:
-        """Relative to the protos' root."""
+        """The .proto files, relative to the protos' root."""
         protos = self.settings.protos
         found = walk(self.root / protos.root) if protos else []
         return [name for name in found if name.endswith(".proto")]

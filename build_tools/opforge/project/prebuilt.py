@@ -23,7 +23,7 @@ def stem_of(word: str) -> str | None:
 
 
 def holds_stubs(folder: Path) -> bool:
-    """By custom, such a folder has stand-ins for the system's libraries, for the linker alone."""
+    """Whether its name says that it has stand-ins for system libraries, for the linker alone."""
     return folder.name in ("stub", "stubs")
 
 

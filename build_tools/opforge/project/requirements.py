@@ -34,7 +34,7 @@ def is_local(requirement: str) -> bool:
     return bool(re.search(r"@\s*(\w+\+)?file:", requirement))
 
 
-def on_any_machine(document: Mapping[str, Any]) -> list[str]:
+def portable(document: Mapping[str, Any]) -> list[str]:
     """build-system.requires as an sdist has it, where a copy takes the place of a local opforge."""
     written = declared(document)
     others = [text for text in written if not (name_of(text) == "opforge" and is_local(text))]
@@ -61,7 +61,7 @@ def for_target(project: Project) -> list[str]:
 
 
 def name_of(requirement: str) -> str:
-    """As wheels spell it. Importing `packaging` would slow a no-op."""
+    """The distribution's name as wheels spell it. Importing `packaging` would slow a no-op."""
     return underscored(re.split(r"[^\w.-]", requirement.strip())[0])
 
 

@@ -17,7 +17,7 @@ _DOTTED_NAME = rf"{_NAME}(\.{_NAME})*"
 
 
 def check_quoting(file: Path, table: Any) -> None:
-    """Without quotes, TOML reads [tool.opforge.libraries.demo._C] as two nested tables."""
+    """Refuses an unquoted [tool.opforge.libraries.demo._C], which TOML reads as two tables."""
     libraries = table.get("libraries") if isinstance(table, dict) else None
     for package, keys in libraries.items() if isinstance(libraries, dict) else ():
         for name, value in keys.items() if isinstance(keys, dict) else ():

@@ -28,7 +28,7 @@ def folder(name: str, recipe: object, make: Callable[[Path], None], context: Con
 def evictable_folder(
     name: str, recipe: object, make: Callable[[Path], None], context: Context
 ) -> Iterator[Path]:
-    """Such a folder that holds a torch. After the block, it may have to make room for another."""
+    """Yields such a folder for a torch. After the block, it may be removed to make room."""
     _make_room(_path(name, recipe, context), context)
     with downloads.locked_folder(_path(name, recipe, context), name, make, context) as path:
         (path / _LAST_USE).touch()

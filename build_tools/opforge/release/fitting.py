@@ -63,7 +63,7 @@ def _fits(build: BuildRecord, wanted: Wanted) -> bool:
 
 
 def _accelerator(wanted: Wanted) -> Accelerator | None:
-    """A wheel without GPU code would load under a GPU torch too, but is not what its user wants."""
+    """The accelerator that a wheel must have code for, though a CPU wheel would load too."""
     for item in accelerators.ALL:
         is_refused = wanted.choices.requested(item.flag) is False
         if (

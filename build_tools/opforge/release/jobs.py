@@ -51,7 +51,7 @@ class Job(VariantPlan):
 
     @property
     def torch_label(self) -> str:
-        """That of the build of torch to compile against. Stable code needs only its headers."""
+        """The label of the torch to compile against. Stable code needs only its headers."""
         if self.toolkit and self.is_tied_to_torch:
             return self.toolkit.accelerator.variant(self.toolkit.version)
         return CPU_VARIANT
@@ -66,7 +66,7 @@ class _TorchBuild(NamedTuple):
 def plan_jobs(
     project: Project, settings: ReleaseSettings, chosen: Sequence[str], context: Context
 ) -> list[Job]:
-    """`chosen` holds variants or labels; empty means all."""
+    """Lists the wheels to build. `chosen` holds variants or labels; empty means all."""
     jobs = [
         Job(
             **vars(variant),
@@ -87,7 +87,7 @@ def plan_jobs(
     names = [*dict.fromkeys(settings.platforms)] or [platforms.host().name]
     jobs = [job for name in names for job in _for_platform(project, jobs, name, names)]
     if not abi_of(project).uses_aten:
-        jobs = _with_those_for_pypi(jobs)
+        jobs = _mark_for_pypi(jobs)
     jobs = [job for job in jobs if not chosen or job.variant in chosen or job.label in chosen]
     if not jobs:
         raise ConfigError(
@@ -128,12 +128,12 @@ def _for_platform(project: Project, jobs: list[Job], name: str, listed: list[str
 
 
 def _emulated(project: Project, job: Job, platform: Platform) -> Job:
-    """Emulation is slow, so it gets one test, with the torch most likely to lack something."""
+    """The job for another platform. Emulation is slow, so it gets one test, with min-torch."""
     matrix = (MatrixEntry(job.python, str(project.min_torch)),)
     return replace(job, cross=platform.name, platform=platform, matrix=matrix)
 
 
-def _with_those_for_pypi(jobs: list[Job]) -> list[Job]:
+def _mark_for_pypi(jobs: list[Job]) -> list[Job]:
     """For each platform, the variant with the oldest toolkit, which newer drivers run too.
 
     The torch on PyPI is a build for the first accelerator, so the others come last.
@@ -154,7 +154,7 @@ def _with_those_for_pypi(jobs: list[Job]) -> list[Job]:
 def _torch_builds(
     project: Project, settings: ReleaseSettings, variant: VariantPlan
 ) -> list[_TorchBuild]:
-    """One under the stable ABI, else one for each minor release of torch."""
+    """The torches to build for: one under the stable ABI, else one for each minor release."""
     default, pythons = requirements.torch(project), _pythons(project, settings)
     if not abi_of(project).uses_aten:
         ends = (MatrixEntry(pythons[0], str(project.min_torch)), MatrixEntry(pythons[-1], NEWEST))

@@ -46,7 +46,7 @@ def require_emulator(job: Job, environ: Environ) -> None:
 
 
 def with_torch_number(entry: MatrixEntry, environ: Environ) -> MatrixEntry:
-    """With a number for "newest", so that no cache hides a new torch."""
+    """Replaces "newest" by a version, so that no cache hides a new torch."""
     if entry.torch != NEWEST:
         return entry
     found = torch_builds.find("torch", None, entry.python, platforms.host(), environ)

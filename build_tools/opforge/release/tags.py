@@ -36,7 +36,7 @@ def check(tag: str, sdist: Path, revision: Revision, root: Path, environ: Enviro
 
 
 def _version_in(tag: str, name: str) -> Version | None:
-    """As in 1.2, v1.2, demo-v1.2 and demo/v1.2."""
+    """The version in a tag such as 1.2, v1.2, demo-v1.2 or demo/v1.2."""
     text = tag.rpartition("/")[2]
     if text.lower().replace("_", "-").startswith(f"{name}-"):
         text = text[len(name) + 1 :]

@@ -26,7 +26,7 @@ class ToolkitChoice(NamedTuple):
 
     @property
     def is_fetched(self) -> bool:
-        """Otherwise the image or the host must have it."""
+        """Whether opforge can fetch it. Otherwise the image or the host must have it."""
         return bool(self.accelerator.conda_packages(self.version))
 
 
@@ -142,7 +142,7 @@ def _variant_flags(
 
 
 def _flags_in_environment(choices: Choices, context: Context) -> dict[str, str]:
-    """A container sees nothing of the user's environment, so these are handed to it."""
+    """The flags that variables set, to hand to a container, which sees none of those."""
     found = _set_by(choices, flags.ENVIRONMENT)
     for flag in (accelerator.flag for accelerator in accelerators.ALL):
         if found.pop(flag, None):

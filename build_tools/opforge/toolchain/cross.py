@@ -37,7 +37,7 @@ def prepare(
     """What a plan for that platform is made from."""
     name = request.platform
     platform, environ = platforms.named(name), context.environ
-    choices = _with_gpus_on_request(choices, name, platform)
+    choices = _with_gpus_off_by_default(choices, name, platform)
     if platform is None:
         without = replace(project.settings, libraries={}, tests={}, libraries_optional=True)
         project, compilers = replace(project, settings=without), Compilers(compiler.ABSENT, None)
@@ -61,8 +61,8 @@ def prepare(
     return project, choices, survey.survey(project, choices, target, compilers, environ, cache)
 
 
-def _with_gpus_on_request(choices: Choices, name: str, platform: Platform | None) -> Choices:
-    """This machine's toolkit and torch say nothing of the GPUs that another has."""
+def _with_gpus_off_by_default(choices: Choices, name: str, platform: Platform | None) -> Choices:
+    """Turns unset GPU flags off, and refuses flags that this platform cannot have."""
     obstacles: dict[str, str | None] = dict.fromkeys(_SANITIZERS, "it is for builds that run here")
     for item in accelerators.ALL:
         obstacles[item.flag] = item.cross_obstacle(platform) if platform else "it compiles nothing"
@@ -121,7 +121,7 @@ def _this_python(origin: str, environ: Environ) -> Target:
 def _python_on_host(
     project: Project, python: str | None, context: Context, cache: ProbeCache
 ) -> Python:
-    """It runs the generators, has the packages that the settings name, and sets the version."""
+    """The Python that runs generators, has the named packages, and sets the version."""
     if project.settings.generators or named_folders.names_in(project.root, project.all_inputs):
         return target_choice.target_installing_if_needed(project, python, context, cache).python
     found = target_choice.existing_target(project, python, context.environ, cache)
@@ -140,7 +140,7 @@ def _with_headers_for(
 
 
 def _torch(project: Project, platform: Platform, python: Python, context: Context) -> Torch:
-    """Its headers and the one library to link."""
+    """Downloads that platform's torch headers, and the one library to link."""
     # A label such as +cpu is for one platform's index, and changes nothing in the stable ABI.
     requirement = re.sub(r"\+[\w.]+", "", requirements.torch(project))
     wanted = ("torch/version.py", "torch/include/*", f"torch/lib/{platform.torch_library}")

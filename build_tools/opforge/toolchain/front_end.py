@@ -35,7 +35,7 @@ class FrontEnd(NamedTuple):
     """The variables as the user set them."""
 
     @classmethod
-    def calling_us(cls, root: Path, environ: Environ) -> "FrontEnd":
+    def of_parent_process(cls, root: Path, environ: Environ) -> "FrontEnd":
         parent = Path("/proc", str(os.getppid()))
         try:
             command = os.fsdecode((parent / "cmdline").read_bytes()).split("\0")

@@ -22,12 +22,12 @@ def find(project: Project, target: Target, environ: Environ, cache: ProbeCache) 
     if not names or not target.torch.is_installed:
         return {}
     python = target.python.executable
-    question = ("packages", python, names, environ.get("PYTHONPATH"))
-    return cache.get(question, lambda: _locate(python, names, environ))
+    key = ("packages", python, names, environ.get("PYTHONPATH"))
+    return cache.get(key, lambda: _locate(python, names, environ))
 
 
 def _locate(python: str, names: list[str], environ: Environ) -> Findings:
-    """First in a build environment of pip's, then in the environment which that one hides."""
+    """Looks first in pip's build environment, then in the environment which that one hides."""
     script = Path(__file__).with_name("locate_packages.py")
     folders: dict[str, str] = {}
     looked_at: list[str] = []

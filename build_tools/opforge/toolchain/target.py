@@ -44,7 +44,7 @@ class Python(NamedTuple):
 
     @property
     def has_limited_api(self) -> bool:
-        """A free-threaded Python has none, and loads no abi3 module."""
+        """Whether it loads abi3 modules, which a free-threaded Python does not."""
         return "t" not in self.abi_flags
 
 
@@ -59,7 +59,7 @@ class Target(NamedTuple):
 
 
 def executable_of(python: str | Path, origin: str, environ: Environ) -> str:
-    """`python` is an interpreter's path or name, or an environment."""
+    """The path of an interpreter, given its path, its name or its environment."""
     named = os.path.expanduser(python)
     executable = process.first_on_path(
         [f"{named}/bin/python" if os.path.isdir(named) else named], environ
@@ -73,7 +73,7 @@ def executable_of(python: str | Path, origin: str, environ: Environ) -> str:
 
 
 def find(python: str | Path, origin: str, environ: Environ, cache: ProbeCache) -> Target | None:
-    """None if it has no torch."""
+    """Describes this Python and its torch; None if it has no torch."""
     executable = executable_of(python, origin, environ)
     settings = [environ.get(name) for name in ("PYTHONPATH", "PYTHONHOME", "PYTHONNOUSERSITE")]
     answer = cache.get(("python", executable, settings), lambda: _describe(executable, environ))

@@ -29,7 +29,7 @@ def existing_target(
     cache: ProbeCache,
     root: Path | None = None,
 ) -> Target | None:
-    """`root` is for a folder that holds no project yet."""
+    """The first environment that has torch. `root` is for a folder with no project yet."""
     if python:
         return targets.require(python, "--python", environ, cache)
     prefixes = {
@@ -52,7 +52,7 @@ def existing_target(
 
 
 def _in_project_environment(root: Path, environ: Environ, cache: ProbeCache) -> Target | None:
-    """Nobody asked for this one, so a damaged one is passed over."""
+    """The project's .venv as a target. Nobody asked for it, so a damaged one is passed over."""
     for folder in dict.fromkeys([uv_environment(root, environ), root / ".venv"]):
         with suppress(OpforgeError):
             if target := targets.find(folder / "bin/python", "the project's .venv", environ, cache):
@@ -75,7 +75,7 @@ def target_installing_if_needed(
 def target_without_installing(
     project: Project, python: str | None, context: Context, cache: ProbeCache
 ) -> Target:
-    """An environment that a build would have to make is only described."""
+    """The target, or only a description of the environment that a build would make."""
     if target := existing_target(project, python, context.environ, cache):
         return target
     origin = f"a build will install {requirements.torch(project)} there"

@@ -10,7 +10,7 @@ COMMAND = (sys.executable, "-P", "-m", "uv", "--no-progress")
 
 
 def variables(environ: Environ) -> dict[str, str]:
-    """uv ignores pip's variables; one setting should hold for both."""
+    """The variables for uv, with pip's indexes passed on, since uv ignores pip's own."""
     found = process.for_other_python(environ)
     if links := environ.get("PIP_FIND_LINKS"):
         found.setdefault("UV_FIND_LINKS", ",".join(links.split()))

@@ -34,34 +34,35 @@ class TorchSearch:
         self._project, self._context = project, context
         self._pins_torch = abi_of(project).uses_aten
         self._has_own_python = is_isolated(sys.prefix)  # pip's isolation may use the user's
-        self.front_end = FrontEnd.calling_us(project.root, context.environ)
+        self.front_end = FrontEnd.of_parent_process(project.root, context.environ)
 
     def to_install(self, with_wheels: Sequence[str] = ()) -> str | None:
         """The torch that the front end must add to the build environment.
 
         Where the user has none, the first of these minor releases spares them a compile.
         """
-        project, own = self._project, self._own
-        if self._usable or (own and not is_isolated(own.torch.folder)):
+        project, own = self._project, self._build_target
+        if self._reusable_target or (own and not is_isolated(own.torch.folder)):
             return None
-        if not (own or self._users or self._locked):
-            allowed = self._for_the_build & self._at_run_time
+        if not (own or self._user_target or self._locked):
+            allowed = self._build_specifiers & self._runtime_specifiers
             if release := next(allowed.filter(with_wheels), None):
                 return f"torch=={release}.*"
         if not project.settings.build_torch:
             if self._locked and self._allows(self._locked):
                 return f"torch=={self._locked}"
-            if self.front_end.syncs and not own and (self._at_run_time or not self._pins_torch):
+            runtime, users = self._runtime_specifiers, self._user_target
+            if self.front_end.syncs and not own and (runtime or not self._pins_torch):
                 # What uv is about to lock, so that it fetches only one.
-                return f"torch{self._at_run_time & f'>={project.min_torch or 2}'}"
-            if self._pins_torch and self._users and self._allows(self._users.torch.version):
-                return "torch=={}.{}.*".format(*release_of(self._users.torch.version))
+                return f"torch{runtime & f'>={project.min_torch or 2}'}"
+            if self._pins_torch and users and self._allows(users.torch.version):
+                return "torch=={}.{}.*".format(*release_of(users.torch.version))
         return None if own else requirements.torch(project)
 
     def target(self) -> Target:
-        if found := self._usable:
+        if found := self._reusable_target:
             return found
-        if (own := self._own) is None:
+        if (own := self._build_target) is None:
             raise ConfigError(
                 f"torch is not installed for {sys.executable}",
                 fix="install it there first, or build with isolation",
@@ -85,10 +86,10 @@ class TorchSearch:
             )
 
     def _check_pin(self, own: Target) -> None:
-        users, version, settings = self._users, own.torch.version, self._project.settings
+        users, version, settings = self._user_target, own.torch.version, self._project.settings
         if self._locked or self.front_end.syncs:
             return  # uv.lock, and not what is installed, is the user's choice
-        is_named = bool(settings.build_torch or self._for_the_build)
+        is_named = bool(settings.build_torch or self._build_specifiers)
         if users is None and not settings.build_torch:
             self._context.log.warn(
                 f"build isolation picked torch {version}, and the wheel will need that one\n"
@@ -104,12 +105,12 @@ class TorchSearch:
             )
 
     @cached_property
-    def _own(self) -> Target | None:
+    def _build_target(self) -> Target | None:
         environ = self._context.environ
         return targets.find(sys.executable, "the build environment", environ, ProbeCache())
 
     @cached_property
-    def _users(self) -> Target | None:
+    def _user_target(self) -> Target | None:
         """The torch that isolation hides. One that is too old will be upgraded."""
         for found in filter(None, self._hidden_targets()):
             floor = release_of(self._project.min_torch or "0")
@@ -129,9 +130,9 @@ class TorchSearch:
             yield targets.find(sys.executable, _USERS, environ, cache)
 
     @cached_property
-    def _usable(self) -> Target | None:
+    def _reusable_target(self) -> Target | None:
         """The user's torch, if the build is to use it where it lies. That spares gigabytes too."""
-        own, front_end = self._own, self.front_end
+        own, front_end = self._build_target, self.front_end
         if own and not (self._pins_torch and is_isolated(own.torch.folder)):
             return None
         if self._has_own_python:
@@ -142,7 +143,7 @@ class TorchSearch:
                 is_wanted = self._pins_torch and not (is_chosen or front_end.syncs or self._locked)
             if not is_wanted:
                 return None
-        users = self._users
+        users = self._user_target
         fits = users and release_of(users.python.version) == sys.version_info[:2]
         return users if users and fits and self._allows(users.torch.version) else None
 
@@ -160,28 +161,29 @@ class TorchSearch:
             }
         except (ConfigError, OSError, KeyError, TypeError, ValueError):
             return None
-        versions = set(self._at_run_time.filter(versions, prereleases=True))  # it may be outdated
-        if len(versions) > 1 and self._users:  # as with one extra for each kind of torch
-            versions &= {self._users.torch.version}
+        # The lock may be outdated.
+        versions = set(self._runtime_specifiers.filter(versions, prereleases=True))
+        if len(versions) > 1 and self._user_target:  # as with one extra for each kind of torch
+            versions &= {self._user_target.torch.version}
         return versions.pop() if len(versions) == 1 else None
 
     def _allows(self, version: str) -> bool:
-        return self._for_the_build.contains(version, prereleases=True)
+        return self._build_specifiers.contains(version, prereleases=True)
 
     @cached_property
-    def _for_the_build(self) -> SpecifierSet:
-        return _said_of_torch(requirements.declared(self._project.document))
+    def _build_specifiers(self) -> SpecifierSet:
+        return _torch_specifiers(requirements.declared(self._project.document))
 
     @cached_property
-    def _at_run_time(self) -> SpecifierSet:
+    def _runtime_specifiers(self) -> SpecifierSet:
         project = self._project
         metadata.check_types(project.file, project.document)
         with suppress(KeyError, TypeError):  # [project] is checked only when the build starts
-            return _said_of_torch(metadata.requirements(project.file, project.document)[None])
+            return _torch_specifiers(metadata.requirements(project.file, project.document)[None])
         return SpecifierSet()
 
 
-def _said_of_torch(texts: list[str]) -> SpecifierSet:
+def _torch_specifiers(texts: list[str]) -> SpecifierSet:
     found = SpecifierSet()
     for text in texts:
         with suppress(InvalidRequirement):

@@ -22,7 +22,7 @@ _SECONDS_TO_DEPLOY, _SECONDS_BETWEEN_LOOKS = 600, 10
 
 
 def publish(folder: Path, context: Context) -> None:
-    """`folder` holds the output folders of releases. It runs in a clone of the project."""
+    """Publishes the releases below `folder`. It runs in a clone of the project."""
     started, log, root = time.monotonic(), context.log, Path.cwd()
     releases, github = _releases_in(folder.absolute()), GitHubReleases(root, context.environ)
     with branch.checked_out(root, context.environ) as checkout:
@@ -94,7 +94,7 @@ def _warn_if_hidden(record: Manifest, present: list[Manifest], log: Logger) -> N
 
 
 def _wait_until_served(record: Manifest, log: Logger) -> None:
-    """An sdist on PyPI cannot be replaced, and compiles for as long as its site is missing."""
+    """Waits for the site. Until it is served, the sdist on PyPI would compile for its users."""
     if "address" not in record:
         return
     address, deadline = record["address"], time.monotonic() + _SECONDS_TO_DEPLOY

@@ -69,7 +69,7 @@ def release(request: ReleaseRequest, context: Context) -> None:
     if project.is_setup_py:
         project, more = _outlined(request, project, context)
     table = settings.read(project)
-    table = replace(table, platforms=request.platforms or _testable(table.platforms, log))
+    table = replace(table, platforms=request.platforms or _testable_platforms(table.platforms, log))
     jobs = plan_jobs(project, table, request.variants, context)
     _check(request, project, table, jobs, log)
     builder = CrossBuilder(_builder(request, project, table, context), context)
@@ -123,7 +123,7 @@ def release(request: ReleaseRequest, context: Context) -> None:
     log.done(f"Released {published['name']} {published['version']}", started)
 
 
-def _testable(names: tuple[str, ...], log: Logger) -> tuple[str, ...]:
+def _testable_platforms(names: tuple[str, ...], log: Logger) -> tuple[str, ...]:
     """The project's list has to serve every machine that releases it."""
     host = platforms.host()
     beyond = [p.name for p in platforms.ALL if p.name in names and not p.can_be_emulated_on(host)]
@@ -198,7 +198,7 @@ def _check(
 def _wheel_source(
     request: ReleaseRequest, project: Project, table: ReleaseSettings, context: Context
 ) -> WheelSource | None:
-    """Only wheels that are tied to a torch need it: PyPI can hold the others."""
+    """Where the sdist finds its wheels, if those are tied to a torch and so not on PyPI."""
     if not (table.address and request.labelled and abi_of(project).uses_aten):
         return None
     return WheelSource(

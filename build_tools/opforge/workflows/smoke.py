@@ -17,7 +17,7 @@ from opforge.workflows.extras import require_release_extra
 def smoke_test(
     path: Path, root: Path, python: str | None, context: Context, *, require_gpu: bool
 ) -> None:
-    """`path` is a wheel, or a folder for its newest. `root` need not hold a project."""
+    """Tests a wheel, or the newest in a folder. `root` need not hold a project."""
     wheel, project = smoke.read(_newest_wheel(path)), _project_at(root)
     # A wheel holds no snapshot of its schemas, so only its own project can supply one.
     if project and project.settings.ops and project.package == wheel.package:

@@ -112,7 +112,7 @@ def registrations(spec: Spec, abi: Abi, package: str, backend: str) -> str:
 
 
 def _version_bumps(schema: Schema, types: CppTypes) -> list[str]:
-    """Autograd tells by a tensor's version that what it saved has been overwritten."""
+    """Statements that bump each mutated tensor's version, by which autograd notices a change."""
     statements = []
     for index, kind in enumerate(argument.type for argument in schema.arguments):
         head, value = "", f"a{index}"

@@ -98,7 +98,7 @@ def name(identifier: str) -> str:
 
 
 def default(argument: Argument) -> str | None:
-    """None where C++ has no short spelling that holds under both ABIs."""
+    """The default value in C++; None if it has no short spelling under both ABIs."""
     text, kind = argument.default, argument.type
     if text is None or text == "None":
         return text and "std::nullopt"

@@ -100,7 +100,7 @@ class Schema:
 
 
 def parse(text: str) -> Schema:
-    """Errors say what is wrong; the caller adds where."""
+    """Parses one schema. An error says what is wrong, and the caller adds where."""
     if len(text) > MAX_LENGTH:
         raise ConfigError(
             f"the schema is longer than the limit of {MAX_LENGTH} characters",

@@ -78,7 +78,7 @@ class _FileTable:
 
 
 def load(path: Path, abi: Abi | None = None) -> Spec:
-    """With an `abi`, types that it cannot carry are refused too."""
+    """Reads and checks an ops.yaml. With an `abi`, types that it cannot carry are refused."""
     document = read_yaml(path)
     _check_version(path, document)
     table = read_table(_FileTable, document, path, "the file")

@@ -15,7 +15,7 @@ _NUMBER_TAGS = ("tag:yaml.org,2002:int", "tag:yaml.org,2002:float")
 
 
 class _Extent(NamedTuple):
-    """Of a node, with its aliases expanded."""
+    """The size of a node, with its aliases expanded."""
 
     values: int = 1
     depth: int = 0

@@ -16,7 +16,7 @@ _PROGRESS = re.compile(r"^\w.*\.\.\.$|^ *\[\d+/\d+\]|warning|^Built ")
 def run_logged(
     command: list[str], out: Path, context: Context, *, failure: str, fix: str | None = None
 ) -> None:
-    """Everything goes to the log. The user sees progress, and the last lines if it fails."""
+    """Runs a command into build.log. The user sees progress, and the last lines if it fails."""
     tail: deque[str] = deque(maxlen=_TAIL_LINES)
     path = out / "build.log"
     with open(path, "w", encoding="utf-8", buffering=1) as file:

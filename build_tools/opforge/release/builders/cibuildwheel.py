@@ -17,7 +17,7 @@ from opforge.toolchain.platforms.linux import Linux
 
 
 def repair_options(more: Sequence[str] = ()) -> list[str]:
-    """A job for another accelerator than the usual one brings its own patterns."""
+    """auditwheel's options to bundle nothing that torch brings, nor the patterns in `more`."""
     usual = provided_libraries.patterns([accelerators.USUAL])
     return [f"--exclude={pattern}" for pattern in (*usual, *more)]
 

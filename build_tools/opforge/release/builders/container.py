@@ -46,7 +46,7 @@ class ContainerBuilder:
 
     @cached_property
     def _engine(self) -> Engine:
-        """Found on first use: a run that only publishes finished wheels needs no engine."""
+        """The engine, found on first use: a run that only publishes finished wheels needs none."""
         return engine.find(self.engine_name, self.context.environ)
 
     @cached_property

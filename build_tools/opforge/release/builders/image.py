@@ -26,7 +26,7 @@ _COMPILERS = ("cc", "c++", "gcc", "g++", "gcc-ar", "gcc-nm", "gcc-ranlib")
 
 
 def name(pythons: Sequence[str]) -> str:
-    """Differs whenever the recipe does, which is this file with its pinned versions."""
+    """The image's name, which changes with this file and with its pinned versions."""
     machine = platforms.host().machine
     recipe = files.fingerprint(files.sha256(__file__), _VERSIONS, GLIBC, sorted(pythons), machine)
     return f"localhost/opforge-builder:{recipe}"

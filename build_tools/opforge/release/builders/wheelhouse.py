@@ -27,7 +27,7 @@ class _Need(NamedTuple):
 
 @contextmanager
 def locked_folder(project: Project, job: Job, context: Context) -> Iterator[Path]:
-    declared = requirements.on_any_machine(project.document)
+    declared = requirements.portable(project.document)
     imports_torch = project.build_imports_torch or job.is_tied_to_torch
     with files.scratch_folder() as scratch:
         needs = [

@@ -27,7 +27,7 @@ class GitHubReleases:
             )
 
     def upload(self, tag: str, paths: Sequence[Path]) -> dict[str, str]:
-        """Returns their addresses by name. No index lists them yet, so leftovers are replaced."""
+        """Uploads files, and returns all addresses by name. Unlisted leftovers are replaced."""
         if self._addresses(tag) is not None:
             self._run("upload", "--clobber", tag, *paths)
         elif tag == NIGHTLY:
@@ -47,7 +47,7 @@ class GitHubReleases:
             self._run("delete-asset", "--yes", tag, name)
 
     def _addresses(self, tag: str) -> dict[str, str] | None:
-        """None if there is no such release. Any other failure shows when it is to be made."""
+        """The addresses of a release's files by name; None if gh finds no such release."""
         command = ["gh", "release", "view", "--json", "assets,isDraft", tag]
         result = process.attempt(command, cwd=self.root, env=self.environ)
         if result.returncode != 0:

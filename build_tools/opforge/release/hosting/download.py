@@ -23,7 +23,7 @@ class DownloadError(BuildError):
 
 
 def manifest_of(address: str, stem: str) -> Manifest | None:
-    """None if the site does not have that version."""
+    """Downloads a version's manifest; None if the site does not have that version."""
     url = f"{address}/{quote(str(manifest.folder_of(stem) / manifest.FILE_NAME))}"
     with _reporting(url):
         try:
@@ -36,7 +36,7 @@ def manifest_of(address: str, stem: str) -> Manifest | None:
 
 
 def wheel(address: str, name: str, entry: WheelEntry, folder: Path) -> Path:
-    """A front end asks for the metadata first, so the folder may have it already."""
+    """Downloads a wheel into the folder and checks its hash, unless an earlier hook did."""
     path = folder / entry["file"]
     if path.is_file() and files.sha256(path) == entry["sha256"]:
         return path

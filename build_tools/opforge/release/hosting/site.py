@@ -51,7 +51,7 @@ def require_intact(path: Path, entry: FileEntry) -> None:
 
 
 def add(site: Path, built: BuiltRelease, uploaded: Mapping[str, str], log: Logger) -> Manifest:
-    """`uploaded` has the addresses of the missing files."""
+    """Lists a release on the site. `uploaded` has the addresses of the files that were missing."""
     record, known = built.manifest, _published(site, built.manifest)
     addresses = {**uploaded, **{name: item["url"] for name, item in known.items() if "url" in item}}
     for entry, _ in built.files():
@@ -72,7 +72,7 @@ def outdated_nightlies(manifests: list[Manifest]) -> list[Manifest]:
 
 
 def remove(site: Path, record: Manifest, log: Logger) -> list[str]:
-    """Returns the names of the files that no page leads to any more."""
+    """Takes a release off the site, and returns the names of the files that it listed."""
     names = [entry["file"] for entry in (record["sdist"], *record["wheels"])]
     files.remove(site / manifest.folder_of(record["sdist"]["file"]))
     with transaction.changing(site, log) as change:

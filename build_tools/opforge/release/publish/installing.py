@@ -32,7 +32,7 @@ def section(manifest: Manifest) -> str:
 
 
 def _from_pypi(manifest: Manifest) -> str:
-    """Only a tagged release goes there. Until then, the name may be a stranger's."""
+    """The paragraph on PyPI, for a tagged release. Until then the name may be a stranger's."""
     uploads = [item["file"] for item in manifest.get("pypi", ())]
     has_wheel = any(name.endswith(".whl") for name in uploads)
     if not (uploads and "tag" in manifest and (has_wheel or "address" in manifest)):

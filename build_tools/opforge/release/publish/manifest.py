@@ -25,7 +25,7 @@ Coverage = Literal["ran", "loaded only", "not loaded", "not built"]
 
 
 class SmokeTest(NamedTuple):
-    """One that passed."""
+    """A smoke test that passed."""
 
     python: str
     torch: str
@@ -91,7 +91,7 @@ def describe_file(path: Path) -> FileEntry:
 
 
 def describe_revision(root: Path, out: Path, environ: Environ) -> Revision:
-    """Earlier releases in `out` do not count as a change, even if git does not ignore them."""
+    """The commit, and whether files differ from it. Earlier releases in `out` do not count."""
     git = Git(root, environ)
     top, commit = git.top_level(), git.commit_of("HEAD")
     if top is None or commit is None:
@@ -119,7 +119,7 @@ def read(path: Path) -> Manifest:
 
 
 def parse(content: bytes) -> Manifest:
-    """Damage raises one of `DAMAGE`."""
+    """Parses and checks a manifest. Damage raises one of `DAMAGE`."""
     stored: Manifest = json.loads(content)
     if stored["format"] != FORMAT:
         raise ValueError(f"its format is {stored['format']}, not {FORMAT}")

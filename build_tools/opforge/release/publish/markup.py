@@ -14,7 +14,7 @@ def filled(template: str, **values: str) -> str:
 
 
 def document(title: str, body: str, *, depth: int) -> str:
-    """`depth` is how many folders below the output folder the page lies."""
+    """A whole page, which lies `depth` folders below the output folder."""
     top = "./" + "../" * depth
     return filled("frame.html", generator=GENERATOR, title=escape(title), body=body, top=top)
 

@@ -25,7 +25,7 @@ def publish(
     address: str | None = None,
     for_pypi: tuple[Path, ...] = (),
 ) -> Manifest:
-    """Returns the manifest, which includes what earlier runs published of this version."""
+    """Adds a release to `out`, and returns its manifest, with this version's earlier wheels."""
     name, version = parse_sdist_filename(sdist.name)
     folder = manifest.folder_of(sdist.name)
     indexes: dict[str, list[Path]] = {} if labelled else {UNLABELLED_FOLDER: [sdist]}

@@ -13,7 +13,7 @@ from opforge.release.publish.transaction import Transaction
 
 
 def add(change: Transaction, new: Manifest, log: Logger) -> Manifest:
-    """Returns it together with what was there of the same version."""
+    """Writes a version's records, and returns its manifest, merged with any earlier one."""
     folder = manifest.folder_of(new["sdist"]["file"])
     record = manifest.merged(change.root / folder / manifest.FILE_NAME, new)
     change.write(folder / manifest.FILE_NAME, json.dumps(record, indent=2) + "\n")
@@ -36,7 +36,7 @@ def all_in(root: Path, log: Logger) -> list[Manifest]:
 
 
 def write_front_page(change: Transaction, manifests: Sequence[Manifest]) -> None:
-    """A page that someone else wrote stays."""
+    """Writes the front page, unless someone else wrote the one that is there."""
     page = change.root / front_page.FILE
     if not page.exists() or GENERATOR.encode() in page.read_bytes():
         change.write(front_page.FILE, front_page.page(manifests))

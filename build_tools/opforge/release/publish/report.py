@@ -14,7 +14,7 @@ from opforge.toolchain import accelerators
 
 
 def show(manifest: Manifest, log: Logger) -> None:
-    """One line for each test, as a grid of them would be wider than a terminal."""
+    """Prints a line for each test, as a grid of them would be wider than a terminal."""
     tested = {gpu for wheel in manifest["wheels"] for test in _tests(wheel) for gpu in test.gpus}
     kinds = [item for item in accelerators.ALL if item in tested]
     for_gpus = [f"{accelerator.title} code" for accelerator in kinds]

@@ -30,5 +30,5 @@ def worth_naming(choices: Choices, torch: Torch) -> list[Accelerator]:
 
 
 def kind_of(torch: Torch) -> str:
-    """As in "a CPU build of torch"."""
+    """Says "CPU", or the title of the accelerator that this torch was built for."""
     return next((item.title for item in ALL if item.version_in(torch)), "CPU")

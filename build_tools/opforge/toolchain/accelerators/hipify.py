@@ -41,7 +41,7 @@ def _folder_in(torch_folder: str) -> Path:
 
 
 def _run(texts: Sequence[tuple[str, str]], torch_folder: str) -> list[str]:
-    """hipify also follows and renames headers, so it gets each text alone, under a made-up name."""
+    """Runs hipify on each text under a made-up name, or it would follow and rename headers."""
     hipify = _load(torch_folder).hipify
     with scratch_folder() as folder:
         paths = [
@@ -65,7 +65,7 @@ def _run(texts: Sequence[tuple[str, str]], torch_folder: str) -> list[str]:
 
 
 def _load(torch_folder: str) -> types.ModuleType:
-    """Without importing torch, which takes seconds, and without writing bytecode into it."""
+    """Imports hipify without torch, which takes seconds, and without writing bytecode there."""
     sys.dont_write_bytecode = True
     package = sys.modules[_PACKAGE] = types.ModuleType(_PACKAGE)
     package.__path__ = [str(_folder_in(torch_folder))]

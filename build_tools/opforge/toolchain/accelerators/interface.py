@@ -141,7 +141,7 @@ class Accelerator(ABC):
         return is_named or (has_only_kernels and any(map(self.compiles, sources)))
 
     def is_used_by(self, project: Project, binary: BinarySettings, parts: Iterable[Inputs]) -> bool:
-        """`parts` are those of its lists that count: all, or those that the flags choose."""
+        """Whether it has GPU code in `parts`: all of its lists, or those that the flags choose."""
         sources = (path for part in parts for path in project.sources_of(part))
         is_named = self._is_among((*binary.conditions, *binary.add_when))
         return is_named or any(map(self.compiles, sources))
@@ -207,7 +207,7 @@ class Accelerator(ABC):
 
     @abstractmethod
     def find_local_gpus(self, environ: Environ, cache: ProbeCache) -> list[str]:
-        """Their architectures."""
+        """The architectures of this machine's GPUs."""
 
     def find_libraries(self, toolkit: Toolkit, target: Target) -> GpuLibraries:
         return GpuLibraries({}, {})
@@ -230,7 +230,7 @@ class Accelerator(ABC):
             )
 
     def warning_for(self, torch: Torch, built: GpuCode | None, reason: str) -> str | None:
-        """For a torch that is built for it. `reason` is why there may be no code for it."""
+        """A warning for a torch that is built for it. `reason` is why there may be no code."""
         return None
 
     def parse_architectures(self, text: str, toolkit: Toolkit) -> tuple[str, ...]:
@@ -257,7 +257,7 @@ class Accelerator(ABC):
 
     @abstractmethod
     def read_architectures(self, text: str, where: str, every: tuple[str, ...]) -> tuple[str, ...]:
-        """Their usual spellings, in order. `every` is what "all" stands for."""
+        """Parses a list into its usual spellings, in order. "all" stands for `every`."""
 
     @abstractmethod
     def wheel_architectures(self, toolkit: Toolkit) -> tuple[str, ...]: ...
@@ -283,7 +283,7 @@ class Accelerator(ABC):
     def compile_options(
         self, architectures: Iterable[str], host_options: Iterable[str], *, uses_aten: bool
     ) -> list[str]:
-        """`host_options` are written for the C++ compiler."""
+        """Its compiler's options. `host_options` are written for the C++ compiler."""
 
     def preprocessor_options(self, words: Sequence[str]) -> list[str]:
         """Its spelling of these options, which are written for the C preprocessor."""
@@ -300,16 +300,16 @@ class Accelerator(ABC):
     def device_link_options(
         self, architectures: Iterable[str], options: Sequence[str]
     ) -> list[str]:
-        """`options` are those of the compiles."""
+        """The options of a device link, given the `options` of the compiles."""
         return []
 
     def explain_failure(self, output: str) -> BuildError | None:
-        """For a build that failed for want of one of the vendor's headers or libraries."""
+        """The error for a build that lacked one of the vendor's headers or libraries."""
         return None
 
     @abstractmethod
     def defines(self, *, uses_aten: bool) -> list[str]:
-        """For every source of a binary that uses it."""
+        """The macros for every source of a binary that uses it."""
 
     def aten_libraries(self) -> list[str]:
         """The linker's options for ATen's side of it."""
@@ -354,5 +354,5 @@ class Accelerator(ABC):
         return None
 
     def conda_libraries(self, link_options: Iterable[str]) -> dict[str, str]:
-        """By the file name pattern of each of the vendor's libraries that these link."""
+        """The conda package of each vendor library that these link, by its file name pattern."""
         return {}

@@ -66,7 +66,7 @@ def read(text: str, where: str, every: tuple[str, ...]) -> tuple[str, ...]:
 
 
 def nvcc_flags(archs: Iterable[str]) -> list[str]:
-    """ccache takes the short form, -gencode, for -g, and then misses from another checkout."""
+    """nvcc's options for these. ccache would mistake the short form, -gencode, for -g."""
     flags = []
     for arch in archs:
         code = arch.removesuffix(PTX).replace(".", "")

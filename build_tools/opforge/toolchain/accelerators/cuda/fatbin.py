@@ -10,7 +10,7 @@ _SUFFIX_FLAGS = {"a": 1 << 20, "f": 1 << 21}
 
 
 def architectures(section: bytes) -> set[str]:
-    """Such as `8.0` and `9.0a` for machine code, and `9.0+PTX` for PTX."""
+    """The code in a section: `8.0` or `9.0a` for machine code, and `9.0+PTX` for PTX."""
     found, end = set(), 0
     while (start := section.find(_FATBIN_MAGIC, end)) >= 0:
         _, header_size, size = _FATBIN.unpack_from(section, start)

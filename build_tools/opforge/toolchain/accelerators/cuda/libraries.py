@@ -24,7 +24,7 @@ class _Product(NamedTuple):
     is_in_toolkit: bool = True
 
     def distribution(self, major: int) -> str:
-        """From CUDA 13 on, the parts of the toolkit have no suffix, and share one folder."""
+        """Its name on PyPI. From CUDA 13 on, the parts of the toolkit have no suffix."""
         return f"nvidia-{self.name}" + ("" if self._is_merged(major) else f"-cu{major}")
 
     def folder(self, major: int) -> str:

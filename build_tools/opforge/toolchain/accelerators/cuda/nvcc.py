@@ -20,8 +20,8 @@ def inspect(path: str, cxx: Compiler, environ: Environ, cache: ProbeCache) -> di
     chosen = environ.get("CUDAHOSTCXX") or environ.get("NVCC_CCBIN")
     host = (process.which(chosen, environ) or chosen) if chosen else cxx.command[0]
     extra_options = [environ.get(name) for name in EXTRA_OPTION_VARIABLES]
-    question = ("nvcc", path, host, cxx.identity, extra_options)
-    return cache.get(question, lambda: _describe(path, host, environ))
+    key = ("nvcc", path, host, cxx.identity, extra_options)
+    return cache.get(key, lambda: _describe(path, host, environ))
 
 
 def local_gpus(environ: Environ, cache: ProbeCache) -> list[str]:

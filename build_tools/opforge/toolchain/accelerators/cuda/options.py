@@ -16,7 +16,7 @@ _FOR_THE_DEVICE_LINK = re.compile(
 
 
 def for_preprocessor(words: Sequence[str]) -> list[str]:
-    """nvcc splits every value at its commas, and knows few of GCC's options."""
+    """Respells GCC's options for nvcc, which knows few, and splits every value at its commas."""
     found = []
     for before, word in zip(["", *words], words, strict=False):
         if word.startswith(_SHARED_WITH_GCC) or before in _SHARED_WITH_GCC:
@@ -37,7 +37,7 @@ def is_relocatable(words: Sequence[str]) -> bool:
 
 
 def for_device_link(words: Sequence[str]) -> list[str]:
-    """nvcc takes either an architecture's plain code or its family's, which can hold both."""
+    """The options that a device link needs. A family's code displaces its plain architecture's."""
     text = " ".join(words)
     plain = tuple(re.findall(r"(code=sm_\d+)f\b", text))
     found = dict.fromkeys(option.replace(" ", "=") for option in _FOR_THE_DEVICE_LINK.findall(text))

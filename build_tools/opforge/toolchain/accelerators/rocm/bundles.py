@@ -27,5 +27,5 @@ def code_objects(section: bytes) -> Iterator[tuple[str, bytes]]:
 
 
 def is_compressed(section: bytes) -> bool:
-    """As with --offload-compress, which hides the names too. Bundles start at whole pages."""
+    """Whether a bundle is compressed, which hides its names. Bundles start at whole pages."""
     return any(section.startswith(_COMPRESSED, page) for page in range(0, len(section), 4096))

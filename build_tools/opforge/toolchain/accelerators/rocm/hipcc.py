@@ -23,8 +23,8 @@ _GPUS = "/sys/class/kfd/kfd/topology/nodes/*/properties"
 def inspect(path: str, cxx: Compiler, environ: Environ, cache: ProbeCache) -> dict[str, Any]:
     """The fields of a `Toolkit` that only hipcc can tell."""
     settings = sorted(item for item in environ.items() if _READ_BY_HIPCC.fullmatch(item[0]))
-    question = ("hipcc", path, cxx.identity, settings)
-    return cache.get(question, lambda: _describe(path, cxx, {**environ, **FOR_AMD}, settings))
+    key = ("hipcc", path, cxx.identity, settings)
+    return cache.get(key, lambda: _describe(path, cxx, {**environ, **FOR_AMD}, settings))
 
 
 def local_gpus() -> list[str]:
@@ -41,8 +41,8 @@ def local_gpus() -> list[str]:
 def _describe(path: str, cxx: Compiler, environ: Environ, settings: object) -> Findings:
     # Without an architecture, hipcc would start a search for GPUs.
     call = [path, "--offload-arch=gfx906"]
-    question = ["-c", "--target=amdgcn-amd-amdhsa", "-nogpulib", "--print-supported-cpus"]
-    listing = process.attempt([*call, *question], env=environ)
+    list_cpus = ["-c", "--target=amdgcn-amd-amdhsa", "-nogpulib", "--print-supported-cpus"]
+    listing = process.attempt([*call, *list_cpus], env=environ)
     names = re.findall(r"(?m)^\s*(gfx[\w-]+)$", listing.stdout + listing.stderr)
     if not names:
         raise _does_not_work(path, listing.stderr)
@@ -76,7 +76,7 @@ def _describe(path: str, cxx: Compiler, environ: Environ, settings: object) -> F
 
 
 def _options_for_library_of(cxx: Compiler, environ: Environ) -> list[str]:
-    """hipcc would take the newest GCC's, which may lack headers or be too new to link."""
+    """Options that make hipcc use this compiler's C++ library, and not the newest GCC's."""
     found = process.attempt([*cxx.command, "-print-file-name=crtbeginS.o"], env=environ).stdout
     folder = os.path.dirname(found.strip())
     return [f"--gcc-install-dir={os.path.realpath(folder)}"] if "/gcc/" in folder else []

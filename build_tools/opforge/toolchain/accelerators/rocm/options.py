@@ -50,7 +50,7 @@ def with_amds_libraries(words: Sequence[str]) -> list[str]:
 
 
 def _spelled(option: str, values: str) -> Iterator[str]:
-    """nvcc splits every value at its commas."""
+    """One option for each value, since nvcc splits a value at its commas."""
     for written in re.split(r"(?<!\\),", values):
         value = written.replace("\\,", ",").replace("__CUDA_NO_", "__HIP_NO_")
         yield from (option, value) if option.startswith("-i") else (option + value,)
