@@ -1,9 +1,11 @@
 import site
 import sys
+import sysconfig
+from pathlib import Path
 
 import pytest
 
-from compatibility.stored import DATA, Release, site_packages
+from compatibility.stored import DATA, RELEASES, Release, site_packages
 from harness import REPOSITORY, Project, make_environment
 
 SMALLEST = """
@@ -17,7 +19,7 @@ libraries."demo._C".sources = ["answer.cpp"]
 """
 
 
-@pytest.fixture(scope="session", params=sorted(p.name for p in DATA.iterdir() if p.is_dir()))
+@pytest.fixture(scope="session", params=RELEASES)
 def release(request):
     """Each test that asks for this runs once for every release under data/."""
     return Release(DATA / request.param)
@@ -43,6 +45,7 @@ def make_full_environment(tmp_path_factory, torch_python):
         folders = [str(REPOSITORY / "build_tools"), *site.getsitepackages()]
         # Read before shared.pth, so that protoc finds the protobuf that it was installed with.
         (site_packages(python) / "all_tools.pth").write_text("\n".join(folders) + "\n")
+        (python.parent / "patchelf").symlink_to(Path(sysconfig.get_path("scripts"), "patchelf"))
         return python
 
     return make

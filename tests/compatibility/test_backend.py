@@ -1,13 +1,11 @@
 """`opforge.backend`, as pip calls it, and the settings that shape a wheel."""
 
-import json
 import shutil
-import sys
 import tarfile
 
 import pytest
 
-from compatibility.stored import PLATFORM
+from compatibility.stored import PLATFORM, PYTHON_TAG, hook, slow_after_the_first_release
 from harness import members, run
 
 SETTINGS = {"USE_EXTRA": ["0", "1"], "USE_CUDA": "0"}  # a repeated key arrives as a list
@@ -24,14 +22,6 @@ def project(release, tmp_path_factory, python):
     return release.project("modules", tmp_path_factory.mktemp("backend") / "project", python)
 
 
-def hook(project, name, expect=0, **arguments):
-    """Front ends may pass any argument by keyword, so the names count too."""
-    call = f"opforge.backend.{name}(**{arguments!r})"
-    script = f"import json, opforge.backend; print(json.dumps({call}))"
-    result = run(project.python, "-c", script, cwd=project.root, expect=expect)
-    return result.stderr if expect else json.loads(result.stdout.splitlines()[-1])
-
-
 @pytest.fixture(scope="module")
 def wheel(project):
     out = project.root.parent
@@ -43,8 +33,10 @@ def test_a_shim_can_import_every_hook_with_a_star(python):
     names = run(python, "-c", "from opforge.backend import *; print(*dir())").stdout.split()
     for kind in ("wheel", "sdist", "editable"):
         assert {f"build_{kind}", f"get_requires_for_build_{kind}"} <= set(names)
+        assert kind == "sdist" or f"prepare_metadata_for_build_{kind}" in names
 
 
+@slow_after_the_first_release
 def test_the_hooks_ask_for_what_a_build_needs(project):
     assert isinstance(hook(project, "get_requires_for_build_sdist", config_settings=None), list)
     for kind in ("wheel", "editable"):
@@ -53,11 +45,12 @@ def test_the_hooks_ask_for_what_a_build_needs(project):
         assert "torch" not in wanted
 
 
+@slow_after_the_first_release
 def test_config_settings_name_the_wheel(wheel):
-    tag = "cp{}{}".format(*sys.version_info)
-    assert wheel.name == f"renamed-3.0+mine-{tag}-{tag}-{PLATFORM}.whl"
+    assert wheel.name == f"renamed-3.0+mine-{PYTHON_TAG}-{PYTHON_TAG}-{PLATFORM}.whl"
 
 
+@slow_after_the_first_release
 def test_the_settings_decide_what_the_wheel_holds(wheel):
     held = members(wheel)
     assert held.keys() >= {
@@ -72,6 +65,17 @@ def test_the_settings_decide_what_the_wheel_holds(wheel):
     assert any("protobuf>=" in line and 'extra == "proto"' in line for line in lines)
 
 
+@pytest.mark.slow
+def test_the_prepared_metadata_is_that_of_the_wheel(project, wheel, tmp_path):
+    arguments = {"metadata_directory": str(tmp_path), "config_settings": SETTINGS | IDENTITY}
+    file = hook(project, "prepare_metadata_for_build_wheel", **arguments) + "/METADATA"
+    assert (tmp_path / file).read_bytes() == members(wheel)[file]
+    arguments["config_settings"] = SETTINGS
+    folder = hook(project, "prepare_metadata_for_build_editable", **arguments)
+    assert "Name: stored-modules\n" in (tmp_path / folder / "METADATA").read_text()
+
+
+@slow_after_the_first_release
 def test_the_settings_reach_the_compiler_and_the_linker(wheel, python, tmp_path):
     shutil.unpack_archive(wheel, tmp_path, "zip")
     script = """if True:
@@ -86,6 +90,7 @@ def test_the_settings_reach_the_compiler_and_the_linker(wheel, python, tmp_path)
     assert printed == ["54321", "7", "compiled", "compiled", "compiled"]
 
 
+@slow_after_the_first_release
 def test_an_editable_wheel_points_at_sources_that_were_built_in_place(project, tmp_path):
     arguments = {"config_settings": SETTINGS, "metadata_directory": None}
     name = hook(project, "build_editable", wheel_directory=str(tmp_path), **arguments)
@@ -108,11 +113,13 @@ def test_an_sdist_holds_the_same_sources_and_nothing_that_a_release_placed(
     assert not held & {f"stored_demo-1.0/{placed}" for placed in release.files("placed")}
 
 
+@slow_after_the_first_release
 def test_a_wrong_config_setting_exits_with_2(project, tmp_path):
     arguments = {"wheel_directory": str(tmp_path), "config_settings": {"DEBUG": "perhaps"}}
     assert "DEBUG" in hook(project, "build_wheel", expect=2, **arguments)
 
 
+@slow_after_the_first_release
 def test_a_project_with_its_own_copy_of_opforge_need_not_list_newer_dependencies(project):
     """Its `requires` has what opforge needed then, so the hooks must ask for the rest."""
     script = """if True:
@@ -125,6 +132,7 @@ def test_a_project_with_its_own_copy_of_opforge_need_not_list_newer_dependencies
     assert output.count("pyproject-metadata>=") == 2
 
 
+@slow_after_the_first_release
 def test_a_build_without_isolation_names_a_missing_dependency(release, python, tmp_path):
     script = "import sys; sys.modules['pyproject_metadata'] = None; import opforge.backend as b; "
     project = release.project("stored", tmp_path / "project", python)

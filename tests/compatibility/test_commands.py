@@ -1,5 +1,7 @@
 """The commands, options, flags and sessions that scripts call. Add to these lists; never remove."""
 
+import json
+import os
 import re
 import signal
 import subprocess
@@ -9,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from compatibility.stored import losses
+from compatibility.stored import INFO, PLATFORM_NAME, losses, slow_after_the_first_release
 from harness import REPOSITORY, need, opforge, opforge_command, run
 
 CALLS = (
@@ -24,17 +26,28 @@ CALLS = (
     "release {} --variant cpu --variant cu130 --out folder --builder manylinux --engine docker",
     "release {} --builder local --engine podman --nightly --name other --no-label",
     "migrate {} --python py --dry-run",
+    "rebuild {} -v --timings",
+    "wheel {} --verbose --timings --platform any",
+    "test {} --verbose --timings",
+    "release {} --platform any --platform linux-aarch64 --tag v1.0 --list",
+    "release {} --builder host --list-platforms",
+    "publish {}",
 )
 PROJECT_SESSIONS = {
     *("rebuild", "wheel", "smoke", "release", "tests", "lint", "bench", "info", "clean"),
+    "publish",
 }
 REPOSITORY_SESSIONS = PROJECT_SESSIONS | {
     *("aten_tests", "real_projects", "release_tests", "kernels_slow", "install_tests"),
     *("sanitizers", "cuda_tests", "stress"),
+    *("long_tests", "published_projects", "platform_tests", "rehearsal", "doctor_tests"),
+    "rocm_tests",
 }
 DEFAULTS = {
     **dict.fromkeys(("USE_CUDA", "NO_TEST", "DEBUG", "USE_ASAN", "USE_UBSAN"), False),
+    "USE_ROCM": False,
     "USE_PCH": True,
+    "USE_LEAN_HEADERS": True,
     "USE_FAST": True,
     "USE_FASTER": False,
     "USE_FASTEST": False,
@@ -89,45 +102,64 @@ def test_a_failed_build_exits_with_1(smallest):
     assert "planted" in smallest.rebuild(expect=1).stderr
 
 
-def test_an_interrupt_exits_with_130(smallest):
+@pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM], ids=lambda sent: sent.name)
+def test_an_interrupt_exits_with_130(smallest, sent):
     command = opforge_command("rebuild", "--watch", "--no-link", "--python", smallest.python)
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     with subprocess.Popen(command, cwd=smallest.root, **pipes) as process:
         try:
             process.stdout.readline()  # it is under way
-            process.send_signal(signal.SIGINT)
+            process.send_signal(sent)
             process.communicate(timeout=120)
         finally:
             process.kill()
     assert process.returncode == 130
 
 
+def test_a_closed_output_exits_with_141(smallest):
+    reading, writing = os.pipe()
+    os.close(reading)
+    with open(writing, "wb") as output:
+        command = opforge_command("info", smallest.root, "--python", smallest.python)
+        assert subprocess.run(command, stdout=output, timeout=120).returncode == 141
+
+
 def test_info_keeps_its_json(project):
     info = project.info()
-    then = {
+    then = INFO | {
         "name": "stored-demo",
         "abi": "stable",
-        "variant": "cpu",
         "python": str(project.python),
-        "torch": "",
-        "compiler": [],
-        "nvcc": None,
         "flags": DEFAULTS,
-        "cuda_archs": [],
-        "origins": {"DEBUG": "default"},
         "libraries": {"stored._C": ["csrc/kernels.cpp", "csrc/level.cpp"]},
     }
     assert losses(info, then) == []
     assert info["jobs"] >= 1
     assert info["origins"].keys() >= {*DEFAULTS, "USE_CCACHE", "MAX_JOBS", "TORCH_CUDA_ARCH_LIST"}
+    assert "PYTORCH_ROCM_ARCH" in info["origins"]
     assert Path(info["build_dir"]).is_relative_to(project.root / "build/opforge")
 
 
+@pytest.mark.parametrize("package", ["absent", pytest.param(None, marks=pytest.mark.slow)])
+def test_doctor_keeps_its_json(target, tmp_path, package):
+    (tmp_path / "torch.py").write_text("raise ImportError('planted')")  # which also spares seconds
+    arguments = (*filter(None, [package]), "--python", target, "--json")
+    result = json.loads(opforge("doctor", *arguments, expect=1, cwd=tmp_path).stdout)
+    finding = {"severity": "fault", "kind": "broken-torch", "libraries": [], "missing": []}
+    then = {"format": 1, "package": package, "passed": False, "facts": {}, "findings": [finding]}
+    assert losses(result, then) == []
+    for key in ("subject", "problem", "found", "fix", "error"):
+        assert isinstance(result["findings"][0][key], str)
+
+
+@slow_after_the_first_release
 def test_every_flag_can_be_set_in_every_spelling(project):
     spelled = {"NO_TEST": "1", "DEBUG": "on", "USE_ASAN": "TRUE", "USE_UBSAN": " yes "}
     spelled |= {"USE_PCH": "off", "NO_CCACHE": "1", "USE_CUDA": "no", "NO_FASTER": "false"}
+    spelled |= {"NO_ROCM": "1", "USE_LEAN_HEADERS": "0"}
     expected = dict.fromkeys(DEFAULTS, True)
     expected |= dict.fromkeys(("USE_PCH", "USE_CCACHE", "USE_CUDA"), False)
+    expected |= dict.fromkeys(("USE_ROCM", "USE_LEAN_HEADERS"), False)
     options = [word for name, value in spelled.items() for word in ("-C", f"{name}={value}")]
     for info in (project.info(*options, "-C", "MAX_JOBS=5"), project.info(**spelled, MAX_JOBS=5)):
         assert losses(info, {"flags": expected, "jobs": 5}) == []
@@ -142,6 +174,7 @@ def test_the_command_line_outranks_the_environment_and_that_the_settings(modules
     assert not info["libraries"].keys() & {"modules._extra", "modules._gpu"}
 
 
+@slow_after_the_first_release
 def test_the_cuda_flags_choose_the_variant_and_the_architectures(modules):
     need("nvcc")
     modules.configure(abi="stable")  # which needs no CUDA build of torch
@@ -150,6 +183,13 @@ def test_the_cuda_flags_choose_the_variant_and_the_architectures(modules):
     assert Path(info["nvcc"]).is_file()
     assert info["cuda_archs"] == ["8.0", "9.0+PTX"]
     assert info["libraries"]["modules._gpu"] == ["csrc/fill.cu"]
+
+
+def test_a_release_lists_the_platforms_that_are_not_this_machines(smallest):
+    names = ["linux-x86_64", "linux-aarch64", "windows-x86_64", "any"]
+    options = [word for name in names for word in ("--platform", name)]
+    listed = smallest.opforge("release", *options, "--builder", "host", "--list-platforms").stdout
+    assert set(json.loads(listed)) == set(names) - {PLATFORM_NAME}
 
 
 def test_the_repository_keeps_its_nox_sessions():
@@ -162,3 +202,5 @@ def test_a_new_project_keeps_its_nox_sessions(tmp_path):
     opforge("init", tmp_path / "my_ops", "--cuda")
     assert sessions(tmp_path / "my_ops").keys() >= PROJECT_SESSIONS
     assert list(tmp_path.glob("my_ops/csrc/*.cu"))
+    for name in (".clangd", ".github/workflows/build.yml", ".github/workflows/release.yml"):
+        assert (tmp_path / "my_ops" / name).is_file()

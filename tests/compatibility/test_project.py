@@ -10,11 +10,18 @@ from pathlib import Path
 
 import pytest
 
-from compatibility.stored import losses, site_packages, torch_folder
+from compatibility.stored import (
+    losses,
+    promised,
+    public,
+    site_packages,
+    slow_after_the_first_release,
+    torch_folder,
+)
 from harness import members, opforge, run
 
 PROGRAM = """
-import ctypes, json, pathlib, torch, stored
+import ctypes, json, pathlib, runpy, torch, stored
 from stored import _opforge, _ops
 
 def refusal(call):
@@ -25,6 +32,7 @@ def refusal(call):
 
 _opforge.load()
 _opforge.check_torch()
+runpy.run_path("smoke.py")
 x, filled = torch.ones(1), torch.zeros(1)
 _ops.fill_(filled, default=3)
 library = ctypes.CDLL(str(pathlib.Path(stored.__file__).with_name("_C.so")))
@@ -51,13 +59,15 @@ def built(release, tmp_path_factory, make_full_environment):
     project = release.checkout(tmp_path_factory.mktemp("built") / "p", make_full_environment())
     project.edit("include/stored/limits.h", "= 7", "= 8")
     (project.root / "include/stored/retired.h").unlink()
-    project.opforge("rebuild")
+    project.opforge("rebuild", "--timings")
     return project
 
 
 @pytest.fixture(scope="module")
 def seen(built):
-    return json.loads(run(built.python, "-c", PROGRAM, cwd="/", OPFORGE_ISA="baseline").stdout)
+    """The project's smoke script runs first. It checks the keys of ops.yaml that it came with."""
+    result = run(built.python, "-P", "-c", PROGRAM, cwd=built.root, OPFORGE_ISA="baseline")
+    return json.loads(result.stdout.splitlines()[-1])
 
 
 def test_a_rebuild_takes_over_the_files_that_the_release_placed(built):
@@ -65,6 +75,10 @@ def test_a_rebuild_takes_over_the_files_that_the_release_placed(built):
     headers = built.root / "src/stored/include/stored"
     assert "= 8" in (headers / "limits.h").read_text()
     assert not (headers / "retired.h").exists()
+
+
+def test_the_timeline_keeps_its_place(built):
+    assert (built.root / "build/opforge/timings/index.html").is_file()
 
 
 def test_a_rebuild_leaves_one_link_in_the_target(built):
@@ -86,10 +100,9 @@ def test_the_isa_macros_and_the_projects_own_cmake_file_work(seen):
 
 
 def test_build_info_keeps_its_keys(release, seen):
-    then = release.json("wheel", "stored/_opforge.json")
+    then = promised(release.json("wheel", "stored/_opforge.json"))
     then["files"].remove("stored/include/stored/retired.h")
     then |= {"version": "1.0", "loaded": ["stored._C"], "isa": "baseline"}
-    del then["format"]
     assert losses(seen["build_info"], then) == []
     assert seen["build_info"]["isa"] == "baseline"
 
@@ -128,6 +141,7 @@ def test_the_loader_raises_an_import_error_for_an_unfit_torch(built, tmp_path):
     assert re.search(r"(?ms)^ImportError: .*2\.9\.0", error)
 
 
+@slow_after_the_first_release
 def test_the_projects_tests_and_contract_pass(built):
     output = built.opforge("test", "--with", "pytest").output
     assert re.search(r"loads \.+ +Passed", output)
@@ -148,15 +162,16 @@ def wheel(built):
 
 def test_a_new_wheel_holds_what_the_released_one_held(release, wheel):
     now = members(wheel)
-    then = {name for name in release.files("wheel") if name.startswith("stored/")}
+    then = {name for name in public(release.files("wheel")) if name.startswith("stored/")}
     assert now.keys() >= then - {"stored/include/stored/retired.h"} | {"stored/_C.so"}
     assert b"Requires-Dist: torch>=2.10\n" in now["stored_demo-1.0.dist-info/METADATA"]
     record = release.json("wheel", "stored/_opforge.json")
     record["files"].remove("stored/include/stored/retired.h")
-    assert json.loads(now["stored/_opforge.json"])["format"] >= record.pop("format")
-    assert losses(json.loads(now["stored/_opforge.json"]), record) == []
+    assert json.loads(now["stored/_opforge.json"])["format"] >= record["format"]
+    assert losses(json.loads(now["stored/_opforge.json"]), promised(record)) == []
 
 
+@slow_after_the_first_release
 def test_a_cpp_program_finds_the_package_and_calls_its_operators(release, built, wheel, tmp_path):
     shutil.unpack_archive(wheel, tmp_path / "site", "zip")
     server, build = release.project("server", tmp_path / "server").root, tmp_path / "build"

@@ -9,7 +9,14 @@ from types import SimpleNamespace
 
 import pytest
 
-from compatibility.stored import files_in, losses, sha256, site_packages, zipped
+from compatibility.stored import (
+    files_in,
+    losses,
+    sha256,
+    site_packages,
+    slow_after_the_first_release,
+    zipped,
+)
 from harness import REPOSITORY, context, members, opforge, run
 from opforge.release.job_runner import FinishedJob
 from opforge.release.publish.manifest import SmokeTest
@@ -39,10 +46,11 @@ def install(python, index, requirement):
     return json.loads((site_packages(python) / "stored/_opforge.json").read_text())
 
 
+@slow_after_the_first_release
 def test_the_wheel_passes_its_smoke_test(release, wheel, target, tmp_path):
     project = release.project("stored", tmp_path / "project")
     output = opforge("smoke", wheel.parent, "--python", target, "--project", project.root).output
-    assert "5 operators" in output
+    assert f"{len(release.json('wheel', 'stored/_ops.json')['operators'])} operators" in output
     assert "scaled twice: 4.0" in output
 
 
@@ -70,6 +78,7 @@ def test_pip_installs_from_the_index(release, index, own_target):
     assert installed == release.json("wheel", "stored/_opforge.json")
 
 
+@slow_after_the_first_release
 def test_a_published_version_is_never_replaced(release, index, tmp_path):
     project, before = release.project("stored", tmp_path / "project"), files_in(index)
     error = project.opforge("release", "--builder", "host", "--out", index, expect=1).stderr
@@ -77,6 +86,7 @@ def test_a_published_version_is_never_replaced(release, index, tmp_path):
     assert files_in(index) == before
 
 
+@slow_after_the_first_release
 def test_the_release_settings_of_an_aten_project_give_the_same_wheels(release, tmp_path):
     project = release.project("modules", tmp_path / "project")
     # A published sdist ends the release after its plan, before any download.
@@ -151,5 +161,8 @@ def test_later_releases_add_to_the_index(release, wheel, own_target, tmp_path):
     del then["wheels"][0]["build"]["format"]
     then["version"], then["sdist"]["file"] = "1.1", "stored_demo-1.1.tar.gz"
     (then["wheels"][0]["file"],) = (p.name for p in index.glob("cpu/*/stored_demo-1.1+cpu-*.whl"))
+    for upload in then.get("pypi", ()):
+        (file,) = index.glob(f"to-pypi/stored_demo-1.1*{Path(upload['file']).suffix}")
+        upload["file"] = file.name
     assert losses(now, then) == []
     assert (index / "releases/stored_demo-1.1/report.html").is_file()

@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from compatibility.stored import files_in, site_packages
+from compatibility.stored import files_in, releases_with, site_packages
 from harness import run
 
 PLACED = "src/stored/include/stored/limits.h"
@@ -20,6 +20,25 @@ def project(release, tmp_path):
 @pytest.fixture
 def checkout(release, tmp_path, own_target):
     return release.checkout(tmp_path / "checkout", own_target)
+
+
+def assert_clean_undoes(release, name, placed, python, folder, lacking=()):
+    environment = python.parent.parent
+    project, unlinked = release.project(name, folder / "project"), files_in(environment).keys()
+    checkout = release.checkout(folder / "checkout", python, name)
+    for file in lacking:
+        (project.root / file).unlink()
+        (checkout.root / file).unlink()
+    before = files_in(checkout.root)
+    assert placed in checkout.opforge("clean", "--dry-run").stdout
+    after = files_in(checkout.root)
+    assert after.keys() >= before.keys()
+    assert all(name.startswith("build/opforge/") for name, _ in after.items() ^ before.items())
+    checkout.opforge("clean")
+    assert files_in(checkout.root) == files_in(project.root)
+    assert not (checkout.root / "build/opforge").exists()
+    assert files_in(environment).keys() == unlinked
+    assert list(site_packages(python).glob("*stored*")) == []
 
 
 def test_the_snapshot_is_read_and_brought_up_to_date(project):
@@ -46,13 +65,20 @@ def test_the_snapshot_still_guards_its_schemas(project, old, new, named):
     assert (project.root / "ops.snapshot.json").read_bytes() == before
 
 
-def test_clean_removes_what_the_release_placed_and_linked(project, checkout):
-    before = files_in(checkout.root)
-    assert PLACED in checkout.opforge("clean", "--dry-run").stdout
-    assert files_in(checkout.root) == before
-    checkout.opforge("clean")
-    assert files_in(checkout.root) == files_in(project.root)
-    assert list(site_packages(checkout.python).glob("*stored*")) == []
+def test_clean_removes_what_the_release_placed_and_linked(release, own_target, tmp_path):
+    assert_clean_undoes(release, "stored", PLACED, own_target, tmp_path)
+
+
+@releases_with("modules/placed")
+def test_clean_removes_protos_modules_and_the_import_hook(release, own_target, tmp_path):
+    assert_clean_undoes(release, "modules", "src/modules/proto/point.proto", own_target, tmp_path)
+
+
+@releases_with("unchanged/placed")
+@pytest.mark.parametrize("lacking", [(), ("pyproject.toml",)], ids=["settings", "no settings"])
+def test_clean_undoes_the_build_of_a_setup_py(release, own_target, tmp_path, lacking):
+    placed = "unchanged/generated.py"
+    assert_clean_undoes(release, "unchanged", placed, own_target, tmp_path, lacking)
 
 
 @pytest.mark.parametrize("lost", [".opforge/placed.json", SPARE_RECORD])
