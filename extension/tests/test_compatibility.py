@@ -12,6 +12,8 @@ from pathlib import Path
 
 import pytest
 import torch
+from compatibility.layers import Offset, Scaled
+from norms import operators_called
 from torch.testing import assert_close
 
 import normkernels
@@ -46,11 +48,11 @@ def unpacked(release, name):
     return io.BytesIO(zlib.decompress(base64.decodebytes(text)))
 
 
-def assert_same_output(release, model):
+def assert_same_output(release, model, key="output"):
     results = read(release, "results")
     output = model(torch.tensor(results["input"]))
     # Rounding differs between instruction sets, and nine layers pass it on.
-    assert_close(output, torch.tensor(results["output"]), rtol=1e-4, atol=1e-4)
+    assert_close(output, torch.tensor(results[key]), rtol=1e-4, atol=1e-4)
 
 
 def assert_same_quantized_output(release, statistics):
@@ -66,6 +68,9 @@ def test_there_is_a_release_to_compare_with():
 def test_functions_accept_every_call_that_they_did(release):
     for name, then in read(release, "signatures").items():
         now = inspect.signature(operator.attrgetter(name)(normkernels)).parameters.values()
+        by_keyword = [old.removeprefix("*, ") for old in then if old.startswith("*, ")]
+        assert {f"{new.name}={new.default!r}" for new in now} >= set(by_keyword), name
+        then = then[: len(then) - len(by_keyword)]
         assert len(now) >= len(then), name
         for old, new in zip(then, now, strict=False):
             assert new.kind is new.POSITIONAL_OR_KEYWORD, f"{name}: {new}"
@@ -99,7 +104,15 @@ def test_operators_accept_every_call_that_they_did(release):
 
 def test_build_info_keeps_its_keys():
     keys = {"version", "variant", "abi", "torch", "compiler", "flags", "cuda", "cuda_archs"}
+    keys |= {"platform", "libraries", "rocm", "rocm_archs"}
     assert normkernels.build_info().keys() >= keys | {"loaded", "isa"}
+
+
+def test_the_report_of_convert_keeps_its_fields():
+    reports = []
+    normkernels.convert(torch.nn.Sequential(torch.nn.LayerNorm(3)), report=reports.append)
+    assert [report[:4] for report in reports] == [("0", "LayerNorm", True, "")]
+    assert reports[0]._fields[:4] == ("name", "class_name", "converted", "reason")
 
 
 def test_the_package_keeps_the_files_that_other_programs_use():
@@ -117,6 +130,32 @@ def test_a_pickled_model_gives_the_same_output_and_trains(release, model):
     assert_same_output(release, model)
     model.train()(torch.randn(2, 4, 3)).square().sum().backward()
     assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
+
+
+def test_a_pickled_model_reverts_and_gives_the_same_output_under_enable(release, model):
+    normkernels.revert(model)
+    for name in read(release, "messages"):
+        assert type(getattr(model, name)) is getattr(torch.nn, name)
+    with normkernels.enable():
+        assert_same_output(release, model)
+        with normkernels.disable():
+            assert_same_output(release, model)
+
+
+@pytest.mark.parametrize(
+    "release",
+    [folder for folder in RELEASES if (folder / "handwritten.zlib.base64").exists()],
+    ids=lambda folder: folder.name,
+)
+def test_pickled_handwritten_norms_stay_converted_and_revert(release):
+    model = torch.load(unpacked(release, "handwritten"), weights_only=False)
+    assert_same_output(release, model, "handwritten_output")
+    for layer in model:
+        with operators_called() as names:
+            layer(torch.ones(2, 3))
+        assert any(name.startswith("normkernels::") for name in names)
+    assert [type(layer) for layer in normkernels.revert(model)] == [Scaled, Offset]
+    assert_same_output(release, model, "handwritten_output")
 
 
 def test_a_state_dict_loads_into_new_modules(release, model):

@@ -17,6 +17,10 @@ import torch
 import normkernels
 from normkernels.serving import LayerStatistics, Quantization
 
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
+
+from compatibility.layers import Offset, Scaled
+
 LAYERS = {
     "LayerNorm": ([4, 3],),
     "RMSNorm": ([3],),
@@ -43,9 +47,9 @@ def trained_model():
 
 
 def signatures():
-    """By name, each without its annotations."""
-    callables = {"convert": normkernels.convert, "build_info": normkernels.build_info}
-    callables["decomposition_table"] = normkernels.decomposition_table
+    """By name, each without its annotations. A keyword-only parameter begins with `*, `."""
+    callables = {name: getattr(normkernels, name) for name in normkernels.__all__}
+    callables = {name: value for name, value in callables.items() if callable(value)}
     for module in ("functional", "nn", "serving"):
         for name in getattr(normkernels, module).__all__:
             if callable(value := getattr(getattr(normkernels, module), name)):
@@ -57,7 +61,8 @@ def signatures():
             callables[f"serving.LayerStatistics.{name}"] = method
     return {
         name: [
-            str(parameter.replace(annotation=parameter.empty))
+            "*, " * (parameter.kind is parameter.KEYWORD_ONLY)
+            + str(parameter.replace(annotation=parameter.empty))
             for parameter in inspect.signature(function).parameters.values()
         ]
         for name, function in callables.items()
@@ -88,9 +93,12 @@ def main(folder):
     write_packed("state_dict", torch.save, model.state_dict())
     write_packed("program", torch.export.save, program)
     write_packed("statistics", pickle.dump, statistics)
+    handwritten = normkernels.convert(torch.nn.Sequential(Scaled(3), Offset(3)))
+    write_packed("handwritten", torch.save, handwritten)
 
     quantized = (input * 20).to(torch.int8)
     results = {"torch": torch.__version__, "input": input.tolist(), "output": model(input).tolist()}
+    results["handwritten_output"] = handwritten(input).tolist()
     results["quantized_input"] = quantized.tolist()
     results["quantized_output"] = statistics.quantized_batch_norm(quantized).tolist()
     write_json("results", results)
@@ -99,6 +107,7 @@ def main(folder):
     write_json("messages", {name: layer.to_bytes().hex() for name, layer in messages.items()})
     write_json("signatures", signatures())
     schemas = [s for s in torch._C._jit_get_all_schemas() if s.name.startswith("normkernels::")]
+    schemas = [schema for schema in schemas if "::_" not in schema.name]  # those are private
     write_json("schemas", dict(sorted((schema.name, str(schema)) for schema in schemas)))
 
 
