@@ -1,11 +1,13 @@
 """Versions, autograd, Python kernels and <opforge/kernel.h>. The checks run in the target."""
 
 import json
+import re
 import shutil
 
 import pytest
 
 from harness import Project, context, run
+from opforge import runtime
 from opforge.base.errors import BuildError
 from opforge.verify.contract import rules
 
@@ -36,6 +38,44 @@ CHECKS = [
     *WITHOUT_CPP,
     "compiled_code_is_right_or_raises",
 ]
+WITHOUT_DERIVATIVES = [
+    "every_mutated_argument_gets_a_new_version",
+    "inference_tensors_can_be_mutated",
+    "a_fake_is_like_the_kernel",
+    "a_python_kernel_serves_the_gpu",
+]
+# Private names of torch, each with the checks that differ without it, and what they then say.
+TORCHS_OWN_ERROR = {"a_gpu_tensor_without_a_kernel_gets_one_sentence": "Could not run 'ruled::"}
+DISPENSABLE = {
+    "_C._any_requires_grad": {},
+    "_C._after_autograd_keyset": {},
+    "_C._are_functorch_transforms_active": {
+        "a_kernel_of_torchs_operators_keeps_its_gradient": "of_torch has no autograd rule"
+    },
+    "_C._dispatch_has_backend_fallback": TORCHS_OWN_ERROR,
+    "_C._dispatch_has_kernel_for_dispatch_key": {},
+    "_C._dispatch_kernel_for_dispatch_key_is_fallthrough": {},
+    "_C._dynamo": {},
+    "_C._enter_dual_level": {},
+    "_C._exit_dual_level": {},
+    "_C._is_fwd_grad_enabled": {},
+    "_guards.CompileContext.try_get": {},
+    "autograd.forward_ad._current_level": {},
+    "Tensor._base": {},
+    "Tensor._version": {"every_mutated_argument_gets_a_new_version": "== [0] + [1] * 9"},
+    "_ops.OpOverload._op_dk": TORCHS_OWN_ERROR,
+    "_ops.OpOverload._schema": {},
+    "library.Library.m": {},
+    "DispatchKey.AutogradXLA": {},
+    "DispatchKey.AutogradLazy": {},
+    "DispatchKey.CompositeExplicitAutogradNonFunctional": TORCHS_OWN_ERROR,
+}
+# Each with the checks of derivatives that still pass without it.
+NEEDED_FOR_DERIVATIVES = {
+    "_C._AutoDispatchBelowAutograd": ["a_function_gives_the_gradient"],
+    "autograd.function._SingleLevelFunction": ["formulas_are_right"],
+    "_functorch.utils.enable_single_level_autograd_function": ["formulas_are_right"],
+}
 
 
 @pytest.fixture(scope="module")
@@ -74,6 +114,44 @@ def installed(stable, own_target, tmp_path):
 @pytest.mark.parametrize("name", CHECKS)
 def test_in_the_target(failures, name):
     assert failures[name] is None, failures[name]
+
+
+@pytest.fixture(scope="module")
+def failures_without(stable):
+    def run_checks(name):
+        # Compiling is slow, and matters only to these.
+        is_for_compiling = re.search("_guards|_level|_dynamo|_keyset", name)
+        checks = [c for c in CHECKS if is_for_compiling or not c.startswith("compiled_")]
+        script, path = stable.root / "hiding.py", stable.root / "src"
+        found = json.loads(run(stable.python, script, name, *checks, PYTHONPATH=path).stdout)
+        return {check: failure for check, failure in found.items() if failure}
+
+    return run_checks
+
+
+@pytest.mark.parametrize("name", DISPENSABLE)
+def test_a_torch_that_lacks_a_dispensable_name(failures_without, name):
+    failures = failures_without(name)
+    expected = DISPENSABLE[name]
+    assert failures.keys() == expected.keys(), failures
+    assert all(text in failures[check] for check, text in expected.items()), failures
+
+
+@pytest.mark.parametrize("name", NEEDED_FOR_DERIVATIVES)
+def test_a_torch_that_lacks_a_name_which_derivatives_need(failures_without, name):
+    failures = failures_without(name)
+    assert all(f"lacks torch.{name}\n  fix: " in text for text in failures.values()), failures
+    assert "formulas_serve_every_transform" in failures
+    assert not failures.keys() & {*WITHOUT_DERIVATIVES, *NEEDED_FOR_DERIVATIVES[name]}
+
+
+def test_each_private_name_is_tested_and_this_torch_has_it(stable):
+    source = (runtime.FOLDER / "internals.py").read_text()
+    used = {name.rpartition(".")[2] for name in re.findall(r'"((?:\w+\.)*_\w[\w.]*)"', source)}
+    tested = {name.rpartition(".")[2] for name in (*DISPENSABLE, *NEEDED_FOR_DERIVATIVES)}
+    assert used <= tested
+    script = "from ruled import _opforge_internals; print(_opforge_internals.missing)"
+    assert stable.evaluate(script).endswith("[]")
 
 
 def test_python_kernels_work_with_no_library(installed):

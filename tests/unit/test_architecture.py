@@ -104,6 +104,14 @@ def test_the_parsers_of_binaries_are_imported_only_to_read_one():
     run(sys.executable, "-c", script, cwd="/", PYTHONPATH=PACKAGE.parent)
 
 
+def test_one_shipped_module_uses_private_names_of_torch():
+    # The rest is the package's own: its objects, its loader, and named tuples.
+    own = r"self\._|\._(replace|installation)\(|\._opforge|\.__\w+__"
+    for name, text in SOURCES.items():
+        if name.startswith("runtime/") and name != "runtime/internals.py":
+            assert not re.search(r"[\w)]\._\w|from torch\S* import _", re.sub(own, "", text)), name
+
+
 def test_each_public_class_name_has_one_meaning():
     trees = [ast.parse(text) for name, text in SOURCES.items() if name not in SCRIPTS]
     names = [node.name for tree in trees for node in tree.body if isinstance(node, ast.ClassDef)]

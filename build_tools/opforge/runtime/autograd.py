@@ -12,33 +12,23 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
-from torch import _C, Tensor
+from torch import Tensor
 from torch.autograd import forward_ad
 from torch.autograd.graph import get_gradient_edge
 
-# Importing this module needs no private name of torch, so that a package outlives their removal.
+from opforge.runtime import internals
+from opforge.runtime.internals import record, tensors_in
+
 if TYPE_CHECKING:
-    SingleLevelFunction = torch.autograd.function._SingleLevelFunction
+    SingleLevelFunction = torch.autograd.Function
 else:
-    SingleLevelFunction = torch.autograd.Function.__base__
+    SingleLevelFunction = internals.SingleLevelFunction
 
 _ONLY_COPIES = re.compile(
     r"(torch::autograd::)?(Alias|AsStrided|Cat|Clone|ConstantPadNd|Copy|CopySlices|Expand|Fill"
     r"|Permute|Repeat|ReshapeAlias|Select|Slice|Squeeze|Stack|T|ToCopy|Transpose|UnsafeView"
     r"|Unsqueeze|View|Zero)(Backward|$)"
 )
-
-_was_forward_mode_compiled = False
-
-
-def tensors_in(values: Iterable[Any]) -> list[Tensor]:
-    found = []
-    for value in values:
-        if isinstance(value, Tensor):
-            found.append(value)
-        elif isinstance(value, list | tuple):
-            found += tensors_in(value)
-    return found
 
 
 def replace(value: Any, change: Callable[[Any], Any], kind: type = Tensor) -> Any:
@@ -47,7 +37,7 @@ def replace(value: Any, change: Callable[[Any], Any], kind: type = Tensor) -> An
     return change(value) if isinstance(value, kind) else value
 
 
-def is_continuous(tensor: Tensor) -> bool:
+def is_differentiable(tensor: Tensor) -> bool:
     return tensor.is_floating_point() or tensor.is_complex()
 
 
@@ -55,47 +45,29 @@ def is_among(tensor: Tensor, others: Iterable[Tensor]) -> bool:
     return any(tensor is other for other in others)
 
 
+def unpack_dual(tensor: Tensor) -> tuple[Tensor, Tensor | None]:
+    primal, tangent = forward_ad.unpack_dual(tensor, level=0)  # type: ignore[no-untyped-call]
+    return primal, tangent
+
+
 def tangent_of(tensor: Tensor) -> Tensor | None:
-    return torch._unpack_dual(tensor, 0)[1] if is_continuous(tensor) else None
+    return unpack_dual(tensor)[1] if is_differentiable(tensor) else None
 
 
 def has_tangent(*values: Any) -> bool:
     # Asking a tensor is slow, and leaves a node in a graph that is being traced.
-    if not (_is_in_forward_mode() and _C._is_fwd_grad_enabled()):
+    if not internals.is_in_forward_mode():
         return False
     return any(tangent_of(tensor) is not None for tensor in tensors_in(values))
 
 
-def _is_in_forward_mode() -> bool:
-    global _was_forward_mode_compiled
-    if forward_ad._current_level >= 0:
-        _was_forward_mode_compiled |= torch._guards.CompileContext.try_get() is not None
-        return True
-    if not _was_forward_mode_compiled:
-        return False
-    # A compiled graph enters the mode without telling `forward_ad`. It cannot be entered twice.
-    try:
-        _C._exit_dual_level(level=_C._enter_dual_level())
-    except RuntimeError:
-        return True
-    return False
-
-
 def needs_graph(args: Any, kwargs: Any) -> bool:
-    return _C.is_grad_enabled() and _C._any_requires_grad(*args, **kwargs)
+    return torch.is_grad_enabled() and internals.any_requires_grad(*args, **kwargs)
 
 
 def run_below(op: Any, keys: Any, args: Any, kwargs: Any) -> Any:
-    with _C._AutoDispatchBelowAutograd():
-        return op.redispatch(keys & _C._after_autograd_keyset, *args, **kwargs)
-
-
-def record(node: Any, *args: Any) -> None:
-    if not _C._are_functorch_transforms_active():
-        node.apply(*args)
-        return
-    with torch._functorch.utils.enable_single_level_autograd_function():
-        node.apply(*args)
+    with internals.below_autograd():
+        return op.redispatch(internals.after_autograd(keys), *args, **kwargs)
 
 
 class NoBackward(SingleLevelFunction):
@@ -114,32 +86,35 @@ class NoBackward(SingleLevelFunction):
         return None, None, *(ctx.refuse(grads[0], shape).to(to) for shape, to in ctx.sources)
 
 
-class Unruled:
-    """The kernel of an operator with no formulas. With `is_constant`, that is meant."""
+class NoFormulaKernel:
+    """The autograd kernel of an operator with no formulas. `is_constant` is `backward: none`."""
 
-    def __init__(self, op: Any, written: Callable[..., Any], refusal: Any, is_constant: bool):
+    def __init__(
+        self, op: Any, written: Callable[..., Any], refusal: Any, mutates: bool, is_constant: bool
+    ):
         self._op, self._written, self._refusal = op, written, refusal
-        self._is_constant, self._mutates = is_constant, op._schema.is_mutable
+        self._is_constant, self._mutates = is_constant, mutates
 
     def __call__(self, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
         is_dual = has_tangent(args, *kwargs.values())
         if not (is_dual or needs_graph(args, kwargs)):
             return self._run(keys, args, kwargs)
+        internals.require_autograd()
         inputs, written = tensors_in([args, *kwargs.values()]), self._written(*args, **kwargs)
-        sources = [tensor for tensor in inputs if tensor.requires_grad and _C.is_grad_enabled()]
-        spoiled = self._spoiled(written, sources, is_dual)
+        sources = [tensor for tensor in inputs if tensor.requires_grad and torch.is_grad_enabled()]
+        overwritten = self._loses_derivative(written, sources, is_dual)
         if self._is_constant or self._mutates or is_dual or not _are_plain(inputs):
             result = self._run(keys, args, kwargs)
         else:  # autograd stays on, to see whether the kernel is made of torch's own operators
-            result = self._op.redispatch(keys & _C._after_autograd_keyset, *args, **kwargs)
+            result = self._op.redispatch(internals.after_autograd(keys), *args, **kwargs)
             if _has_whole_graph(tensors_in([result]), sources):
                 return self._with_warning(result)
             result = replace(result, lambda t: t if is_among(t, inputs) else t.detach())
         made = [] if self._is_constant else tensors_in([result])
-        made = [tensor for tensor in made if is_continuous(tensor)]
+        made = [tensor for tensor in made if is_differentiable(tensor)]
         if made and is_dual:
             raise NotImplementedError(self._explain("has no rule for forward-mode autograd"))
-        for tensor in spoiled:
+        for tensor in overwritten:
             record(NoBackward, tensor, (self.refuse, tensor), *sources)
         for tensor in made if sources else ():
             if not is_among(tensor, inputs):
@@ -149,10 +124,13 @@ class Unruled:
     def _run(self, keys: Any, args: Any, kwargs: Any) -> Any:
         if not self._mutates:
             return run_below(self._op, keys, args, kwargs)
-        versions = [(t, t._version) for t in self._written(*args, **kwargs) if not t.is_inference()]
+        written = self._written(*args, **kwargs)
+        versions = [(t, internals.version_of(t)) for t in written if not t.is_inference()]
         result = run_below(self._op, keys, args, kwargs)
         for tensor, version in versions:
-            if tensor._version == version:  # the kernel saw only what this tensor wraps
+            if (
+                internals.version_of(tensor) == version
+            ):  # the kernel saw only what this tensor wraps
                 torch.autograd.graph.increment_version(tensor)
         return result
 
@@ -166,15 +144,15 @@ class Unruled:
             node.register_prehook(lambda grads: warnings.warn(message, stacklevel=1))
         return result
 
-    def _spoiled(self, written: list[Tensor], sources: list[Tensor], is_dual: bool) -> Any:
+    def _loses_derivative(self, written: list[Tensor], sources: list[Tensor], is_dual: bool) -> Any:
         """The arguments whose derivative will be unknown once the operator has written to them."""
-        written = [tensor for tensor in written if is_continuous(tensor)]
+        written = [tensor for tensor in written if is_differentiable(tensor)]
         if is_dual and (has_tangent(written) if self._is_constant else written):
             raise NotImplementedError(self._explain("has no rule for forward-mode autograd"))
         if not sources:
             return []
         # Updating parameters loses no gradient, unless another argument needs one.
-        leaves = [t for t in written if t.requires_grad and _base_of(t).is_leaf]
+        leaves = [t for t in written if t.requires_grad and internals.base_of(t).is_leaf]
         if all(is_among(source, leaves) for source in sources):
             return []
         if leaves and not self._is_constant:
@@ -198,7 +176,7 @@ class Unruled:
 
 
 def _are_plain(tensors: list[Tensor]) -> bool:
-    is_transformed = _C._are_functorch_transforms_active()
+    is_transformed = internals.may_be_transformed()
     return not is_transformed and all(type(t) in (Tensor, torch.nn.Parameter) for t in tensors)
 
 
@@ -209,7 +187,7 @@ def _has_whole_graph(results: list[Tensor], sources: list[Tensor]) -> bool:
     """
     wanted = {get_gradient_edge(source).node for source in sources}
     reached = set()
-    for result in filter(is_continuous, results):
+    for result in filter(is_differentiable, results):
         waiting, seen = [result.grad_fn], set()
         while waiting:
             if (node := waiting.pop()) and node not in seen:
@@ -221,15 +199,11 @@ def _has_whole_graph(results: list[Tensor], sources: list[Tensor]) -> bool:
     return wanted <= reached
 
 
-def _base_of(tensor: Tensor) -> Tensor:
-    return tensor if tensor._base is None else tensor._base
-
-
-def call_foreign(op: Any, kernel: Any, keys: Any, args: Any, kwargs: Any) -> Any:
+def call_project_kernel(op: Any, kernel: Any, keys: Any, args: Any, kwargs: Any) -> Any:
     """Calls a kernel of the project's. One from `register_autograd` drops tangents silently."""
     is_dual = has_tangent(args, *kwargs.values())
     result = kernel.call_boxed(keys, *args, **kwargs)
-    if is_dual and any(map(is_continuous, tensors_in([result]))) and not has_tangent(result):
+    if is_dual and any(map(is_differentiable, tensors_in([result]))) and not has_tangent(result):
         raise NotImplementedError(
             f"{op.name()} has no rule for forward-mode autograd\n"
             "  fix: use reverse mode, or declare its backward in ops.yaml"

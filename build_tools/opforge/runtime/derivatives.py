@@ -6,21 +6,22 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch import _C, Tensor
+from torch import Tensor
 
+from opforge.runtime import internals
 from opforge.runtime.autograd import (
     NoBackward,
     SingleLevelFunction,
     has_tangent,
     is_among,
-    is_continuous,
+    is_differentiable,
     needs_graph,
-    record,
     replace,
     run_below,
     tangent_of,
-    tensors_in,
+    unpack_dual,
 )
+from opforge.runtime.internals import record, tensors_in
 
 _Place = tuple[str, int | None]  # an argument, and the index in it if it is a list
 
@@ -29,7 +30,7 @@ class _Slot(int):
     """The place of a tensor in a list, where the tensor itself must not be kept."""
 
 
-class Declared(SingleLevelFunction):
+class FormulaNode(SingleLevelFunction):
     @staticmethod
     def forward(ctx: Any, call: Any, *sources: Tensor) -> Any:
         ctx.rule, scope, ctx.places, outputs, ctx.tangents = call
@@ -57,8 +58,8 @@ class Declared(SingleLevelFunction):
         return tangents
 
 
-class Ruled:
-    """The kernel of an operator whose backward is declared.
+class FormulaKernel:
+    """The autograd kernel of an operator whose backward is declared, with arguments of `names`.
 
     A formula's parameters say what it needs. `words` are the names that stand for the gradient,
     the result and the mask. `differentiable` has the indices of the results that get a gradient,
@@ -68,6 +69,7 @@ class Ruled:
     def __init__(
         self,
         op: Any,
+        names: Sequence[str],
         bind: Callable[..., Any],
         refuse: Callable[..., Any],
         formulas: dict[tuple[str, ...], Callable[..., Any]],
@@ -77,7 +79,7 @@ class Ruled:
     ) -> None:
         self._op, self._bind, self._refuse, self._formulas = op, bind, refuse, formulas
         self._grad, self._result, self._needed = words
-        self._names = [argument.name for argument in op._schema.arguments]
+        self._names = names
         self._differentiable, self._helpers = differentiable, helpers
         used = (name for formula in formulas.values() for name in _parameters(formula))
         self.saved = [name for name in dict.fromkeys(used) if name in (*self._names, self._result)]
@@ -114,7 +116,7 @@ class Ruled:
     def _results_at(self, indices: Sequence[int], scope: dict[str, Any]) -> list[Tensor]:
         result = scope[self._result]
         results = result if isinstance(result, tuple) else [result]
-        return [*filter(is_continuous, tensors_in(results[index] for index in indices))]
+        return [*filter(is_differentiable, tensors_in(results[index] for index in indices))]
 
     def _variables(self, scope: dict[str, Any]) -> dict[_Place, Tensor]:
         found: dict[_Place, Any] = {}
@@ -126,6 +128,7 @@ class Ruled:
         return {place: tensor for place, tensor in found.items() if tensor is not None}
 
     def _reverse_mode(self, keys: Any, args: Any, kwargs: Any) -> tuple[Any, list[Tensor]]:
+        internals.require_autograd()
         scope = self._scope(args, kwargs)
         taken = tensors_in(scope.values())
 
@@ -138,10 +141,10 @@ class Ruled:
         scope[self._result] = replace(run_below(self._op, keys, args, kwargs), own)
         outputs = self._results_at(self._differentiable, scope)
         sources = {place: t for place, t in self._variables(scope).items() if t.requires_grad}
-        if outputs and sources and _C.is_grad_enabled():
+        if outputs and sources and torch.is_grad_enabled():
             for helper in self._results_at(self._helpers, scope):
                 record(NoBackward, None, (self._refuse, helper), *sources.values())
-            record(Declared, (self, scope, list(sources), outputs, None), *sources.values())
+            record(FormulaNode, (self, scope, list(sources), outputs, None), *sources.values())
         return scope, outputs
 
     def _forward_mode(self, keys: Any, args: Any, kwargs: Any) -> Any:
@@ -150,7 +153,7 @@ class Ruled:
         tangents = {
             place: t for place, dual in duals.items() if (t := tangent_of(dual)) is not None
         }
-        primal = functools.partial(replace, change=lambda dual: torch._unpack_dual(dual, 0)[0])
+        primal = functools.partial(replace, change=lambda t: unpack_dual(t)[0])
         primals, outputs = self._reverse_mode(
             keys, primal(args), {name: primal(value) for name, value in kwargs.items()}
         )
@@ -167,14 +170,14 @@ class Ruled:
         scope[self._result] = replace(primals[self._result], lambda t: copies.get(id(t), t))
         sources = {place: t for place, t in duals.items() if t.requires_grad or place in tangents}
         call = self, scope, list(sources), list(copies.values()), found
-        record(Declared, call, *sources.values())
+        record(FormulaNode, call, *sources.values())
         return scope[self._result]
 
     def _output_tangents(
         self, scope: Any, outputs: list[Tensor], tangents: dict[_Place, Tensor]
     ) -> tuple[Tensor, ...]:
         """The formulas are linear in the gradient, so their own backward is the forward mode."""
-        keeps_graph = _C.is_grad_enabled()
+        keeps_graph = torch.is_grad_enabled()
         with torch.enable_grad():
             seeds = [torch.zeros_like(output, requires_grad=True) for output in outputs]
             gradients = self.gradients(scope, self.layout(scope, outputs), seeds, list(tangents))
@@ -194,8 +197,8 @@ class Ruled:
 
 
 def _copy(tensor: Tensor) -> Tensor:
-    """Without a history at this level of `torch.func`."""
-    with _C._AutoDispatchBelowAutograd():
+    """Clones it without a history at this level of `torch.func`."""
+    with internals.below_autograd():
         return tensor.clone()
 
 

@@ -10,16 +10,18 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import torch
-from torch import _C
 
-from opforge.runtime.autograd import Unruled, call_foreign, tensors_in
-from opforge.runtime.derivatives import Ruled
+from opforge.runtime import internals
+from opforge.runtime.autograd import NoFormulaKernel, call_project_kernel
+from opforge.runtime.derivatives import FormulaKernel
+from opforge.runtime.internals import dispatch_key, tensors_in
 
 _FALLBACK = "CompositeExplicitAutograd"
 # A kernel for one device's autograd key goes before one for "Autograd". That leaves "Autograd" free
 # for the project, and the key of a device that is not listed leads to the project's kernel.
-_GUARDED_DEVICES = ("CPU", "CUDA", "XPU", "MPS", "HPU", "XLA", "PrivateUse1", "Meta")
-_UNGUARDED_KEY = "AutogradLazy"
+_DEVICES = ("CPU", "CUDA", "XPU", "MPS", "HPU", "XLA", "PrivateUse1", "Meta")
+_GUARDED_DEVICES = [device for device in _DEVICES if dispatch_key(f"Autograd{device}")]
+_UNGUARDED_KEY = dispatch_key("AutogradLazy") or dispatch_key("AutogradPrivateUse3")
 # A device's own kernel goes before this key, which projects leave unused. So they can register any
 # kernel later without a warning, and can still ask the dispatcher whether a device has one.
 _LAST_RESORT = "CompositeExplicitAutogradNonFunctional"
@@ -30,10 +32,13 @@ guarded: set[str] = set()
 
 
 class Registry:
-    """`bind` takes an operator's arguments, and returns them all, with defaults, in order."""
+    """Registers the kernels and rules of one package's operators.
+
+    `bind` takes an operator's arguments, and returns them all, with defaults, in order.
+    """
 
     def __init__(self, package: str, namespace: str, schemas: dict[str, str]) -> None:
-        self._package, self._namespace = package, namespace
+        self._package, self._namespace, self._schemas = package, namespace, schemas
         self._library = _library(namespace)
         if schemas and not self._any_exists(schemas):
             importlib.import_module(f"{package}._opforge").load()
@@ -42,7 +47,7 @@ class Registry:
             self._library.define(schema)
 
     def compiled_kernel(self, op: Any, *keys: str) -> None:
-        """Without a library, an error takes the place of the operator's compiled kernels."""
+        """Registers an error in place of the compiled kernels, if the package has no library."""
 
         def refuse(*args: Any, **kwargs: Any) -> NoReturn:
             raise NotImplementedError(
@@ -55,12 +60,13 @@ class Registry:
             self._register(op, key, refuse)
 
     def refuse_other_devices(self, op: Any, *declared: str) -> None:
-        """torch's own error is pages long, and suggests causes that do not apply."""
+        """Replaces torch's error for a missing kernel, which is long and names the wrong causes."""
+        call_kernel = internals.kernel_caller(op)
 
         def refuse(keys: Any, /, *args: Any, **kwargs: Any) -> Any:
             for key in _COMPOSITES:
                 if _has_kernel(op, key):
-                    return op._op_dk(getattr(_C.DispatchKey, key), *args, **kwargs)
+                    return call_kernel(dispatch_key(key), *args, **kwargs)
             device = keys.highestPriorityTypeId().name
             if device == "Undefined":
                 raise NotImplementedError(f"{op.name()} got no tensor, and so no device to run on")
@@ -77,16 +83,18 @@ class Registry:
                 f"{op.name()} got a {device} tensor, but {lacks} no {device} kernel\n  fix: {fix}"
             )
 
-        if not (_runs_any_operator_elsewhere() or _has_kernel(op, _FALLBACK)):
+        can_refuse = call_kernel and dispatch_key(_LAST_RESORT) and not _any_device_falls_back()
+        if can_refuse and not _has_kernel(op, _FALLBACK):
             self._register(op, _LAST_RESORT, refuse, with_keys=True)
 
     def python_kernel(self, op: Any, bind: Any, function: str, *keys: str) -> None:
         # Its module may import `_ops`, or a package that only a machine with a GPU has.
         find = functools.cache(lambda: pkgutil.resolve_name(function))
-        names = [argument.name for argument in op._schema.arguments if argument.kwarg_only]
-        positional = len(op._schema.arguments) - len(names)
+        schema = self._schema_of(op)
+        names = [argument.name for argument in schema.arguments if argument.kwarg_only]
+        positional = len(schema.arguments) - len(names)
         is_native = "CompositeImplicitAutograd" not in keys
-        bumps, written = is_native and op._schema.is_mutable, _written_by(op)
+        bumps, written = is_native and schema.is_mutable, _written_by(schema)
 
         def kernel(*args: Any, **kwargs: Any) -> Any:
             if bumps:
@@ -94,15 +102,15 @@ class Registry:
             values = bind(*args, **kwargs)
             found, by_name = find(), dict(zip(names, values[positional:], strict=True))
             # Autograd would see only the part of the work that is not done in Triton.
-            with _C._AutoDispatchBelowAutograd() if is_native else contextlib.nullcontext():
+            with internals.inside_kernel() if is_native else contextlib.nullcontext():
                 return found(*values[:positional], **by_name)
 
         for key in keys:
             self._register(op, key, kernel)
 
     def fake(self, op: Any, bind: Any, models: Sequence[int]) -> None:
-        """Each result is like the argument with that index, or is that argument if it aliases."""
-        aliases = [result.alias_info is not None for result in op._schema.returns]
+        """Registers a fake whose results are like, or alias, the arguments with these indices."""
+        aliases = [result.alias_info is not None for result in self._schema_of(op).returns]
 
         def fake(*args: Any, **kwargs: Any) -> Any:
             values = bind(*args, **kwargs)
@@ -116,14 +124,15 @@ class Registry:
             torch.library.register_fake(op, fake, lib=self._library)
 
     def backward(self, op: Any, bind: Any, *declaration: Any) -> None:
-        refuse = self._unruled(op, is_constant=False).refuse
-        self._register_autograd(op, Ruled(op, bind, refuse, *declaration))
+        refuse = self._no_formula_kernel(op, is_constant=False).refuse
+        names = [argument.name for argument in self._schema_of(op).arguments]
+        self._register_autograd(op, FormulaKernel(op, names, bind, refuse, *declaration))
 
     def no_backward(self, op: Any) -> None:
-        self._register_autograd(op, self._unruled(op, is_constant=True))
+        self._register_autograd(op, self._no_formula_kernel(op, is_constant=True))
 
     def guard(self, op: Any) -> None:
-        """For an operator whose backward is not declared, and may yet be registered by hand."""
+        """Guards an operator whose backward is not declared, and may yet be registered by hand."""
         keys = [
             key for key in (f"Autograd{d}" for d in _GUARDED_DEVICES) if not _has_kernel(op, key)
         ]
@@ -131,15 +140,16 @@ class Registry:
             return
         if len(keys) == len(_GUARDED_DEVICES):
             guarded.add(op.name())
-        name, unruled = op.name(), self._unruled(op, is_constant=False)
-        alias, unguarded = _C.DispatchKey.Autograd, getattr(_C.DispatchKey, _UNGUARDED_KEY)
+        name, no_formula = op.name(), self._no_formula_kernel(op, is_constant=False)
+        alias = dispatch_key("Autograd")
 
         def guard(keys: Any, /, *args: Any, **kwargs: Any) -> Any:
-            if not _C._dispatch_has_kernel_for_dispatch_key(name, alias):
-                return unruled(keys, *args, **kwargs)
-            if _C._dispatch_kernel_for_dispatch_key_is_fallthrough(name, alias):
-                return op.redispatch(keys & _C._after_autograd_keyset, *args, **kwargs)
-            return call_foreign(op, torch.library.get_kernel(name, unguarded), keys, args, kwargs)
+            if not internals.has_kernel(op, alias):
+                return no_formula(keys, *args, **kwargs)
+            if internals.is_fallthrough(name, alias):
+                return op.redispatch(internals.after_autograd(keys), *args, **kwargs)
+            own = torch.library.get_kernel(name, _UNGUARDED_KEY)
+            return call_project_kernel(op, own, keys, args, kwargs)
 
         for key in keys:
             self._register(op, key, guard, with_keys=True)
@@ -150,8 +160,12 @@ class Registry:
     def _any_exists(self, schemas: dict[str, str]) -> bool:
         return any(_exists(f"{self._namespace}::{name}") for name in schemas)
 
-    def _unruled(self, op: Any, is_constant: bool) -> Unruled:
-        return Unruled(op, _written_by(op), _refusal(self._namespace), is_constant)
+    def _no_formula_kernel(self, op: Any, is_constant: bool) -> NoFormulaKernel:
+        schema, refusal = self._schema_of(op), _refusal(self._namespace)
+        return NoFormulaKernel(op, _written_by(schema), refusal, schema.is_mutable, is_constant)
+
+    def _schema_of(self, op: Any) -> Any:
+        return internals.schema_of(op, self._schemas[op.name().partition("::")[2]])
 
     def _register_autograd(self, op: Any, rule: Callable[..., Any]) -> None:
         def kernel(*args: Any, **kwargs: Any) -> Any:
@@ -160,14 +174,8 @@ class Registry:
         self._register(op, "Autograd", kernel, with_keys=True)
 
     def _register(self, op: Any, key: str, kernel: Any, with_keys: bool = False) -> None:
-        # After a graph break, torch.compile would otherwise trace the kernel's own Python.
-        with contextlib.suppress(AttributeError):  # a package outlives these private names
-            frames: Any = _C._dynamo.eval_frame
-            skip = frames._FrameAction.SKIP
-            frames.set_code_exec_strategy(kernel.__code__, frames._FrameExecStrategy(skip, skip))
         if not _has_kernel(op, key):
-            # `Library.impl` would make torch 2.10 refuse a later kernel of the project's own.
-            self._library.m.impl(op.name(), key, kernel, with_keys)
+            internals.register(self._library, op, key, kernel, with_keys)
 
 
 @functools.cache  # the registrations last as long as the object
@@ -176,10 +184,10 @@ def _library(namespace: str) -> Any:
 
 
 @functools.cache
-def _runs_any_operator_elsewhere() -> bool:
-    """Some devices run an operator on the CPU if they have no kernel. A refusal would stop that."""
-    keys = (getattr(_C.DispatchKey, device) for device in _GUARDED_DEVICES if device != "Meta")
-    return any(map(_C._dispatch_has_backend_fallback, keys))
+def _any_device_falls_back() -> bool:
+    """Whether a device runs operators that it lacks on the CPU, which a refusal would stop."""
+    keys = (dispatch_key(device) for device in _GUARDED_DEVICES if device != "Meta")
+    return any(map(internals.may_have_fallback, keys))
 
 
 def _exists(name: str) -> bool:
@@ -189,13 +197,13 @@ def _exists(name: str) -> bool:
 
 
 def _has_kernel(op: Any, key: str) -> bool:
-    return _C._dispatch_has_kernel_for_dispatch_key(op.name(), key)
+    return internals.has_kernel(op, dispatch_key(key) or key)
 
 
-def _written_by(op: Any) -> Callable[..., list[torch.Tensor]]:
+def _written_by(schema: Any) -> Callable[..., list[torch.Tensor]]:
     places = [
         (index, argument.name)
-        for index, argument in enumerate(op._schema.arguments)
+        for index, argument in enumerate(schema.arguments)
         if argument.alias_info and argument.alias_info.is_write
     ]
     return lambda *args, **kwargs: tensors_in(
@@ -204,7 +212,7 @@ def _written_by(op: Any) -> Callable[..., list[torch.Tensor]]:
 
 
 def _refusal(namespace: str) -> Any:
-    """An operator that can be traced, and raises when it runs."""
+    """Defines an operator that can be traced, and raises when it runs."""
 
     def refuse(grad: torch.Tensor, shape: Sequence[int], message: str) -> NoReturn:
         raise NotImplementedError(message)
