@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from opforge import binary
 from opforge.binary.model import Binary
-from opforge.doctor.trial import Interpreter, Sighting
+from opforge.doctor.interpreter import Interpreter, PythonInfo
 from opforge.package import record
 from opforge.project.prebuilt import is_library
 from opforge.runtime.installation import Installation
@@ -22,7 +22,7 @@ class PackageCopy(NamedTuple):
     location: Path
     python: Interpreter
     """It finds this copy."""
-    place: Installation
+    install: Installation
     libraries: list[Path]
     """Those that it should have, whether or not they exist."""
     binaries: list[Binary]
@@ -39,16 +39,16 @@ class PackageCopy(NamedTuple):
 
     @property
     def is_plain_folder(self) -> bool:
-        """Python imports any folder as an empty package, if it finds no other of that name."""
+        """Whether it is just a folder of that name, which Python imports as an empty package."""
         has_init = not self.location.is_dir() or any(self.location.glob("__init__.*"))
-        return not (has_init or self.place.record or self.root.name.endswith("-packages"))
+        return not (has_init or self.install.record or self.root.name.endswith("-packages"))
 
     def name_of(self, library: str | Path) -> str:
         return str(library).removeprefix(f"{self.root.resolve()}/")
 
 
-def find(name: str, python: Interpreter, seen: Sighting) -> PackageCopy | None:
-    """`name` is that of a module, or else of a distribution. `seen` is the search for it."""
+def find(name: str, python: Interpreter, seen: PythonInfo) -> PackageCopy | None:
+    """Finds a module, or else a distribution, of this name. `seen` is the search for the module."""
     module = name
     if seen.location is None:
         distributions = metadata.distributions(name=name, path=seen.search_path)
@@ -72,7 +72,7 @@ def installed_names(search_path: Sequence[str]) -> set[str]:
     return {name for item in found if (name := _name_of(item))}
 
 
-def _describe(module: str, location: Path, python: Interpreter, seen: Sighting) -> PackageCopy:
+def _describe(module: str, location: Path, python: Interpreter, seen: PythonInfo) -> PackageCopy:
     root = _root(module, location)
     inside = str(location.relative_to(root))
     owner = _owner(inside, root, seen.search_path)
@@ -89,13 +89,13 @@ def _describe(module: str, location: Path, python: Interpreter, seen: Sighting) 
     libraries = sorted({path.resolve() for path in files if is_library(path.name)})
     name = built.get("name") or (owner and _name_of(owner)) or module.partition(".")[0]
     folder = location if location.is_dir() else location.parent
-    place = python.installation(name, folder, built, seen)
+    install = python.installation(name, folder, built, seen)
     binaries = [*filter(None, map(binary.read_if_sound, libraries))]
-    return PackageCopy(module, location, python, place, libraries, binaries)
+    return PackageCopy(module, location, python, install, libraries, binaries)
 
 
 def _root(module: str, location: Path) -> Path:
-    """Below a namespace package, the location has several parts of the name."""
+    """The folder on the path. Below a namespace package, it is several levels up."""
     top = module.partition(".")[0]
     depth = module.count(".")
     named = (path for path in (location, *location.parents[:depth]) if path.name == top)
@@ -120,13 +120,13 @@ def _tops(item: metadata.Distribution) -> list[str]:
 
 
 def _files_of(item: metadata.Distribution) -> list[str]:
-    """`Distribution.files` leaves out those that are missing."""
+    """Reads its RECORD, since `Distribution.files` leaves out the files that are missing."""
     rows = csv.reader((item.read_text("RECORD") or "").splitlines())
     return [row[0] for row in rows if row and not row[0].startswith("..")]
 
 
 def _modules_of(item: metadata.Distribution) -> Iterable[str]:
-    """The likeliest first: a public package, near the top, with the distribution's name."""
+    """Lists its modules, the likeliest first: public, near the top, and named like it."""
     files = _files_of(item)
     packages = [os.path.dirname(f).replace("/", ".") for f in files if f.endswith("/__init__.py")]
     alone = [f.partition(".")[0] for f in files if "/" not in f and f.endswith((".py", ".so"))]

@@ -10,8 +10,8 @@ from pathlib import Path
 from opforge.base.context import Environ
 from opforge.binary.model import DamagedBinaryError
 from opforge.doctor.copies import PackageCopy
-from opforge.doctor.report import Checkup, Finding
-from opforge.doctor.trial import Trial
+from opforge.doctor.interpreter import ImportTrial
+from opforge.doctor.report import Finding, Report
 from opforge.inputs.probe_cache import ProbeCache
 from opforge.runtime import causes, gpus
 from opforge.runtime.installation import Installation
@@ -21,28 +21,30 @@ from opforge.toolchain.accelerators.interface import Accelerator, Toolkit
 _CAPABILITY = re.compile(r"\d+\.\d")  # other vendors name their architectures in other ways
 
 
-def check_torch(place: Installation, trial: Trial, environ: Environ, into: Checkup) -> list[str]:
-    """Returns the architectures of the GPUs."""
+def check_torch(
+    install: Installation, trial: ImportTrial, environ: Environ, report: Report
+) -> list[str]:
+    """Checks torch against the driver and the GPUs, and returns their architectures."""
     listed = [gpu for a in accelerators.ALL for gpu in a.find_local_gpus(environ, ProbeCache())]
     local, driver = sorted({*(trial.gpus or listed)}), gpus.driver_version()
-    into.facts["gpus"] = " ".join(local) or "none"
-    into.facts["driver"] = f"NVIDIA's, for CUDA {driver}" if driver else "none"
-    if (torch := place.torch) is None:
+    report.facts["gpus"] = " ".join(local) or "none"
+    report.facts["driver"] = f"NVIDIA's, for CUDA {driver}" if driver else "none"
+    if (torch := install.torch) is None:
         return local
     if local and not torch.gpu_kind:
-        problem, fix = "it cannot use this machine's GPU", place.another_torch("GPU")
-        into.findings.append(
+        problem, fix = "it cannot use this machine's GPU", install.another_torch("GPU")
+        report.findings.append(
             Finding("cpu-torch", "torch", problem, str(torch), fix, is_fault=False)
         )
     if driver and gpus.is_too_old(driver, torch.cuda):
-        fix = f"upgrade the driver, or {place.another_torch(f'CUDA {gpus.release(driver)[0]}')}"
+        fix = f"upgrade the driver, or {install.another_torch(f'CUDA {gpus.release(driver)[0]}')}"
         problem, found = f"it needs a driver for CUDA {torch.cuda}", f"a driver for CUDA {driver}"
-        into.findings.append(Finding("old-driver", "torch", problem, found, fix))
+        report.findings.append(Finding("old-driver", "torch", problem, found, fix))
     code = [_as_capability(name) for name in trial.torch_code]
     for gpu in trial.gpus if code else ():
-        if cause := causes.no_code(code, gpus.release(gpu), place):
-            cause = cause._replace(fix=place.another_torch(f"compute capability {gpu}"))
-            into.findings.append(_with_code("torch", cause, code))
+        if cause := causes.no_code(code, gpus.release(gpu), install):
+            cause = cause._replace(fix=install.another_torch(f"compute capability {gpu}"))
+            report.findings.append(_with_code("torch", cause, code))
     return local
 
 
@@ -55,40 +57,38 @@ def check_toolkit(toolkit: Toolkit) -> Iterator[Finding]:
         yield Finding("old-driver", "nvcc", problem, found, fix, is_fault=False)
 
 
-def check_package(copy: PackageCopy, local: Sequence[str], into: Checkup) -> None:
-    place, record = copy.place, copy.place.record
+def check_package(copy: PackageCopy, local: Sequence[str], report: Report) -> None:
+    install, record = copy.install, copy.install.record
     code = {item: _code_in(copy, item) for item in accelerators.ALL}
     built = [f"{item.title} {' '.join(names)}" for item, names in code.items() if names]
-    into.facts["gpu code"] = "; ".join(built) or "none"
-    if not (place.torch and place.torch.gpu_kind):
+    report.facts["gpu code"] = "; ".join(built) or "none"
+    if not (install.torch and install.torch.gpu_kind):
         return
     if not built and not _calls_gpu_libraries(copy):
-        into.findings += _cpu_only(copy)
+        report.findings += _cpu_only(copy)
     driver = gpus.driver_version()
     if driver and gpus.is_too_old(driver, record.get("cuda")):
-        into.findings.append(_of_package(copy, causes.old_driver(driver, place)))
+        report.findings.append(
+            Finding.of(install.name, causes.of_it(causes.old_driver(driver, install)))
+        )
     names = [name for found in code.values() for name in found if _CAPABILITY.match(name)]
     for gpu in filter(_CAPABILITY.match, local if names else ()):
-        cause = causes.no_code(names, gpus.release(gpu), place)
+        cause = causes.no_code(names, gpus.release(gpu), install)
         if cause and not record.get("cuda_runs_on_any"):
-            into.findings.append(_with_code(place.name, cause, names))
+            report.findings.append(_with_code(install.name, cause, names))
     if record.get("rocm"):
-        into.findings += _of_rocm_build(copy, place.torch.hip, local)
+        report.findings += _of_rocm_build(copy, install.torch.hip, local)
 
 
 def _of_rocm_build(copy: PackageCopy, hip: str | None, local: Sequence[str]) -> Iterator[Finding]:
-    place, record = copy.place, copy.place.record
+    install, record = copy.install, copy.install.record
     if not gpus.has_rocm(hip, record["rocm"]):
-        yield _of_package(copy, causes.needs_rocm(record["rocm"], place))
+        yield Finding.of(install.name, causes.of_it(causes.needs_rocm(record["rocm"], install)))
         return
     names = [name.partition(":")[0] for name in record["rocm_archs"]]  # `local` has no features
     for gpu in () if record.get("rocm_runs_on_any") else local:
-        if gpu.startswith("gfx") and (cause := causes.no_amd_code(names, gpu, place)):
-            yield _with_code(place.name, cause, names)
-
-
-def _of_package(copy: PackageCopy, cause: causes.Cause) -> Finding:
-    return Finding.of(copy.place.name, causes.of_it(cause))
+        if gpu.startswith("gfx") and (cause := causes.no_amd_code(names, gpu, install)):
+            yield _with_code(install.name, cause, names)
 
 
 def _with_code(subject: str, cause: causes.Cause, code: Sequence[str]) -> Finding:
@@ -97,16 +97,18 @@ def _with_code(subject: str, cause: causes.Cause, code: Sequence[str]) -> Findin
 
 
 def _cpu_only(copy: PackageCopy) -> Iterator[Finding]:
-    """Many packages have no GPU code in any build, and pip's usual torch is a GPU build."""
-    place = copy.place
+    """Reports a CPU build under a GPU torch. It is only a warning if no GPU build may exist."""
+    install = copy.install
     links_torch = map(causes.TORCH_LIBRARY.match, copy.needed)
-    version = place.distribution.version if place.distribution else ""
+    version = install.distribution.version if install.distribution else ""
     declared = _declares_gpu_kernels(copy.location)
     is_fault = version.endswith("cpu") if declared is None else declared
-    if declared is not False and (is_fault or place.record.get("libraries") or any(links_torch)):
+    if declared is not False and (is_fault or install.record.get("libraries") or any(links_torch)):
         problem = "it is a CPU build, with no compiled kernels for GPU tensors"
-        fix = f"{'' if is_fault else 'if you need them and it has any, '}{place.build_for_gpu()}"
-        yield Finding("cpu-build", place.name, problem, str(place.torch), fix, is_fault=is_fault)
+        fix = f"{'' if is_fault else 'if you need them and it has any, '}{install.build_for_gpu()}"
+        yield Finding(
+            "cpu-build", install.name, problem, str(install.torch), fix, is_fault=is_fault
+        )
 
 
 def _declares_gpu_kernels(folder: Path) -> bool | None:
@@ -123,13 +125,13 @@ def _calls_gpu_libraries(copy: PackageCopy) -> bool:
         drivers = (pattern for group in item.driver_libraries.values() for pattern in group)
         patterns = (*item.torch_libraries, *item.runtime_libraries, *drivers)
         is_linked = any(fnmatchcase(name, pattern) for name in copy.needed for pattern in patterns)
-        if is_linked or copy.place.record.get(item.name):
+        if is_linked or copy.install.record.get(item.name):
             return True
     return False
 
 
 def _code_in(copy: PackageCopy, accelerator: Accelerator) -> list[str]:
-    if listed := copy.place.record.get(f"{accelerator.name}_archs"):
+    if listed := copy.install.record.get(f"{accelerator.name}_archs"):
         return list(listed)
     found: set[str] = set()
     for library in copy.binaries:
@@ -139,6 +141,6 @@ def _code_in(copy: PackageCopy, accelerator: Accelerator) -> list[str]:
 
 
 def _as_capability(name: str) -> str:
-    """ "9.0a" for "sm_90a", and "12.0+PTX" for "compute_120"."""
+    """Turns "sm_90a" into "9.0a", and "compute_120" into "12.0+PTX"."""
     plain = re.sub(r"\w+_(\d+)(\d)", r"\1.\2", name)
     return f"{plain}+PTX" if name.startswith("compute_") else plain

@@ -11,8 +11,8 @@ from pathlib import Path
 
 from opforge.base import process
 from opforge.doctor.copies import PackageCopy
+from opforge.doctor.interpreter import Crash, ImportTrial
 from opforge.doctor.report import Finding
-from opforge.doctor.trial import Crash, Trial
 from opforge.runtime import binaries, causes
 from opforge.runtime.causes import Cause
 from opforge.runtime.installation import Installation
@@ -24,23 +24,23 @@ _NUMBERS = re.compile(r"\d+(?=[^/]*$)")
 
 
 def worth_loading(copy: PackageCopy) -> list[Path]:
-    """A helper may load only through the library that needs it, and is tried along with that."""
+    """Chooses the libraries to load alone. A helper is tried through the one that needs it."""
     needed = {os.path.basename(name) for name in copy.needed}
-    declared = {(copy.root / i["file"]).resolve() for i in copy.place.record.get("libraries", ())}
+    declared = {(copy.root / i["file"]).resolve() for i in copy.install.record.get("libraries", ())}
     return [
         path
         for path in copy.libraries
         if path in declared or not (path.name in needed or path.parent.name.endswith(".libs"))
-        if causes.of_file(path, copy.place) is None
+        if causes.of_file(path, copy.install) is None
     ]
 
 
-def of_crash(crash: Crash, place: Installation) -> Cause:
+def of_crash(crash: Crash, install: Installation) -> Cause:
     found = f"it was loading {crash.library}" if crash.library else ""
     if crash.status == -signal.SIGILL:
         problem = f"it {crash}: it uses instructions that this processor lacks"
         return Cause(
-            "other-instructions", problem, found, place.another_build("for this processor")
+            "other-instructions", problem, found, install.another_build("for this processor")
         )
     if crash.is_hang:
         fix = "see where it waits; if that is for a compiler's lock file, remove the file"
@@ -48,14 +48,14 @@ def of_crash(crash: Crash, place: Installation) -> Cause:
     if "Only a single TORCH_LIBRARY" in crash.output:
         fix = "two libraries define the same operators; remove the older one, or its package"
         return Cause("crash", f"it {crash}", found, fix)
-    wanted = f"for torch {place.torch.version}" if place.torch else "for this machine"
-    fix = f"{place.another_build(wanted)}; if that fails too, tell its maintainers"
+    wanted = f"for torch {install.torch.version}" if install.torch else "for this machine"
+    fix = f"{install.another_build(wanted)}; if that fails too, tell its maintainers"
     return Cause("crash", f"it {crash}", found, fix)
 
 
-class LibraryJudge:
-    def __init__(self, copy: PackageCopy, trial: Trial) -> None:
-        self._copy, self._place, self._trial = copy, copy.place, trial
+class LibraryCheck:
+    def __init__(self, copy: PackageCopy, trial: ImportTrial) -> None:
+        self._copy, self._install, self._trial = copy, copy.install, trial
         self.loaded = [path for path in copy.libraries if self._outcome(path) is None]
         """Those that the import brought into the process."""
 
@@ -98,10 +98,14 @@ class LibraryJudge:
         trial, path = self._trial, str(library)
         if trial.attempts.get(path):
             return trial.attempts[path]
-        return None if path in trial.attempts or path in trial.in_use else trial.apart.get(path, "")
+        return (
+            None
+            if path in trial.attempts or path in trial.in_use
+            else trial.loaded_alone.get(path, "")
+        )
 
     def _has_alternative(self, library: Path) -> bool:
-        """Some packages have a library for each system, or each version of a dependency."""
+        """Whether another library serves in its place, as for another system or version."""
         if binaries.is_for_windows(library) and str(library) not in self._trial.attempts:
             return not self._trial.failure or not all(
                 map(binaries.is_for_windows, self._copy.libraries)
@@ -113,8 +117,8 @@ class LibraryJudge:
         return _NUMBERS.sub("", _stem(library)) in families
 
     def _can_do_without(self, library: Path, was_wanted: bool) -> bool:
-        """A package may keep its GPU code apart, and load it only where it can run."""
-        for item in self._place.record.get("libraries", ()):
+        """Whether it is GPU code that the package loads only where it can run."""
+        for item in self._install.record.get("libraries", ()):
             if (self._copy.root / item["file"]).resolve() == library:
                 return any(value for key, value in item.items() if key.endswith("_only"))
         return bool(self.loaded) and not (was_wanted and self._trial.failure)
@@ -122,13 +126,13 @@ class LibraryJudge:
     def _causes(self, library: Path) -> Iterator[tuple[Cause, str]]:
         outcome = self._outcome(library)
         is_text = library.is_file() and not binaries.processor(library)  # such as a linker script
-        if cause := causes.of_file(library, self._place):
+        if cause := causes.of_file(library, self._install):
             if outcome or not (is_text and self.loaded):
                 yield cause, outcome if isinstance(outcome, str) else ""
         elif isinstance(outcome, Crash):
-            yield of_crash(outcome, self._place), ""
+            yield of_crash(outcome, self._install), ""
         elif outcome and not self._is_torch_broken:
-            found = [(causes.of_error(e, self._place), e) for e in self._errors(library, outcome)]
+            found = [(causes.of_error(e, self._install), e) for e in self._errors(library, outcome)]
             lacks_torch = any(cause.kind in ("no-torch", "torch-lacks-gpu") for cause, _ in found)
             for cause, error in found:
                 if not (
@@ -138,10 +142,10 @@ class LibraryJudge:
 
     @property
     def _is_torch_broken(self) -> bool:
-        return bool(self._place.torch and self._trial.torch_failure)
+        return bool(self._install.torch and self._trial.torch_failure)
 
     def _errors(self, library: Path, first: str) -> list[str]:
-        """ldd goes on after a fault. It is shown the folders from which the process has loaded."""
+        """Lists all its load errors through ldd, which searches where the process has loaded."""
         errors, loaded = [first], [Path(path) for path in self._trial.in_use]
         if str(library) not in self._trial.attempts:
             # The package may load its helpers before it, though no run path leads to them.
@@ -169,12 +173,12 @@ class LibraryJudge:
             return bool(missing)
         # Under a torch that it rules out, a function that is not for GPUs is gone for that reason.
         is_for_gpus = any(item.torch_version_name in symbol.lower() for item in accelerators.ALL)
-        is_gone = self._place.rules_out_torch and not is_for_gpus
+        is_gone = self._install.rules_out_torch and not is_for_gpus
         return any(map(causes.TORCH_LIBRARY.fullmatch, missing)) and not is_gone
 
     @cached_property
     def _names_in_use(self) -> set[bytes]:
-        """Python's own are among them, which ldd does not see."""
+        """The symbols in the process. Python's own are among them, which ldd does not see."""
         tables = (binaries.names(Path(path)) for path in self._trial.in_use)
         return {name for table in tables for name in table.split(b"\0")}
 
@@ -185,7 +189,7 @@ def _comes_with_torch(error: str) -> bool:
 
 
 def _with_newest_versions(errors: list[str]) -> list[str]:
-    """Of GLIBC_2.38 and GLIBC_2.39, only the second is worth a finding."""
+    """Keeps only the newest missing version of each family, as GLIBC_2.39 over GLIBC_2.38."""
     versions = {e: match[2] for e in errors if (match := causes.MISSING_VERSION.search(e))}
     in_order = sorted(versions, key=lambda e: [*map(int, re.findall(r"\d+", versions[e]))])
     # libstdc++ has two families of versions, and GLIBCXX has the higher numbers.

@@ -12,8 +12,8 @@ from opforge.base.errors import ConfigError
 from opforge.base.versions import release_of
 from opforge.compile import programs
 from opforge.doctor import gpu, python_and_torch
-from opforge.doctor.report import Checkup, Finding
-from opforge.doctor.trial import Interpreter
+from opforge.doctor.interpreter import Interpreter
+from opforge.doctor.report import Finding, Report
 from opforge.inputs.probe_cache import ProbeCache
 from opforge.project.flags import WORDS
 from opforge.toolchain import accelerators, compiler
@@ -26,28 +26,28 @@ _COMPILERS: dict[Literal["CXX", "CC"], str] = {"CXX": "c++", "CC": "cc"}
 _SOURCE = "#include <string>\nstd::string name(int number) { return std::to_string(number); }\n"
 
 
-def check(python: Interpreter, into: Checkup, *, was_named: bool) -> None:
+def check(python: Interpreter, report: Report, *, was_named: bool) -> None:
     environ, seen = python.environ, python.locate(None)
-    python_and_torch.describe(seen, into)
-    trial, place = python.try_import(None), python.installation("torch", None, {}, seen)
-    python_and_torch.check_import(python, seen, trial, into)
+    python_and_torch.describe(seen, report)
+    trial, install = python.try_import(None), python.installation("torch", None, {}, seen)
+    python_and_torch.check_import(python, seen, trial, report)
     found = None
     if seen.torch is None:
         instead = "" if was_named else ", or let a build install one in an environment of its own"
-        problem, fix = "it has no torch", f"{place.pip('install', 'torch')}{instead}"
-        into.findings.append(Finding("no-torch", "python", problem, "", fix, is_fault=was_named))
-    elif not into.has("broken-torch"):
+        problem, fix = "it has no torch", f"{install.pip('install', 'torch')}{instead}"
+        report.findings.append(Finding("no-torch", "python", problem, "", fix, is_fault=was_named))
+    elif not report.has("broken-torch"):
         found = targets.find(python.executable, "", environ, ProbeCache())
     target = found or targets.not_yet_installed(Path(python.executable), "", environ)
     if found:
-        into.findings += _headers(found, place.reinstall())
-    cxx = _compilers(target, environ, into)
-    _build_tools(environ, into)
-    toolkits = [_toolkit(item, target, cxx, environ, into) for item in accelerators.ALL]
-    local = gpu.check_torch(place, trial, environ, into)
+        report.findings += _headers(found, install.reinstall())
+    cxx = _compilers(target, environ, report)
+    _build_tools(environ, report)
+    toolkits = [_toolkit(item, target, cxx, environ, report) for item in accelerators.ALL]
+    local = gpu.check_torch(install, trial, environ, report)
     for toolkit in filter(None, toolkits):
-        into.findings += _toolkit_fits(toolkit, target, local)
-    _caches(environ, into)
+        report.findings += _toolkit_fits(toolkit, target, local)
+    _caches(environ, report)
 
 
 def _headers(target: Target, reinstall: str) -> Iterator[Finding]:
@@ -66,20 +66,20 @@ def _headers(target: Target, reinstall: str) -> Iterator[Finding]:
         yield Finding("old-torch", "torch", problem, torch.version, fix, is_fault=False)
 
 
-def _compilers(target: Target, environ: Environ, into: Checkup) -> Compiler | None:
-    """Returns the one for C++, if it works."""
+def _compilers(target: Target, environ: Environ, report: Report) -> Compiler | None:
+    """Checks both compilers, and returns the one for C++ if it works."""
     cxx = None
     for variable, label in _COMPILERS.items():
         try:
             found = compiler.find(variable, environ, ProbeCache())
-            into.facts[label] = f"{found.family} {found.version} ({found.command[0]})"
+            report.facts[label] = f"{found.family} {found.version} ({found.command[0]})"
             if variable == "CXX":
                 _build_library(found, target.torch.cxx_standard, environ)
                 cxx = found
         except ConfigError as error:
-            into.facts.setdefault(label, "none")
+            report.facts.setdefault(label, "none")
             is_fault = variable == "CXX"  # few projects have C sources
-            into.findings.append(Finding.of_error("compiler", label, error, is_fault=is_fault))
+            report.findings.append(Finding.of_error("compiler", label, error, is_fault=is_fault))
     return cxx
 
 
@@ -99,39 +99,35 @@ def _build_library(cxx: Compiler, standard: int, environ: Environ) -> None:
     raise ConfigError(problem, *result.stderr.strip().splitlines()[-3:], fix=fix)
 
 
-def _build_tools(environ: Environ, into: Checkup) -> None:
+def _build_tools(environ: Environ, report: Report) -> None:
     for name in ("cmake", "ninja"):
         try:
             path = programs.find(name, environ)
         except ConfigError as error:
-            into.facts[name] = "none"
-            into.findings.append(Finding.of_error("build-tool", name, error))
+            report.facts[name] = "none"
+            report.findings.append(Finding.of_error("build-tool", name, error))
             continue
         version = release_of(process.attempt([path, "--version"], env=environ).stdout)
-        into.facts[name] = f"{'.'.join(map(str, version)) or 'broken'} ({path})"
+        report.facts[name] = f"{'.'.join(map(str, version)) or 'broken'} ({path})"
         if version < release_of(oldest := defaults.table("build")[name]):
-            problem, fix = (
-                f"a build needs {oldest} or newer",
-                f"run `pip install -U {name}` beside opforge",
-            )
-            into.findings.append(Finding("build-tool", name, problem, into.facts[name], fix))
+            problem = f"a build needs {oldest} or newer"
+            fix = f"run `pip install -U {name}` beside opforge"
+            report.findings.append(Finding("build-tool", name, problem, report.facts[name], fix))
 
 
 def _toolkit(
-    accelerator: Accelerator, target: Target, cxx: Compiler | None, environ: Environ, into: Checkup
+    accelerator: Accelerator, target: Target, cxx: Compiler | None, environ: Environ, report: Report
 ) -> Toolkit | None:
-    name, requested = (
-        accelerator.compiler_name,
-        WORDS.get(environ.get(accelerator.flag, "").lower()),
-    )
+    name = accelerator.compiler_name
+    requested = WORDS.get(environ.get(accelerator.flag, "").lower())
     is_used = bool(accelerator.version_in(target.torch)) if requested is None else requested
     path = accelerator.locate_compiler(target, environ)
-    into.facts[name] = path or "none"
+    report.facts[name] = path or "none"
     if path is None and is_used:
         error = accelerator.compiler_not_found(environ)
         if not requested:
             error.message = f"it was not found, so a build leaves out the {accelerator.title} code"
-        into.findings.append(
+        report.findings.append(
             Finding.of_error("gpu-compiler", name, error, is_fault=bool(requested))
         )
     if path is None or cxx is None:
@@ -139,9 +135,9 @@ def _toolkit(
     try:
         toolkit = accelerator.inspect(path, cxx, environ, ProbeCache())
     except ConfigError as error:
-        into.findings.append(Finding.of_error("gpu-compiler", name, error, is_fault=is_used))
+        report.findings.append(Finding.of_error("gpu-compiler", name, error, is_fault=is_used))
         return None
-    into.facts[name] = f"{toolkit.version} ({path})"
+    report.facts[name] = f"{toolkit.version} ({path})"
     return toolkit if is_used else None
 
 
@@ -161,25 +157,25 @@ def _toolkit_fits(toolkit: Toolkit, target: Target, local: list[str]) -> Iterato
     yield from gpu.check_toolkit(toolkit)
 
 
-def _caches(environ: Environ, into: Checkup) -> None:
+def _caches(environ: Environ, report: Report) -> None:
     program = process.first_on_path(compiler.CACHE_PROGRAMS, environ)
-    into.facts["cache"] = program or "none"
+    report.facts["cache"] = program or "none"
     folders = {"XDG_CACHE_HOME": files.user_cache(environ)}
     if program is None:
         problem = "there is no ccache or sccache on PATH, so each new build folder compiles in full"
         fix = "install one (on Debian: apt install ccache)"
         is_wanted = bool(WORDS.get(environ.get("USE_CCACHE", "").lower()))
-        into.findings.append(Finding("cache", "cache", problem, "", fix, is_fault=is_wanted))
+        report.findings.append(Finding("cache", "cache", problem, "", fix, is_fault=is_wanted))
     elif os.path.basename(program) == "ccache":
         result = process.attempt([program, "--get-config", "cache_dir"], env=environ)
         if result.returncode == 0:
             folders["CCACHE_DIR"] = Path(result.stdout.strip())
-            into.facts["cache"] += f", in {folders['CCACHE_DIR']}"
+            report.facts["cache"] += f", in {folders['CCACHE_DIR']}"
         else:
             fix, error = "correct its settings, or set USE_CCACHE=0", result.stderr.strip()
-            into.findings.append(Finding("cache", "ccache", "it fails", "", fix, error=error))
+            report.findings.append(Finding("cache", "ccache", "it fails", "", fix, error=error))
     for variable, folder in folders.items():
         nearest = next(path for path in (folder, *folder.parents) if os.path.exists(path))
         if not (nearest.is_dir() and files.is_writable(folder)):
             fix = f"set {variable} to a folder of your own"
-            into.findings.append(Finding("cache", "cache", f"cannot write to {folder}", "", fix))
+            report.findings.append(Finding("cache", "cache", f"cannot write to {folder}", "", fix))

@@ -1,7 +1,7 @@
 """Runs under the user's Python, as `observe_import.py QUESTION ANSWER OUTPUT`, all of them files.
 
 It may not import opforge, and must work in an old Python. It rewrites the answer before each step
-that can kill it. `trial.py` reads that.
+that can kill it. `interpreter.py` reads that.
 """
 
 from __future__ import annotations
@@ -35,7 +35,7 @@ def note(**facts: Any) -> None:
 
 
 def locate(module: str | None) -> None:
-    """Nothing is imported."""
+    """Finds the module and torch, without importing either."""
     parts = module.split(".") if module else []
     spec, torch = parts and importlib.util.find_spec(parts[0]), importlib.util.find_spec("torch")
     for part in parts[1:]:
@@ -54,7 +54,7 @@ def locate(module: str | None) -> None:
 
 
 def watch_loads() -> None:
-    """Many packages catch the error of a library that does not load, and fail much later."""
+    """Records each attempt to load a library. Many packages catch its error, and fail later."""
 
     def watched(load: Callable[..., Any]) -> Callable[..., Any]:
         def call(what: Any, *more: Any) -> Any:
@@ -76,7 +76,7 @@ def watch_loads() -> None:
 
 
 def try_import(module: str) -> dict[str, str] | None:
-    """The failure, if there is one."""
+    """Imports the module, and returns the failure if there is one."""
     try:
         __import__(module)
     except BaseException as problem:
@@ -97,8 +97,8 @@ def files_in_use() -> list[str]:
         return list({fields[-1]: 0 for fields in code if "x" in fields[1] and "/" in fields[-1]})
 
 
-def load_apart(path: str, seconds: int) -> str | int:
-    """The error, which is empty if it loads, or the signal that killed the attempt."""
+def load_alone(path: str, seconds: int) -> str | int:
+    """Loads it in a child. Returns the error, which is empty if it loads, or the fatal signal."""
     if (child := os.fork()) == 0:
         signal.alarm(seconds)
         with open(f"{ANSWER}.error", "w", errors="replace") as file:
@@ -131,7 +131,7 @@ def examine(module: str | None, libraries: list[str], seconds: int) -> None:
     faulthandler.cancel_dump_traceback_later()
     note(in_use=files_in_use())
     untried = {*libraries} - {*answer["in_use"], *answer.get("attempts", ())}
-    note(apart={path: load_apart(path, seconds) for path in sorted(untried)}, step="gpus")
+    note(loaded_alone={path: load_alone(path, seconds) for path in sorted(untried)}, step="gpus")
     faulthandler.dump_traceback_later(seconds, exit=True)
     note_gpus(sys.modules.get("torch"))
 

@@ -8,14 +8,14 @@ from contextlib import suppress
 from opforge.base import process
 from opforge.base.context import Environ
 from opforge.base.errors import ConfigError
-from opforge.doctor.report import Checkup, Finding
-from opforge.doctor.trial import Crash, Interpreter, Sighting, Trial
+from opforge.doctor.interpreter import Crash, ImportTrial, Interpreter, PythonInfo
+from opforge.doctor.report import Finding, Report
 from opforge.runtime import causes
 from opforge.toolchain import target
 
 
 def choose(python: str | None, environ: Environ) -> Interpreter:
-    """Without a name, the first that has torch. A user may have no environment at all."""
+    """Returns the named Python, else the first that has torch, else the first of all."""
     in_shell = process.first_on_path(["python", "python3"], environ)
 
     def interpreter(path: str) -> Interpreter:
@@ -35,16 +35,16 @@ def choose(python: str | None, environ: Environ) -> Interpreter:
     return next(iter(candidates), interpreter(sys.executable))
 
 
-def describe(seen: Sighting, into: Checkup) -> None:
+def describe(seen: PythonInfo, report: Report) -> None:
     torch = seen.torch
-    into.facts["system"] = " ".join([f"Linux {platform.machine()},", *platform.libc_ver()])
-    into.facts["python"] = f"{seen.version} ({seen.executable})"
-    into.facts["torch"] = (
+    report.facts["system"] = " ".join([f"Linux {platform.machine()},", *platform.libc_ver()])
+    report.facts["python"] = f"{seen.version} ({seen.executable})"
+    report.facts["torch"] = (
         f"{str(torch).removeprefix('torch ')} ({torch.folder})" if torch else "none"
     )
 
 
-def hiding_script(seen: Sighting) -> Finding | None:
+def hiding_script(seen: PythonInfo) -> Finding | None:
     """A torch.py that `import torch` finds first. It explains every other failure."""
     torch = seen.torch
     if torch and torch.version == "?" and (script := torch.folder / "torch.py").is_file():
@@ -53,18 +53,18 @@ def hiding_script(seen: Sighting) -> Finding | None:
     return None
 
 
-def check_import(python: Interpreter, seen: Sighting, trial: Trial, into: Checkup) -> None:
+def check_import(python: Interpreter, seen: PythonInfo, trial: ImportTrial, report: Report) -> None:
     if not (seen.torch and (failure := trial.torch_failure)):
         return
-    place = python.installation("torch", seen.torch.folder, {}, seen)
+    install = python.installation("torch", seen.torch.folder, {}, seen)
     error = failure.output if isinstance(failure, Crash) else failure.text
     problem, found = f"its import {failure if isinstance(failure, Crash) else 'fails'}", ""
     version = seen.torch.version
     # With its requirements, which hold the GPU vendor's libraries.
-    fix = f"run `{place.pip('install', '--force-reinstall', f'torch=={version}')}`"
+    fix = f"run `{install.pip('install', '--force-reinstall', f'torch=={version}')}`"
     fix += ", with the index that it came from" * ("+" in version)
-    if (cause := causes.of_error(error, place)).kind in ("old-glibc", "old-libstdc++"):
+    if (cause := causes.of_error(error, install)).kind in ("old-glibc", "old-libstdc++"):
         problem, found = f"{problem}: {cause.problem}", cause.found
         is_at_hand = cause.fix.startswith("set ")
         fix = cause.fix if is_at_hand else "use a newer system or container, or an older torch"
-    into.findings.append(Finding("broken-torch", "torch", problem, found, fix, error=error))
+    report.findings.append(Finding("broken-torch", "torch", problem, found, fix, error=error))

@@ -31,7 +31,7 @@ class Finding:
 
     @classmethod
     def of_error(cls, kind: str, subject: str, error: OpforgeError, **more: Any) -> "Finding":
-        """For what would stop a build, in the build's own words."""
+        """Makes a finding of an error that would stop a build."""
         return cls(kind, subject, error.message, "\n".join(error.details), error.fix or "", **more)
 
     def as_json(self) -> dict[str, Any]:
@@ -40,7 +40,7 @@ class Finding:
 
 
 @dataclass
-class Checkup:
+class Report:
     package: str | None = None
     facts: dict[str, str] = field(default_factory=dict)
     findings: list[Finding] = field(default_factory=list)
@@ -80,7 +80,7 @@ class Checkup:
                     log.say(f"  {label}: {text}".replace("\n", "\n    "))
 
     def _faults_first(self) -> list[Finding]:
-        """The right torch often cures the other faults too, so it leads."""
+        """Sorts the findings. The right torch often cures the other faults too, so it leads."""
         return sorted(
             self.findings, key=lambda item: (not item.is_fault, item.kind != "other-torch")
         )
@@ -91,7 +91,7 @@ def _lines(names: list[str], most: int = 4) -> str:
 
 
 def merged(findings: Iterable[Finding]) -> list[Finding]:
-    """One for each cause, however many libraries and symbols it shows in."""
+    """Merges the findings into one for each cause, whatever libraries it shows in."""
     by_cause: dict[tuple[str, str, str], Finding] = {}
     for item in sorted(findings, key=lambda finding: not finding.is_fault):
         first = by_cause.setdefault(key := (item.kind, item.found, item.fix), item)

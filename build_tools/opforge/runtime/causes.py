@@ -46,20 +46,20 @@ NEEDS_SANITIZER = Cause(
 )
 
 
-def of_failure(library: Path, error: str, place: Installation) -> Cause:
-    """`error` is what the dynamic loader or the module's initialization said."""
-    return of_file(library, place) or of_error(error, place)
+def of_failure(library: Path, error: str, install: Installation) -> Cause:
+    """Explains a failed load. `error` is from the dynamic loader or the module's initialization."""
+    return of_file(library, install) or of_error(error, install)
 
 
-def of_error(error: str, place: Installation) -> Cause:
+def of_error(error: str, install: Installation) -> Cause:
     if match := MISSING_LIBRARY.search(error):
-        return _missing_library(match[1], place)
+        return _missing_library(match[1], install)
     if match := MISSING_VERSION.search(error):
-        return _missing_version(Path(match[1]), match[2], place)
+        return _missing_version(Path(match[1]), match[2], install)
     if match := MISSING_SYMBOL.search(error):
-        return _missing_symbol(match[1], match[2], place)
+        return _missing_symbol(match[1], match[2], install)
     if match := re.search(r"module was compiled for (Python [\d.]*\d)", error):
-        return _other_python(f"it was built for {match[1]}", place)
+        return _other_python(f"it was built for {match[1]}", install)
     culprit = shlex.quote(error.partition(": ")[0])
     if "cannot enable executable stack" in error:
         fix = f"run `patchelf --clear-execstack {culprit}`"
@@ -68,85 +68,88 @@ def of_error(error: str, place: Installation) -> Cause:
         problem = "it must be loaded before the other libraries"
         return Cause("loaded-too-late", problem, _glibc(), f"set LD_PRELOAD={culprit}")
     if re.search("invalid ELF header|file too short|cannot read file data", error):
-        return Cause("damaged-library", "a library that it needs is damaged", "", place.reinstall())
-    fix = f"{place.another_build('for this machine')}; if that fails too, tell its maintainers"
-    return Cause("load-failure", "it fails as it loads", f"{place.torch or 'no torch'}", fix)
+        return Cause(
+            "damaged-library", "a library that it needs is damaged", "", install.reinstall()
+        )
+    fix = f"{install.another_build('for this machine')}; if that fails too, tell its maintainers"
+    return Cause("load-failure", "it fails as it loads", f"{install.torch or 'no torch'}", fix)
 
 
-def of_file(library: Path, place: Installation) -> Cause | None:
-    """What shows without an attempt to load it."""
+def of_file(library: Path, install: Installation) -> Cause | None:
+    """Finds the faults that show without an attempt to load the file."""
     if not library.is_file():
-        return missing_file(library, place)
-    built_for, here = binaries.processor(library), binaries.processor(Path(place.python))
+        return missing_file(library, install)
+    built_for, here = binaries.processor(library), binaries.processor(Path(install.python))
     if built_for and here and built_for != here:
-        fix = place.another_build(f"for {here}")
+        fix = install.another_build(f"for {here}")
         return Cause(
             "other-processor", f"it was built for {built_for}", f"a Python for {here}", fix
         )
     if here and binaries.is_for_windows(library):
-        fix = place.another_build("for Linux")
+        fix = install.another_build("for Linux")
         return Cause("other-processor", "it was built for Windows", "a Python for Linux", fix)
     if (here and not built_for) or binaries.is_cut_short(library):
         found = f"{library.stat().st_size} bytes that are no whole library"
-        return Cause("damaged-library", "the file is damaged", found, place.reinstall())
+        return Cause("damaged-library", "the file is damaged", found, install.reinstall())
     tag = re.search(r"\.cpython-(\d)(\d+t?)\w*-[^.]+\.so$", library.name)
-    if tag and tag[0] != place.module_suffix:
-        return _other_python(f"it was built for Python {tag[1]}.{tag[2]}", place)
+    if tag and tag[0] != install.module_suffix:
+        return _other_python(f"it was built for Python {tag[1]}.{tag[2]}", install)
     return None
 
 
-def missing_file(library: Path, place: Installation) -> Cause:
-    return Cause("missing-file", "the file is missing", f"no file {library}", place.reinstall())
+def missing_file(library: Path, install: Installation) -> Cause:
+    return Cause("missing-file", "the file is missing", f"no file {library}", install.reinstall())
 
 
-def other_torch(problem: str, place: Installation) -> Cause:
-    version = place.torch.version if place.torch else "?"
-    return Cause("other-torch", problem, f"torch {version}", place.match_torch())
+def other_torch(problem: str, install: Installation) -> Cause:
+    version = install.torch.version if install.torch else "?"
+    return Cause("other-torch", problem, f"torch {version}", install.match_torch())
 
 
-def no_torch(place: Installation) -> Cause:
-    fix = place.pip("install", place.torch_requirement or "torch")
+def no_torch(install: Installation) -> Cause:
+    fix = install.pip("install", install.torch_requirement or "torch")
     return Cause("no-torch", "needs torch", "no torch", fix)
 
 
-def needs_gpu_torch(kind: str, place: Installation) -> Cause:
-    instead = (place.torch and place.torch.gpu_kind) or "the CPU"
-    other_build = place.another_build(
-        f"for {instead}", f"USE_{kind.upper()}=0" * bool(place.record)
-    )
-    fix = f"{place.another_torch(kind)}; or, to keep this torch, {other_build}"
-    return Cause("torch-lacks-gpu", f"needs a {kind} build of torch", str(place.torch), fix)
+def needs_gpu_torch(kind: str, install: Installation) -> Cause:
+    instead = (install.torch and install.torch.gpu_kind) or "the CPU"
+    variable = f"USE_{kind.upper()}=0" * bool(install.record)
+    return _torch_lacks_gpu(kind, install.another_build(f"for {instead}", variable), install)
 
 
-def needs_rocm(built: str, place: Installation) -> Cause:
-    kind, keep = f"ROCm {built.partition('.')[0]}", place.build_for_gpu()
-    if not (place.torch and place.torch.gpu_kind):
-        keep = place.another_build("for the CPU", "USE_ROCM=0" * bool(place.record))
-    fix = f"{place.another_torch(kind)}; or, to keep this torch, {keep}"
-    return Cause("torch-lacks-gpu", f"needs a {kind} build of torch", str(place.torch), fix)
+def needs_rocm(built: str, install: Installation) -> Cause:
+    keep = install.build_for_gpu()
+    if not (install.torch and install.torch.gpu_kind):
+        keep = install.another_build("for the CPU", "USE_ROCM=0" * bool(install.record))
+    return _torch_lacks_gpu(f"ROCm {built.partition('.')[0]}", keep, install)
 
 
-def old_driver(driver: str, place: Installation) -> Cause:
+def _torch_lacks_gpu(kind: str, keep: str, install: Installation) -> Cause:
+    fix = f"{install.another_torch(kind)}; or, to keep this torch, {keep}"
+    return Cause("torch-lacks-gpu", f"needs a {kind} build of torch", str(install.torch), fix)
+
+
+def old_driver(driver: str, install: Installation) -> Cause:
     major = driver.partition(".")[0]
-    fix = f"upgrade the driver, or {place.another_build(f'for CUDA {major}')}"
+    fix = f"upgrade the driver, or {install.another_build(f'for CUDA {major}')}"
     problem = "needs a newer NVIDIA driver for its CUDA kernels"
     return Cause("old-driver", problem, f"a driver for CUDA {driver}", fix)
 
 
-def no_code(archs: Iterable[str], gpu: tuple[int, ...], place: Installation) -> Cause | None:
+def no_code(archs: Iterable[str], gpu: tuple[int, ...], install: Installation) -> Cause | None:
     if any(runs_on(arch, gpu) for arch in archs):
         return None
     name = ".".join(map(str, gpu))
-    variables = f"{'USE_CUDA=1 ' * bool(place.record)}TORCH_CUDA_ARCH_LIST={name}"
-    fix = place.another_build(f"with code for {name}", variables)
+    variables = f"{'USE_CUDA=1 ' * bool(install.record)}TORCH_CUDA_ARCH_LIST={name}"
+    fix = install.another_build(f"with code for {name}", variables)
     return Cause("no-code-for-gpu", "has no code for this GPU", f"compute capability {name}", fix)
 
 
-def no_amd_code(archs: Iterable[str], gpu: str, place: Installation) -> Cause | None:
+def no_amd_code(archs: Iterable[str], gpu: str, install: Installation) -> Cause | None:
     if any(runs_on_amd(arch, gpu) for arch in archs):
         return None
     name = gpu.partition(":")[0]
-    fix = place.another_build(f"with code for {name}", f"USE_ROCM=1 PYTORCH_ROCM_ARCH={name}")
+    fix = install.another_build(f"with code for {name}", f"USE_ROCM=1 PYTORCH_ROCM_ARCH={name}")
     return Cause("no-code-for-gpu", "has no code for this GPU", gpu, fix)
 
 
@@ -159,81 +162,86 @@ def is_of_torch(symbol: str) -> bool:
     return bool(_TORCH_NAME.match(re.split(r"\(|operator", name)[0].rpartition(" ")[2]))
 
 
-def _missing_library(name: str, place: Installation) -> Cause:
-    torch, problem = place.torch, f"it needs {name}, which is not found"
+def _missing_library(name: str, install: Installation) -> Cause:
+    torch, problem = install.torch, f"it needs {name}, which is not found"
     if name == DRIVER:
-        fix = f"install NVIDIA's driver, or {place.another_build('for the CPU', 'USE_CUDA=0')}"
+        fix = f"install NVIDIA's driver, or {install.another_build('for the CPU', 'USE_CUDA=0')}"
         return Cause("no-driver", f"it needs NVIDIA's driver, {name}", "no driver", fix)
     if match := TORCH_LIBRARY.fullmatch(name):
         if torch is None:
-            return of_it(no_torch(place))
+            return of_it(no_torch(install))
         if (torch.folder / "lib" / name).exists():
             fix = "write `import torch` before the import of this package"
             return Cause("torch-not-imported", f"it needs {name} of torch", "torch not loaded", fix)
         kind = (match[3] or "").partition("_")[0]
         if kind in _GPU_KINDS and not (torch.folder / f"lib/libtorch_{kind}.so").exists():
-            return of_it(needs_gpu_torch(_GPU_KINDS[kind], place))
-        return other_torch(f"it was built for another release of torch, which has {name}", place)
+            return of_it(needs_gpu_torch(_GPU_KINDS[kind], install))
+        return other_torch(f"it was built for another release of torch, which has {name}", install)
     match = re.fullmatch(r"libpython(3\.\d+t?)\w*\.so.*", name)
-    if match and f"-{match[1].replace('.', '')}-" not in place.module_suffix:
-        return _other_python(f"it was built for Python {match[1]}", place)
-    if torch and (match := _CUDA_LIBRARY.match(name)) and not _linked_from_requirement(name, place):
+    if match and f"-{match[1].replace('.', '')}-" not in install.module_suffix:
+        return _other_python(f"it was built for Python {match[1]}", install)
+    if (
+        torch
+        and (match := _CUDA_LIBRARY.match(name))
+        and not _linked_from_requirement(name, install)
+    ):
         if not torch.cuda:
-            return of_it(needs_gpu_torch("CUDA", place))
+            return of_it(needs_gpu_torch("CUDA", install))
         if match[2] != torch.cuda.partition(".")[0]:
-            other_build = place.another_build(f"for CUDA {torch.cuda}")
-            fix = f"{other_build}; or {place.another_torch(f'CUDA {match[2]}')}"
+            other_build = install.another_build(f"for CUDA {torch.cuda}")
+            fix = f"{other_build}; or {install.another_torch(f'CUDA {match[2]}')}"
             problem = f"it was built for CUDA {match[2]}, and needs {name}"
             return Cause("other-cuda", problem, str(torch), fix)
     match = re.fullmatch(r"libamdhip64\.so\.(\d+)", name)
     if torch and match and not has_rocm(torch.hip, match[1]):
-        return of_it(needs_rocm(match[1], place))
-    if copy := next(iter(_copies_of(name, place)), None):
+        return of_it(needs_rocm(match[1], install))
+    if copy := next(iter(_copies_of(name, install)), None):
         fix = f"add {copy.parent} to LD_LIBRARY_PATH"
         return Cause("missing-library", problem, f"{copy}, where it does not look", fix)
-    if _linked_from_requirement(name, place):
-        fix = (
-            f"install the requirements of {place.name}; `{place.pip('check')}` lists those missing"
-        )
-    elif _ships(name, place):
-        fix = place.reinstall()
+    if _linked_from_requirement(name, install):
+        check = install.pip("check")
+        fix = f"install the requirements of {install.name}; `{check}` lists those missing"
+    elif _ships(name, install):
+        fix = install.reinstall()
     else:
         fix = f"install the package that has {name}, or add its folder to LD_LIBRARY_PATH"
     return Cause("missing-library", problem, f"no {name}", fix)
 
 
-def _missing_version(provider: Path, version: str, place: Installation) -> Cause:
+def _missing_version(provider: Path, version: str, install: Installation) -> Cause:
     family, _, number = version.rpartition("_")
     if version.startswith("GLIBC_"):
         wanted = f"glibc {number}" if number[0].isdigit() else f"a glibc with {version}"
-        fix = f"{place.rebuild()}, or use a system or container with {wanted}"
+        fix = f"{install.rebuild()}, or use a system or container with {wanted}"
         return Cause("old-glibc", f"it needs {wanted} or newer", _glibc(), fix)
     has = re.findall(rf"\0({re.escape(family)}_[\d.]+)(?=\0)".encode(), binaries.names(provider))
     newest = max(has, key=lambda name: [*map(int, re.findall(rb"\d+", name))], default=b"")
     found = f"{provider}, which goes up to {newest.decode()}" if newest else str(provider)
     is_cxx = provider.name.startswith("libstdc++")
-    if newer := [c for c in _copies_of(provider.name, place) if binaries.mentions(c, version)]:
+    if newer := [c for c in _copies_of(provider.name, install) if binaries.mentions(c, version)]:
         fix = f"set LD_PRELOAD={shlex.quote(str(newer[0]))}, which is new enough"
-    elif is_cxx and (Path(place.python).parent.parent / "conda-meta").is_dir():
-        fix = f"run `conda install -c conda-forge libstdcxx-ng`, or {place.rebuild()}"
+    elif is_cxx and (Path(install.python).parent.parent / "conda-meta").is_dir():
+        fix = f"run `conda install -c conda-forge libstdcxx-ng`, or {install.rebuild()}"
     else:
-        fix = f"install a newer {provider.name}, or {place.rebuild()}"
+        fix = f"install a newer {provider.name}, or {install.rebuild()}"
     kind = "old-libstdc++" if is_cxx else "old-library"
     return Cause(kind, f"it needs a newer {provider.name}, with {version}", found, fix)
 
 
-def _missing_symbol(symbol: str, version: str | None, place: Installation) -> Cause:
-    name, torch = binaries.demangled(symbol), place.torch
+def _missing_symbol(symbol: str, version: str | None, install: Installation) -> Cause:
+    name, torch = binaries.demangled(symbol), install.torch
     if re.match(r"_?Py[A-Z_]", symbol):
-        return _other_python(f"it was built for another Python, which has {name}", place)
+        return _other_python(f"it was built for another Python, which has {name}", install)
     if is_of_torch(symbol):
-        return _missing_from_torch(symbol, name, torch, place) if torch else of_it(no_torch(place))
+        return (
+            _missing_from_torch(symbol, name, torch, install) if torch else of_it(no_torch(install))
+        )
     if version and version.startswith("lib"):  # NVIDIA's libraries name versions after themselves
-        right = [copy for copy in _copies_of(version, place) if binaries.mentions(copy, symbol)]
+        right = [copy for copy in _copies_of(version, install) if binaries.mentions(copy, symbol)]
         fix = f"set LD_PRELOAD={shlex.quote(str(right[0]))}" if right else f"upgrade {version}"
         return Cause("old-library", f"it needs a newer {version}", f"one that lacks {name}", fix)
     if re.match(r"_Z(T[VIST])?N?K?S[tsaiod]|__cxa_", symbol):
-        fix = f"install a newer libstdc++.so.6, or {place.rebuild()}"
+        fix = f"install a newer libstdc++.so.6, or {install.rebuild()}"
         problem = f"it needs {name} of the C++ library"
         return Cause("old-libstdc++", problem, "a libstdc++.so.6 that lacks it", fix)
     fix = "its maintainers must add the source or library that defines it to the build"
@@ -241,7 +249,7 @@ def _missing_symbol(symbol: str, version: str | None, place: Installation) -> Ca
 
 
 def _missing_from_torch(
-    symbol: str, name: str, torch: InstalledTorch, place: Installation
+    symbol: str, name: str, torch: InstalledTorch, install: Installation
 ) -> Cause:
     libraries = sorted(p for p in torch.folder.glob("lib/*.so") if TORCH_LIBRARY.match(p.name))
     if holder := next((path for path in libraries if binaries.mentions(path, symbol)), None):
@@ -253,20 +261,21 @@ def _missing_from_torch(
     if "cxx11" in symbol if is_old else re.search(r"\bstd::string\b", name):
         problem = f"it was built with _GLIBCXX_USE_CXX11_ABI={int(is_old)}, and needs {name}"
         setting = f"_GLIBCXX_USE_CXX11_ABI={int(not is_old)}"
-        fix = place.match_torch(f" and {setting}")
+        fix = install.match_torch(f" and {setting}")
         return Cause("other-string-abi", problem, f"torch {torch.version}, with {setting}", fix)
     if not torch.gpu_kind and re.search(r"(?i)^[^(]*cuda", name):
-        return needs_gpu_torch("CUDA", place)._replace(problem=f"it needs {name} of a CUDA torch")
-    return other_torch(f"it was built for another release of torch, which has {name}", place)
+        return needs_gpu_torch("CUDA", install)._replace(problem=f"it needs {name} of a CUDA torch")
+    return other_torch(f"it was built for another release of torch, which has {name}", install)
 
 
-def _other_python(problem: str, place: Installation) -> Cause:
-    tag = re.match(r"\.cpython-(\d)(\d+t?)", place.module_suffix)
+def _other_python(problem: str, install: Installation) -> Cause:
+    tag = re.match(r"\.cpython-(\d)(\d+t?)", install.module_suffix)
     python = f"Python {tag[1]}.{tag[2]}" if tag else "this Python"
-    return Cause("other-python", problem, python, place.another_build(f"for {python}"))
+    return Cause("other-python", problem, python, install.another_build(f"for {python}"))
 
 
 def of_it(cause: Cause) -> Cause:
+    """Turns "needs torch", which follows a name, into "it needs torch"."""
     return cause._replace(problem=f"it {cause.problem}")
 
 
@@ -274,24 +283,24 @@ def _glibc() -> str:
     return " ".join(platform.libc_ver())
 
 
-def _linked_from_requirement(name: str, place: Installation) -> bool:
-    return name in map(os.path.basename, place.record.get("required_libraries", ()))
+def _linked_from_requirement(name: str, install: Installation) -> bool:
+    return name in map(os.path.basename, install.record.get("required_libraries", ()))
 
 
-def _ships(name: str, place: Installation) -> bool:
-    listed = (place.distribution and place.distribution.read_text("RECORD")) or ""
-    return f"/{name}," in listed or name in map(os.path.basename, place.record.get("files", ()))
+def _ships(name: str, install: Installation) -> bool:
+    listed = (install.distribution and install.distribution.read_text("RECORD")) or ""
+    return f"/{name}," in listed or name in map(os.path.basename, install.record.get("files", ()))
 
 
-def _copies_of(name: str, place: Installation) -> list[Path]:
-    """In the places where packages, environments and toolkits keep their libraries."""
+def _copies_of(name: str, install: Installation) -> list[Path]:
+    """Finds a library in the places where packages, environments and toolkits keep theirs."""
     below = ("*", "*/lib", "*/*/lib")
-    patterns = [f"{glob.escape(top)}/{b}" for top in place.search_path if top for b in below]
-    if place.folder:
-        patterns += [f"{glob.escape(str(place.folder))}/{b}" for b in ("*", "*/*")]
-    prefixes = {Path(place.python).parent.parent, Path(place.python).resolve().parent.parent}
+    patterns = [f"{glob.escape(top)}/{b}" for top in install.search_path if top for b in below]
+    if install.folder:
+        patterns += [f"{glob.escape(str(install.folder))}/{b}" for b in ("*", "*/*")]
+    prefixes = {Path(install.python).parent.parent, Path(install.python).resolve().parent.parent}
     patterns += [f"{glob.escape(str(prefix))}/lib" for prefix in sorted(prefixes)]
     patterns += ["/usr/lib/*-linux-gnu", "/usr/lib64", "/usr/local/lib", "/usr/local/cuda*/lib64"]
     found = (Path(file) for p in patterns for file in glob.glob(f"{p}/{glob.escape(name)}"))
-    here = binaries.processor(Path(place.python))
+    here = binaries.processor(Path(install.python))
     return [file for file in found if binaries.processor(file) == here]

@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
-_AFRESH = ("--force-reinstall", "--no-deps", "--no-cache-dir")
+_BYPASS_CACHE = ("--force-reinstall", "--no-deps", "--no-cache-dir")
 
 
 class InstalledTorch(NamedTuple):
@@ -31,7 +31,7 @@ class InstalledTorch(NamedTuple):
 
     @classmethod
     def read(cls, origin: str | None) -> "InstalledTorch | None":
-        """From the files beside torch's `__init__.py`, since importing it may be what fails."""
+        """Reads the files beside torch's `__init__.py`, since importing it may be what fails."""
         if origin is None:
             return None
         folder, text = Path(origin).parent, ""
@@ -78,7 +78,7 @@ class Installation:
 
     @cached_property
     def distribution(self) -> metadata.Distribution | None:
-        """An .egg-info in a source tree says nothing of how it was installed, so it comes last."""
+        """Its metadata. An .egg-info in a source tree says nothing of the install, so is last."""
         found = metadata.distributions(name=self.name, path=[*self.search_path])
         return min(found, key=lambda item: not item.read_text("INSTALLER"), default=None)
 
@@ -92,7 +92,7 @@ class Installation:
         return None
 
     def pip(self, *words: str) -> str:
-        """An environment that uv manages has no pip."""
+        """Spells a pip command for this Python. An environment that uv manages has no pip."""
         target = [] if self.is_active else ["--python", self.python]
         if self._metadata("INSTALLER") == "uv":
             return shlex.join(["uv", "pip", words[0], *target, *words[1:]])
@@ -101,21 +101,23 @@ class Installation:
         return shlex.join(["pip", *target, *words])
 
     def reinstall(self) -> str:
-        """Brings back the files that were installed."""
+        """Says how to bring back the files that were installed."""
         if self._is_in_place or "dir_info" in self._origin or "vcs_info" in self._origin:
             return self.rebuild()
         version = self.distribution.version if self.distribution else ""
         source = self._origin.get("url") or f"{self.name}=={version}".removesuffix("==")
         label, index = version.partition("+")[2], self.record.get("index")
         if self._origin or not label:
-            return f"run `{self.pip('install', *_AFRESH, source)}`"
+            return f"run `{self.pip('install', *_BYPASS_CACHE, source)}`"
         if index:  # each label has an index of its own
-            options = [*_AFRESH, "--extra-index-url", f"{index}/{label}"]
+            options = [*_BYPASS_CACHE, "--extra-index-url", f"{index}/{label}"]
             return f"run `{self.pip('install', *options, source)}`"
-        return f"run `{self.pip('install', *_AFRESH, source)}`, with the index that it came from"
+        return (
+            f"run `{self.pip('install', *_BYPASS_CACHE, source)}`, with the index that it came from"
+        )
 
     def rebuild(self, variables: str = "") -> str:
-        """Compiles it on this machine, against the installed torch and Python."""
+        """Says how to compile it on this machine, against the installed torch and Python."""
         project = unquote(urlsplit(self._origin["url"]).path) if "dir_info" in self._origin else ""
         before = f"{variables} ".lstrip()
         if self._is_in_place and (self.record or self._metadata("INSTALLER") == "opforge"):
@@ -123,7 +125,7 @@ class Installation:
             return f"run `{before}{shlex.join(words)}`{'' if project else ' in the project'}"
         # opforge's backend finds the installed torch. Any other would fetch one of its own.
         has_backend = bool(self.record) and not self.record.get("setup_py")
-        options = [*_AFRESH, *["--no-build-isolation"] * (not has_backend)]
+        options = [*_BYPASS_CACHE, *["--no-build-isolation"] * (not has_backend)]
         if not project and not self._is_in_place:
             return f"compile it with `{before}{self.pip('install', *options, *self._sources)}`"
         command = self.pip("install", *options, *["-e"] * self._is_in_place, project or ".")
@@ -132,14 +134,14 @@ class Installation:
         return f"{tidy}run `{before}{command}`{'' if project else ' in the project'}"
 
     def another_build(self, wanted: str, variables: str = "") -> str:
-        """`wanted` is a phrase such as "for CUDA 13"."""
+        """Says how to get another build. `wanted` is a phrase such as "for CUDA 13"."""
         if self._is_in_place or "dir_info" in self._origin:
             return self.rebuild(variables)
         listed = f" from {self.record['index']}/" if self.record.get("index") else ""
         return f"install a build of {self.name} {wanted}{listed}, or {self.rebuild(variables)}"
 
     def match_torch(self, detail: str = "") -> str:
-        """Makes the package and torch fit each other."""
+        """Says how to make the package and torch fit each other."""
         version = self.torch.version if self.torch else "?"
         keep = self.another_build(f"for torch {version}{detail}")
         if not (self.rules_out_torch and self.torch_requirement):
@@ -169,7 +171,7 @@ class Installation:
 
     @cached_property
     def _origin(self) -> dict[str, Any]:
-        """Empty for an install from an index (PEP 610)."""
+        """Its direct_url.json (PEP 610). Empty for an install from an index."""
         with suppress(ValueError, TypeError):
             if isinstance((origin := json.loads(self._metadata("direct_url.json")))["url"], str):
                 return dict(origin)

@@ -9,7 +9,7 @@ from types import ModuleType
 
 
 def install(package: str) -> None:
-    """This runs whenever Python starts, so the work waits until the package is imported."""
+    """Defers the check until the package is imported, since this runs whenever Python starts."""
     sys.meta_path.insert(0, _Finder(package))
 
 

@@ -50,7 +50,7 @@ def check_torch() -> None:
 
 
 def _watch_and_check_torch() -> None:
-    """opforge calls this for a package that imports its compiled modules by itself."""
+    """Checks torch and explains failed imports, for a package that never calls `load`."""
     check_torch()
     if _ExplainingImporter not in sys.meta_path:
         sys.meta_path.insert(0, _ExplainingImporter)
@@ -116,10 +116,10 @@ def _check_torch(version: str) -> None:
     else:
         fits = gpus.release(version) == gpus.release(_BUILT["torch"])
     if not fits:
-        place = _installation()
-        place.torch = place.torch and place.torch._replace(version=version)
-        place.rules_out_torch = True
-        raise ImportError(_explain(causes.other_torch("cannot run with this torch", place)))
+        install = _installation()
+        install.torch = install.torch and install.torch._replace(version=version)
+        install.rules_out_torch = True
+        raise ImportError(_explain(causes.other_torch("cannot run with this torch", install)))
 
 
 def _is_usable(torch: Any, library: dict[str, Any]) -> bool:
@@ -139,7 +139,7 @@ def _load_library(torch: Any, library: dict[str, Any]) -> None:
     if library["cuda"] and not torch.version.cuda:
         raise ImportError(_explain(causes.needs_gpu_torch("CUDA", _installation())))
     try:
-        _with_other_packages(torch.ops.load_library, path, set())
+        _load_with_requirements(torch.ops.load_library, path, set())
         # Many libraries are built against Python only because setuptools knows no other way.
         if hasattr(_handle(library), f"PyInit_{library['name'].rpartition('.')[2]}"):
             __import__(library["name"])
@@ -189,8 +189,10 @@ class _ExplainingImporter(importlib.machinery.ExtensionFileLoader):
             raise _load_error(self.name, Path(self.path), str(problem)) from None
 
 
-def _with_other_packages(load_file: Callable[[str], object], path: Path, tried: set[str]) -> None:
-    """A run path leads only to packages beside this one, but they may be anywhere on the path."""
+def _load_with_requirements(
+    load_file: Callable[[str], object], path: Path, tried: set[str]
+) -> None:
+    """Loads a library, after those of its requirements that lie where no run path leads."""
     while True:
         try:
             load_file(str(path))
@@ -203,7 +205,7 @@ def _with_other_packages(load_file: Callable[[str], object], path: Path, tried: 
             if found is None:
                 raise
         tried.add(found.name)
-        _with_other_packages(ctypes.CDLL, found, tried)
+        _load_with_requirements(ctypes.CDLL, found, tried)
 
 
 def _missing_library(problem: Exception) -> str | None:
@@ -219,7 +221,7 @@ def _driver_problem() -> str | None:
 
 
 def _rocm_problem() -> str | None:
-    """Another ROCm's runtime may well be installed, but would not know torch's streams."""
+    """Checks torch's ROCm. Another one's runtime may load, but would not know torch's streams."""
     if gpus.has_rocm(_import_torch().version.hip, _BUILT["rocm"]):
         return None
     return _explain(causes.needs_rocm(_BUILT["rocm"], _installation()))

@@ -71,8 +71,8 @@ class Registry:
             if device == "Undefined":
                 raise NotImplementedError(f"{op.name()} got no tensor, and so no device to run on")
             if device in declared and device != "CPU":
-                place = importlib.import_module(f"{self._package}._opforge")._installation()
-                lacks, fix = f"this build of {place.name} has", place.build_for_gpu()
+                install = importlib.import_module(f"{self._package}._opforge")._installation()
+                lacks, fix = f"this build of {install.name} has", install.build_for_gpu()
             elif device in declared:
                 lacks, fix = "this build has", "build it with the flags that add that kernel"
             elif device == "Meta":

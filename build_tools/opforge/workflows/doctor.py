@@ -7,7 +7,7 @@ from opforge.base.context import Context
 from opforge.base.errors import BuildError, ConfigError
 from opforge.base.log import counted
 from opforge.doctor import machine, package, python_and_torch
-from opforge.doctor.report import Checkup
+from opforge.doctor.report import Report
 
 
 def doctor(name: str | None, python: str | None, context: Context, *, as_json: bool) -> None:
@@ -16,15 +16,15 @@ def doctor(name: str | None, python: str | None, context: Context, *, as_json: b
             f"{name!r:.200} is not the name of a package",
             fix="give the name that you import or install; for a wheel, use `opforge audit`",
         )
-    interpreter, checkup = python_and_torch.choose(python, context.environ), Checkup(name)
+    interpreter, report = python_and_torch.choose(python, context.environ), Report(name)
     if name:
-        package.check(name, interpreter, checkup)
+        package.check(name, interpreter, report)
     else:
-        machine.check(interpreter, checkup, was_named=bool(python))
+        machine.check(interpreter, report, was_named=bool(python))
     if as_json:
-        context.log.data(json.dumps(checkup.as_json(), indent=2))
+        context.log.data(json.dumps(report.as_json(), indent=2))
     else:
-        checkup.show(context.log)
-        context.log.say("" if checkup.faults else "\nNo fault was found.")
-    if checkup.faults:
-        raise BuildError(f"found {counted(len(checkup.faults), 'fault')}")
+        report.show(context.log)
+        context.log.say("" if report.faults else "\nNo fault was found.")
+    if report.faults:
+        raise BuildError(f"found {counted(len(report.faults), 'fault')}")

@@ -19,7 +19,7 @@ from faulty import (
     write_torch,
 )
 from harness import opforge
-from opforge.doctor import trial
+from opforge.doctor import interpreter
 
 SWALLOWS = """
 import torch
@@ -185,7 +185,7 @@ def test_a_crash_in_python_code_says_where(site):
 
 
 def test_an_import_that_never_ends(site, monkeypatch):
-    monkeypatch.setattr(trial, "PATIENCE_SECONDS", 2)
+    monkeypatch.setattr(interpreter, "TIMEOUT_SECONDS", 2)
     site.package(init="import time\ntime.sleep(600)")
     assert 'pkg/__init__.py", line 2' in site.fault("hang")["error"]
 

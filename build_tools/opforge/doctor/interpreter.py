@@ -12,11 +12,11 @@ from opforge.base.context import Environ
 from opforge.base.errors import ConfigError
 from opforge.runtime.installation import Installation, InstalledTorch
 
-PATIENCE_SECONDS = 120
+TIMEOUT_SECONDS = 120
 _MOST_LINES = 8
 
 
-class Sighting(NamedTuple):
+class PythonInfo(NamedTuple):
     executable: str
     version: str
     module_suffix: str
@@ -48,20 +48,20 @@ class Crash(NamedTuple):
 
     def __str__(self) -> str:
         if self.is_hang:
-            return f"does not finish in {PATIENCE_SECONDS} s"
+            return f"does not finish in {TIMEOUT_SECONDS} s"
         if self.status >= 0:
             return f"ends Python with the exit status {self.status}"
         names = {number.value: number.name for number in signal.Signals}
         return f"kills Python with {names.get(-self.status, f'signal {-self.status}')}"
 
 
-class Trial(NamedTuple):
+class ImportTrial(NamedTuple):
     failure: ImportFailure | Crash | None
     """That of the package's import."""
     torch_failure: ImportFailure | Crash | None
     attempts: Mapping[str, str]
     """The error of each library that the import tried to load; empty if it loaded."""
-    apart: Mapping[str, str | Crash]
+    loaded_alone: Mapping[str, str | Crash]
     """The same for the libraries that it left alone."""
     in_use: Sequence[str]
     """The programs and libraries in the process, once the package and torch were imported."""
@@ -78,8 +78,8 @@ class Interpreter(NamedTuple):
     without: str | None = None
     """A folder to leave off its path."""
 
-    def locate(self, module: str | None) -> Sighting:
-        answer, _, output = self._ask(imports=False, module=module)
+    def locate(self, module: str | None) -> PythonInfo:
+        answer, _, output = self._run_script(imports=False, module=module)
         if not answer:
             raise ConfigError(
                 f"{self.executable} is no working Python 3.9 or newer",
@@ -88,48 +88,50 @@ class Interpreter(NamedTuple):
             )
         answer["torch"] = InstalledTorch.read(answer["torch"])
         answer["location"] = Path(answer["location"]) if answer["location"] else None
-        return Sighting(**answer)
+        return PythonInfo(**answer)
 
     def installation(
-        self, name: str, folder: Path | None, record: Mapping[str, Any], seen: Sighting
+        self, name: str, folder: Path | None, record: Mapping[str, Any], seen: PythonInfo
     ) -> Installation:
         facts = (seen.torch, seen.executable, seen.module_suffix, seen.search_path)
         return Installation(name, folder, record, *facts, is_active=self.is_active)
 
-    def try_import(self, module: str | None, libraries: Iterable[Path] = ()) -> Trial:
-        """Then it imports torch, and loads each of the libraries that is not loaded yet."""
+    def try_import(self, module: str | None, libraries: Iterable[Path] = ()) -> ImportTrial:
+        """Imports the module and then torch, and loads each library that is not loaded yet."""
         files = [str(path.resolve()) for path in libraries]
-        trial = self._trial(module, files)
+        trial = self._import(module, files)
         is_absent = isinstance(why := trial.torch_failure, ImportFailure) and why.missing == "torch"
         if module and (isinstance(trial.failure, Crash) or (why and not is_absent)):
             # A process in which an import has gone so wrong can tell nothing of torch.
-            again = self._trial(None, files)
+            again = self._import(None, files)
             return again._replace(failure=trial.failure, attempts=trial.attempts)
         return trial
 
-    def _trial(self, module: str | None, libraries: list[str]) -> Trial:
-        answer, status, output = self._ask(
-            imports=True, module=module, libraries=libraries, seconds=PATIENCE_SECONDS
+    def _import(self, module: str | None, libraries: list[str]) -> ImportTrial:
+        answer, status, output = self._run_script(
+            imports=True, module=module, libraries=libraries, seconds=TIMEOUT_SECONDS
         )
-        crash = Crash(status, answer.get("loading"), _last_words(output))
+        crash = Crash(status, answer.get("loading"), _crash_output(output))
 
         def outcome(step: str, key: str) -> ImportFailure | Crash | None:
             if answer.get("step", "package") == step:
                 return crash
             return ImportFailure(**answer[key]) if answer.get(key) else None
 
-        apart = answer.get("apart", {}).items()
-        return Trial(
+        alone = answer.get("loaded_alone", {}).items()
+        return ImportTrial(
             failure=outcome("package", "failure"),
             torch_failure=outcome("torch", "torch_failure"),
             attempts=answer.get("attempts", {}),
-            apart={path: Crash(-how, path) if isinstance(how, int) else how for path, how in apart},
+            loaded_alone={
+                path: Crash(-how, path) if isinstance(how, int) else how for path, how in alone
+            },
             in_use=answer.get("in_use", ()),
             gpus=answer.get("gpus", ()),
             torch_code=answer.get("torch_code", ()),
         )
 
-    def _ask(self, **question: object) -> tuple[dict[str, Any], int, str]:
+    def _run_script(self, **question: object) -> tuple[dict[str, Any], int, str]:
         with tempfile.TemporaryDirectory(prefix="opforge-") as scratch:
             asked, answer, output = (Path(scratch, n) for n in ("question", "answer", "output"))
             asked.write_text(json.dumps({**question, "without": self.without}))
@@ -141,12 +143,12 @@ class Interpreter(NamedTuple):
             return said, result.returncode, result.stderr + output.read_text(errors="replace")
 
 
-def _last_words(output: str) -> str:
+def _crash_output(output: str) -> str:
     """What the process said as it died, and the innermost lines of Python that are the user's."""
     lines = [line.strip() for line in output.splitlines()]
     frames = [line for line in lines if line.startswith('File "')]
-    is_plumbing = ("<frozen ", "/observe_import.py", "/ctypes/__init__.py")
-    own = [line for line in frames if not any(text in line for text in is_plumbing)]
-    is_dump = ("File ", "Extension modules:", "Current thread ", "Thread 0x", "Binary file ")
-    words = [line for line in lines if line and not line.startswith(is_dump)]
+    plumbing = ("<frozen ", "/observe_import.py", "/ctypes/__init__.py")
+    own = [line for line in frames if not any(text in line for text in plumbing)]
+    of_dump = ("File ", "Extension modules:", "Current thread ", "Thread 0x", "Binary file ")
+    words = [line for line in lines if line and not line.startswith(of_dump)]
     return "\n".join([*words[-_MOST_LINES:], *own[:3]])
