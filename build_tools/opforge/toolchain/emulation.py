@@ -65,7 +65,7 @@ class EmulatedEnvironment:
         self._install(self.site_packages, arguments)
 
     def _install(self, destination: Path, arguments: Sequence[str]) -> None:
-        """Unlike pip, uv judges the conditions of requirements as the other platform would."""
+        """Installs with uv, which unlike pip evaluates markers as the other platform would."""
         uv.run(
             *("pip", "install", "--python", sys.executable, "--target", destination),
             *(f"--python-version={self._version}", f"--python-platform={self._platform.uv_name}"),

@@ -31,7 +31,7 @@ _EVERY_SYSTEM = (
 
 
 def never_bundled(of: Sequence[Accelerator] = ()) -> dict[str, tuple[str, ...]]:
-    """By owner. A second copy of one of these in a process crashes it or keeps its own state."""
+    """The libraries, by owner, of which a second copy crashes a process or keeps its own state."""
     of = of or accelerators.ALL
     torch = [*_TORCH, *(name for item in of for name in item.torch_libraries)]
     found = {"torch": tuple(sorted(torch)), "an OpenMP runtime": _OPENMP}
@@ -41,7 +41,7 @@ def never_bundled(of: Sequence[Accelerator] = ()) -> dict[str, tuple[str, ...]]:
 
 
 def patterns(of: Sequence[Accelerator] = ()) -> list[str]:
-    """Those, and the ones that a GPU build of torch brings. A copy of these only wastes space."""
+    """`never_bundled`, and the libraries of a GPU torch, of which a copy only wastes space."""
     found = [name for names in never_bundled(of).values() for name in names]
     return found + [name for item in of or accelerators.ALL for name in item.runtime_libraries]
 

@@ -16,7 +16,7 @@ from typing import Any
 def inspect(
     package: str, files: list[str], gpu_only: list[str], for_gpu: list[str]
 ) -> dict[str, Any]:
-    """The last two are names of libraries."""
+    """Imports and loads the package. `gpu_only` and `for_gpu` are names of libraries."""
     before = files_in_use()
     module = importlib.import_module(package)
     loader = importlib.import_module(f"{package}._opforge")

@@ -60,7 +60,7 @@ def link_neighbours(wheel: WheelBinaries, target: Target, site_packages: Path) -
 
 
 def refuse_outside_files(loaded: Iterable[str], distribution: str, target: Target) -> None:
-    """`loaded` has the modules and libraries that the wheel's import brought into the process."""
+    """Raises if the import loaded a file from sources, a build folder or another copy."""
     copies = metadata.distributions(name=distribution, path=target.python.search_path)
     of_copy = {os.path.realpath(str(f.locate())) for copy in copies for f in copy.files or ()}
     for file in sorted(loaded):
@@ -72,7 +72,7 @@ def refuse_outside_files(loaded: Iterable[str], distribution: str, target: Targe
 
 
 def _is_source(folder: Path) -> bool:
-    """A wheel does not say where it was built, so any project or build folder of opforge counts."""
+    """Whether it is in any project or build folder. A wheel does not say where it was built."""
     tops = (folder, *folder.parents) if folder.is_absolute() else ()
     return any(_is_project_or_build(top) and prebuilt.belongs_to(folder, top) for top in tops)
 

@@ -29,7 +29,7 @@ _SYSTEM_NAMES = {"darwin": "macOS", "win32": "Windows"}
 
 
 def require_supported_host() -> None:
-    """Entry points call this first, because the code below them imports what only Linux has."""
+    """Refuses any system but Linux. Entry points call this before they import the rest."""
     if sys.platform != "linux":
         system = _SYSTEM_NAMES.get(sys.platform, sys.platform)
         raise ConfigError(
@@ -49,7 +49,7 @@ def of_python(name: str, machine: str) -> Platform:
 
 
 def named(name: str) -> Platform | None:
-    """None for `ANY`."""
+    """Looks up a platform. None for `ANY`."""
     known = {platform.name: platform for platform in (*ALL, host())} | {ANY: None}
     if name not in known:
         raise ConfigError(f"there is no platform '{name}'", fix=suggest(name, known))

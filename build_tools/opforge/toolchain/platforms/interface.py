@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import ClassVar, NamedTuple
 
@@ -49,14 +49,26 @@ class Platform(ABC):
     library_suffix: ClassVar[str]
     abi3_module_suffix: ClassVar[str]
     untagged_module_suffix: ClassVar[str]
-    refuse_undefined_symbols: ClassVar[str]
-    """The linker's option for that."""
+    refuse_undefined_symbols = "-Wl,--no-undefined"
     build_files: ClassVar[dict[str, Path]]
     """By their name in a build's runtime/. `platform.cmake` defines `_opforge_also_search`."""
     torch_library: ClassVar[str]
     """The file in torch/lib that has the functions of the stable ABI."""
     has_run_paths: ClassVar[bool]
     """If not, a library finds another by its file name alone, and the loader names the folders."""
+    emulator_package: ClassVar[str]
+    """Debian's name for what has the emulator."""
+
+    emulator: str
+    """The program that runs this platform's binaries on another."""
+    system_packages: Sequence[str] = ()
+    """What its Python and torch need from conda-forge to run under the emulator."""
+    portable_tag: str
+    """The platform tag of a wheel that an index accepts."""
+    installable_tags: Sequence[str]
+    """The platform tags of the wheels that run wherever one with `portable_tag` does."""
+    conda_name: str
+    uv_name: str
 
     def __init__(self, name: str, machine: str) -> None:
         """Such as "linux-x86_64" and "x86_64"."""
@@ -86,7 +98,7 @@ class Platform(ABC):
 
     @abstractmethod
     def python_link_options(self, include: str, version: str, *, abi3: bool) -> list[str]:
-        """Those of a module for the Python that has this folder of headers."""
+        """The linker options of a module for the Python that has this folder of headers."""
 
     # Building on another platform
 
@@ -98,52 +110,21 @@ class Platform(ABC):
     def cross_compiler(self, context: Context) -> str:
         """The path of a GCC for C++, whose libraries earn `portable_tag`."""
 
-    @property
-    @abstractmethod
-    def portable_tag(self) -> str:
-        """The platform tag of a wheel that an index accepts."""
-
-    @property
-    def installable_tags(self) -> list[str]:
-        """The platform tags of the wheels that run wherever one with `portable_tag` does."""
-        return [self.portable_tag]
-
     @abstractmethod
     def claims(self, tag: str) -> bool:
         """Whether a wheel with this platform tag is meant for it."""
-
-    @property
-    @abstractmethod
-    def conda_name(self) -> str: ...
-
-    @property
-    @abstractmethod
-    def uv_name(self) -> str: ...
 
     # Running on another platform
 
     @abstractmethod
     def python_layout(self, version: str) -> PythonLayout: ...
 
-    @property
-    def system_packages(self) -> list[str]:
-        """What its Python and torch need from conda-forge to run under the emulator."""
-        return []
-
-    @property
-    @abstractmethod
-    def emulator(self) -> str:
-        """The program that runs this platform's binaries on another."""
-
-    emulator_package: ClassVar[str]
-    """Debian's name for what has that program."""
-
     def can_be_emulated_on(self, host: "Platform") -> bool:
         return True
 
     @abstractmethod
     def emulation(self, python_prefix: Path) -> Emulation:
-        """For the Python that is installed there, with `system_packages`."""
+        """Says how to run the Python that is installed there, with `system_packages`."""
 
     def emulated_path(self, path: Path) -> str:
         """How a program under the emulator spells a path of the host."""

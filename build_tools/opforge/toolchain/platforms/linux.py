@@ -22,11 +22,24 @@ class Linux(Platform):
     system = LINUX
     library_suffix = untagged_module_suffix = ".so"
     abi3_module_suffix = ".abi3.so"
-    refuse_undefined_symbols = "-Wl,--no-undefined"
     build_files: ClassVar = {"platform.cmake": Path(__file__).with_suffix(".cmake")}
     torch_library = "libtorch_cpu.so"
     has_run_paths = True
     emulator_package = "qemu-user"
+    release_policy = "manylinux_{}_{}".format(*release_of(GLIBC))
+    """The standard of portability that released wheels meet."""
+
+    def __init__(self, name: str, machine: str) -> None:
+        super().__init__(name, machine)
+        older = (f"manylinux_2_{minor}" for minor in range(5, release_of(GLIBC)[1] + 1))
+        self.installable_tags = [f"{policy}_{machine}" for policy in ("manylinux2014", *older)]
+        self.portable_tag = f"{self.release_policy}_{machine}"
+        self.cibuildwheel_name = f"manylinux_{machine}"
+        self.conda_name = "linux-64" if machine == "x86_64" else f"linux-{machine}"
+        self.uv_name = f"{machine}-{self.release_policy}"
+        self.emulator = f"qemu-{machine}"
+        self.system_packages = [f"sysroot_{self.conda_name}={GLIBC}", "libstdcxx"]
+        self._triple = f"{machine}-conda-linux-gnu"
 
     def run_path(self, folder: str, other_folder: str) -> str:
         return f"$ORIGIN/{os.path.relpath(f'/{other_folder}', f'/{folder}')}".removesuffix("/.")
@@ -42,7 +55,7 @@ class Linux(Platform):
         return triple.startswith(f"{self.machine}-") and "-linux" in triple
 
     def cross_compiler(self, context: Context) -> str:
-        """A distribution's cross compiler links against a glibc that is too new for manylinux."""
+        """Fetches conda's GCC. A distribution's links against a glibc too new for manylinux."""
         from opforge.toolchain import downloads
 
         gcc = defaults.table("manylinux")["cross-gcc"]
@@ -58,7 +71,7 @@ class Linux(Platform):
         return f"{prefix}/bin/{self._triple}-g++"
 
     def _fit_to_manylinux(self, prefix: Path, context: Context) -> None:
-        """This GCC's shared runtime is newer than manylinux allows, so it is linked statically.
+        """Has this GCC link its runtime statically, since that is newer than manylinux allows.
 
         The unwinder stays shared, because an exception passes through torch's code too.
         """
@@ -80,39 +93,8 @@ class Linux(Platform):
             private / "specs", f"{specs}*link:\n+ --exclude-libs=libstdc++.a\n\n"
         )
 
-    @property
-    def _triple(self) -> str:
-        return f"{self.machine}-conda-linux-gnu"
-
-    @property
-    def release_policy(self) -> str:
-        """The standard of portability that released wheels meet."""
-        return "manylinux_{}_{}".format(*release_of(GLIBC))
-
-    @property
-    def portable_tag(self) -> str:
-        return f"{self.release_policy}_{self.machine}"
-
-    @property
-    def installable_tags(self) -> list[str]:
-        newest = release_of(GLIBC)[1]
-        policies = ["manylinux2014", *(f"manylinux_2_{minor}" for minor in range(5, newest + 1))]
-        return [f"{policy}_{self.machine}" for policy in policies]
-
     def claims(self, tag: str) -> bool:
         return "linux" in tag and tag.endswith(f"_{self.machine}")
-
-    @property
-    def cibuildwheel_name(self) -> str:
-        return f"manylinux_{self.machine}"
-
-    @property
-    def conda_name(self) -> str:
-        return "linux-64" if self.machine == "x86_64" else f"linux-{self.machine}"
-
-    @property
-    def uv_name(self) -> str:
-        return f"{self.machine}-{self.release_policy}"
 
     def python_layout(self, version: str) -> PythonLayout:
         return PythonLayout(
@@ -122,14 +104,6 @@ class Linux(Platform):
             environment_interpreter="bin/python",
             site_packages=f"lib/python{version}/site-packages",
         )
-
-    @property
-    def system_packages(self) -> list[str]:
-        return [f"sysroot_{self.conda_name}={GLIBC}", "libstdcxx"]
-
-    @property
-    def emulator(self) -> str:
-        return f"qemu-{self.machine}"
 
     def emulation(self, python_prefix: Path) -> Emulation:
         sysroot = python_prefix / self._triple / "sysroot"

@@ -56,7 +56,6 @@ class Windows(Platform):
     system = WINDOWS
     library_suffix = ".dll"
     abi3_module_suffix = untagged_module_suffix = ".pyd"
-    refuse_undefined_symbols = "-Wl,--no-undefined"
     build_files: ClassVar = {
         name: _FILES / name for name in ("platform.cmake", "exceptions.cpp", "heap.cpp")
     }
@@ -64,6 +63,7 @@ class Windows(Platform):
     has_run_paths = False
     emulator_package = "wine"
     wheel_tag = portable_tag = "win_amd64"
+    installable_tags = (wheel_tag,)
     conda_name = "win-64"
     uv_name = "x86_64-pc-windows-msvc"
     emulator = "wine"

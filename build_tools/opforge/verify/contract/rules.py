@@ -97,7 +97,7 @@ def observe(python: Path, package: str, environ: Environ) -> dict[str, Any]:
 
 
 def observer(package: str, output: Path) -> list[str]:
-    """The script that writes them, with its arguments."""
+    """The script that writes the observations, with its arguments."""
     script = Path(__file__).with_name("observe_dispatcher.py")
     keys = [*map(backends.dispatch_key, [*backends.names(), backends.FALLBACK])]
     keys += [*(rule.key for rule in _RULES.values()), *_autograd_keys()]
@@ -141,7 +141,7 @@ def violations(observed: dict[str, Any]) -> list[Violation]:
 
 
 def missing_backwards(observed: dict[str, Any]) -> list[Violation]:
-    """These are only warned of: a schema does not say whether its tensors are differentiable."""
+    """Lists the operators with no rule, as warnings: their results may not be differentiable."""
     return [
         Violation(
             f"{operator.name} has no autograd rule, so a backward pass through it raises",
@@ -189,7 +189,7 @@ def _is_wrapped(operator: _Declared, observed: dict[str, Any]) -> bool:
 
 
 def _unloaded_backends(observed: dict[str, Any]) -> set[str]:
-    """Those whose compiled kernels the package or its torch was built without."""
+    """The backends whose compiled kernels the package or its torch was built without."""
     if not observed["has_library"]:
         return set(backends.names())
     return {*backends.for_gpus()} - {

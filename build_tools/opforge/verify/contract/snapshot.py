@@ -42,7 +42,7 @@ def check(ops_yaml: Path, log: Logger, today: date | None = None) -> None:
         return
     recorded = _read(path)
     broken = _require_covered(recorded, spec, ops_yaml, today)
-    _warn_of_idle_entries(spec, broken, ops_yaml, log)
+    _warn_of_unused_entries(spec, broken, ops_yaml, log)
     if recorded == _of(spec):
         log.field("schemas", f"match {path.name}")
     else:
@@ -60,7 +60,7 @@ def update(ops_yaml: Path, log: Logger, today: date | None = None) -> None:
     changed = ownership.edit(path, stored, json.dumps(content, indent=2) + "\n")
     how_many = counted(len(schemas), "schema")
     log.say(f"wrote {how_many} to {path}; commit it" if changed else f"{path} is up to date")
-    _warn_of_idle_entries(spec, set(), ops_yaml, log)
+    _warn_of_unused_entries(spec, set(), ops_yaml, log)
 
 
 def incompatibilities(old: Schema, new: Schema) -> Iterator[str]:
@@ -89,7 +89,7 @@ def incompatibilities(old: Schema, new: Schema) -> Iterator[str]:
 def _require_covered(
     recorded: _Snapshot, spec: Spec, ops_yaml: Path, today: date | None
 ) -> set[str]:
-    """Returns the operators that broke, all of which are then covered."""
+    """Raises for a break that `allowed-breaks` does not cover. Returns those that it covers."""
     today = today or datetime.now(UTC).date()
     breaks = _breaks(recorded, _of(spec))
     details, entries = [], []
@@ -123,7 +123,7 @@ def _breaks(old: _Snapshot, new: _Snapshot) -> dict[str, list[str]]:
     return breaks
 
 
-def _warn_of_idle_entries(spec: Spec, broken: set[str], ops_yaml: Path, log: Logger) -> None:
+def _warn_of_unused_entries(spec: Spec, broken: set[str], ops_yaml: Path, log: Logger) -> None:
     for entry in spec.allowed_breaks:
         if entry.operator not in broken:
             log.warn(

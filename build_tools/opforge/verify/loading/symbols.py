@@ -25,7 +25,7 @@ _FROM_PYTHON_OR_A_SANITIZER = re.compile(r"_?Py|__(sanitizer|[almt]san|hwasan|ub
 def undefined_symbols(
     wheel: WheelBinaries, folders: Sequence[str], installed: Callable[[], list[Path]]
 ) -> Iterator[Fault]:
-    """`folders` are searched for libraries. `installed` are those that may be loaded already."""
+    """Checks each helper. `folders` are searched, and `installed` may be loaded already."""
     symbols_of = cache(binary.read_symbols)
     loads = [load for first, load in wheel.loads.items() if first in wheel.declared]
     for helper in () if wheel.shares_symbols else wheel.all:
