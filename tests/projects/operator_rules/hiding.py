@@ -13,7 +13,11 @@ import torch
 
 
 def refuse_to_opforge(name):
-    if "._opforge" in sys._getframe(2).f_globals.get("__name__", ""):
+    caller = sys._getframe(2)
+    if "._opforge" not in caller.f_globals.get("__name__", ""):
+        return
+    # torch's C++ has no frame of its own, so the caller must spell the name too.
+    if name in repr([caller.f_code.co_names, caller.f_code.co_consts, caller.f_locals.get("name")]):
         asked.append(name)
         raise AttributeError(name)
 
