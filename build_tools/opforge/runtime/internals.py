@@ -149,7 +149,8 @@ def register(library: Any, op: Any, key: str, kernel: Any, with_keys: bool) -> N
         frames.set_code_exec_strategy(kernel.__code__, frames._FrameExecStrategy(skip, skip))
     except AttributeError:
         disable: Any = torch.compiler.disable  # which is slow to import
-        kernel = disable(kernel)
+        with contextlib.suppress(ImportError):  # then nothing can be compiled either
+            kernel = disable(kernel)
     if hasattr(library, "m"):
         # `Library.impl` would make torch 2.10 refuse a later kernel of the project's own.
         library.m.impl(op.name(), key, kernel, with_keys)
