@@ -12,7 +12,7 @@ import tomlkit
 
 from harness import Project, make_environment, need, run
 from integration.rebuilds.support import Compiler
-from opforge.compile.headers import store
+from opforge.launcher.headers import store
 
 pytestmark = pytest.mark.long
 

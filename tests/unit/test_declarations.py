@@ -2,8 +2,8 @@
 
 import pytest
 
-from opforge.compile.headers.declarations import marked_words, statements, ways_to
-from opforge.compile.headers.preprocessed import words_in
+from opforge.launcher.headers.declarations import marked_words, statements, ways_to
+from opforge.launcher.headers.preprocessed import words_in
 
 KEPT = """
 namespace at { class Tensor { void load(); }; struct Type {}; int size(long); }

@@ -4,14 +4,14 @@ import os
 import random
 
 import pytest
+from opforge.compile.ninja.deps_log import DepsLog
+from opforge.compile.paths import as_spelled
 
 from harness import run
 from opforge.base.errors import BuildError
 from opforge.compile import programs
 from opforge.compile.ninja import depfiles, manifest
-from opforge.compile.ninja.deps_log import DepsLog
 from opforge.compile.ninja.run import accept_new_mtimes
-from opforge.compile.paths import as_spelled
 
 # Names of every length modulo four, since the log pads them.
 HEADERS = {"a.o": ["x.h", "xy.h", "xyz.h", "with space.h", "é.h"], "b.o": ["x.h", "../up.h"]}

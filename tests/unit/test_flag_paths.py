@@ -1,7 +1,7 @@
 import pytest
 
+from opforge.cxx import flag_paths
 from opforge.plan import standards
-from opforge.project import flag_paths
 from opforge.toolchain.accelerators.cuda import options
 
 

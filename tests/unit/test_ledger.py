@@ -6,7 +6,6 @@ import os
 import random
 
 import pytest
-
 from opforge.compile.staleness import ledger as module
 from opforge.compile.staleness.ledger import Ledger
 

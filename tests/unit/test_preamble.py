@@ -1,7 +1,7 @@
 import pytest
 
-from opforge.compile.headers import preamble
-from opforge.compile.headers.command import parse
+from opforge.launcher.headers import preamble
+from opforge.launcher.headers.command import parse
 
 TORCH = "#include <torch/extension.h>\n"
 

@@ -7,7 +7,6 @@ import sys
 import time
 
 import pytest
-
 from opforge.compile.staleness.script_record import RUNNER, ScriptRecord
 
 

@@ -47,6 +47,11 @@ def has_banner(path: Path) -> bool:
 
 def _lists_our_compiles(content: bytes) -> bool:
     """Whether opforge wrote every entry. Some people merge in those of their own CMake build."""
-    folders = set(re.findall(r'"directory": *"(.*?)"', content.decode(errors="replace")))
+    text = content.decode(errors="replace")
+    folders, outputs = (
+        set(re.findall(f'"{key}": *"(.*?)"', text)) for key in ("directory", "output")
+    )
+    if outputs and all(re.search("/opforge/setup-[0-9a-f]{10}/objects/", path) for path in outputs):
+        return True
     are_ours = all(re.search(f"/{BUILD_FOLDER_NAME}(/|$)", folder) for folder in folders)
     return bool(folders) and are_ours and b"/runtime/library.cpp" in content

@@ -1,5 +1,7 @@
 """Errors that say what happened, where, and what to do. The entry points print them."""
 
+from __future__ import annotations
+
 import errno
 import os
 import re

@@ -10,6 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from opforge.base.context import Environ
+from opforge.inputs.state import fingerprint as fingerprint
+from opforge.inputs.state import signature as signature
 
 PARTIAL_SUFFIX = ".opforge-partial"
 
@@ -74,20 +76,6 @@ def is_writable(path: Path) -> bool:
 def sha256(path: str | Path) -> str:
     with open(path, "rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def fingerprint(*values: object) -> str:
-    """A short digest of values whose `repr` is the same in every process."""
-    return hashlib.sha256(ascii(values).encode()).hexdigest()[:16]
-
-
-def signature(path: str | Path) -> str | None:
-    """A text that changes whenever the file does. It has the ctime, which cannot be set back."""
-    try:
-        stat = os.stat(path)
-    except OSError:
-        return None
-    return f"{stat.st_size}:{stat.st_mtime_ns}:{stat.st_ctime_ns}:{stat.st_ino}"
 
 
 def mtime(path: str | Path) -> int:

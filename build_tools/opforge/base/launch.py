@@ -1,15 +1,19 @@
-"""The entry point of a build step that is an opforge module: `python launch.py MODULE ARGS...`."""
+"""Runs a module of this copy of opforge, installed or not: `python launch.py MODULE ARGS...`."""
 
 import importlib
+import os
 import sys
-from pathlib import Path
 
 if __name__ == "__main__":
-    sys.path.insert(0, str(Path(__file__).parents[2]))
-    from opforge.base.context import Context
+    here = os.path.dirname(os.path.abspath(__file__))
+    # The Python may be the target's, which must not see the packages that lie beside opforge.
+    search_path = [path for path in sys.path if os.path.realpath(path) != os.path.realpath(here)]
+    sys.path[:] = [os.path.dirname(os.path.dirname(here))]
+    importlib.import_module("opforge")
+    sys.path[:] = search_path
     from opforge.base.errors import OpforgeError
 
     try:
-        importlib.import_module(sys.argv[1]).main(sys.argv[2:], Context.of_this_process())
+        importlib.import_module(sys.argv[1]).main(sys.argv[2:])
     except (OpforgeError, OSError) as problem:
         sys.exit(f"error: {problem}")

@@ -1,6 +1,7 @@
 """Terminal output. Colour and the progress line appear only on a terminal."""
 
 import os
+import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -9,6 +10,8 @@ from typing import Literal, TextIO
 Style = Literal["bold", "dim", "red", "green", "yellow"]
 
 _ANSI: dict[Style, str] = {"bold": "1", "dim": "2", "red": "1;31", "green": "32", "yellow": "33"}
+COLOUR_CODE = re.compile(r"\x1b\[[\d;]*[mK]")
+
 _ERASE_LINE = "\r\x1b[K"
 
 

@@ -25,9 +25,9 @@ _TAIL_LINES = 40
 _SECONDS_TO_STOP = 5
 
 
-def tool_module(module: str) -> list[str]:
+def tool_module(module: str, python: str = sys.executable) -> list[str]:
     """The command that runs a module of this copy of opforge, installed or not."""
-    return [sys.executable, "-P", str(Path(__file__).with_name("launch.py")), module]
+    return [python, "-B", str(Path(__file__).with_name("launch.py")), module]
 
 
 def which(program: str, environ: Environ) -> str | None:

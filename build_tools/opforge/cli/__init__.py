@@ -10,7 +10,11 @@ from opforge.cli import idle
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     try:
-        if words[:1] == ["rebuild"] and sys.platform == "linux" and idle.answer(words):
+        if (
+            words[:1] == ["rebuild"]
+            and sys.platform == "linux"
+            and idle.replay_if_up_to_date(words)
+        ):
             return 0
         from opforge.cli.running import run  # importing is most of what `idle` saves
 

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from opforge.base.context import Context
 from opforge.base.errors import ConfigError
+from opforge.cli import idle
 
 if TYPE_CHECKING:
     from opforge.workflows.building import BuildRequest
@@ -17,12 +18,13 @@ def rebuild(arguments: Namespace, context: Context) -> None:
 
         watch(_build_request(arguments), context)
     else:
-        from opforge.cli import idle_recording
+        from opforge.workflows.idle import watched
         from opforge.workflows.rebuild import rebuild
 
         request = _build_request(arguments)
         rebuild(request, context)
-        idle_recording.record(arguments.words, request.root, partial(rebuild, request), context)
+        if note := watched(partial(rebuild, request), context):
+            idle.save(arguments.words, note)
 
 
 def wheel(arguments: Namespace, context: Context) -> None:

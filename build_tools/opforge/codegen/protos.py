@@ -16,7 +16,8 @@ from opforge.base.errors import BuildError
 _IMPORT = re.compile(r"""(\bimport\s+(?:public\s+|weak\s+|option\s+)?["'])([^"']+)""")
 
 
-def main(argv: list[str], context: Context) -> None:
+def main(argv: list[str]) -> None:
+    context = Context.of_this_process()
     root, package_path, out, *names = argv
     with files.scratch_folder() as scratch:
         staged, generated = scratch / "in", scratch / "out"

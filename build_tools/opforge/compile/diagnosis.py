@@ -43,6 +43,7 @@ _PROVIDERS = (
 
 def diagnose(failed: list[str], output: str) -> BuildError:
     """`failed` has a line for each step that failed."""
+    output = re.sub(r"(?m)^ *\d* \|.*", "", output)  # a quoted source may hold any words
     if "No space left on device" in output or "Disk quota exceeded" in output:
         return disk_full()
     killed = r"Killed signal|: Killed$|^Killed$|died due to signal 9|code=137|out of memory"
@@ -64,6 +65,14 @@ def diagnose(failed: list[str], output: str) -> BuildError:
     for accelerator in accelerators.ALL:
         if explained := accelerator.explain_failure(output):
             return explained
+    if re.search(
+        "relocation truncated to fit|failed to convert GOTPCREL|out of range: -?\\d", output
+    ):
+        return BuildError(
+            "a library's code and data would span more than 2 GiB, more than addresses reach",
+            fix="build for fewer GPU architectures, split the library, allocate large arrays at "
+            "run time, or compile with -mcmodel=medium",
+        )
     if missing := [*dict.fromkeys(_UNDEFINED.findall(output))]:
         return _undefined(missing)
     if library := re.search(r"(?:cannot|unable to) find (?:library )?(-l:?[^\s:]+)", output):

@@ -4,12 +4,12 @@ import os
 from pathlib import Path
 
 from opforge.base import files, ownership
-from opforge.compile.caches import compiler_cache
 from opforge.compile.cmake import lists
 from opforge.compile.cmake.syntax import check_path
-from opforge.compile.paths import is_really_built
 from opforge.compile.steps import Step
+from opforge.launcher.settings import LAUNCHER, LaunchSettings
 from opforge.plan.model import EXTERNAL_FOLDER, BuildPlan
+from opforge.project.inputs import declared_inputs
 
 _MOST_BUILD_FOLDERS = 12
 
@@ -19,18 +19,48 @@ def make(plan: BuildPlan) -> None:
     folder = plan.build_dir
     check_path(plan.project.root)
     check_path(folder)
-    if not folder.exists():
-        _make_room(folder.parent)
-    files.write_if_changed(folder / lists.LAUNCHER, compiler_cache.launcher_script(plan))
-    os.utime(folder)  # when it was last used
+    mark_as_used(folder)
+    launch_settings(plan).save()
     links = {f"{EXTERNAL_FOLDER}/{name}": path for name, path in plan.external_links.items()}
     links |= {"torch": plan.target.torch.prefix} if plan.target.torch.is_installed else {}
     for name, path in links.items():
         _link(folder / name, path)
 
 
+def mark_as_used(folder: Path) -> None:
+    """A new one takes the place of the least recently used, if there are many."""
+    if not folder.exists():
+        others = [file.parent for file in folder.parent.glob(f"*/{LAUNCHER}")]
+        for other in sorted(others, key=files.mtime, reverse=True)[_MOST_BUILD_FOLDERS - 1 :]:
+            files.remove(other)
+        folder.mkdir(parents=True)
+    os.utime(folder)
+
+
+def launch_settings(plan: BuildPlan) -> LaunchSettings:
+    return LaunchSettings(
+        folder=str(plan.build_dir),
+        root=str(plan.project.root),
+        torch=str(plan.build_dir / "torch"),
+        cache_program=plan.toolchain.cache_program or "",
+        header_savings=[*plan.header_savings],
+        declared_inputs=declared_inputs(plan.project),
+    )
+
+
+def is_built(path: str, folder: object) -> bool:
+    """What a build folder has of torch, of packages and from generators counts as a source."""
+    inside = path.removeprefix(f"{folder}/")
+    return inside != path and not inside.startswith(("torch/", f"{EXTERNAL_FOLDER}/"))
+
+
+def is_really_built(path: str, folder: object) -> bool:
+    """Whether it lies in the build folder with links followed, so that it may be deleted."""
+    return f"{os.path.realpath(os.path.dirname(path))}/".startswith(f"{folder}/")
+
+
 def write_cmake_project(plan: BuildPlan) -> None:
-    """The ledger watches these files like any other input."""
+    """These files are recorded like any other input."""
     for name, text in lists.runtime_files(plan).items():
         files.write_if_changed(plan.build_dir / name, text)
     files.write_if_changed(plan.build_dir / "CMakeLists.txt", os.fsencode(_top_file(plan)))
@@ -42,9 +72,10 @@ def write_cmake_project(plan: BuildPlan) -> None:
 def empty(plan: BuildPlan) -> None:
     """The generators' files stay, since they have a record of their own."""
     for path in plan.build_dir.iterdir():
-        if path.name != EXTERNAL_FOLDER:
+        if path.name not in (EXTERNAL_FOLDER, "running"):
             files.remove(path)
     make(plan)
+    write_cmake_project(plan)
 
 
 def publish_compile_commands(plan: BuildPlan) -> None:
@@ -79,10 +110,3 @@ def _link(link: Path, target: str | Path) -> None:
         files.remove(link)
         link.parent.mkdir(exist_ok=True)
         link.symlink_to(target)
-
-
-def _make_room(build_root: Path) -> None:
-    folders = [launcher.parent for launcher in build_root.glob(f"*/{lists.LAUNCHER}")]
-    folders.sort(key=lambda folder: folder.stat().st_mtime_ns, reverse=True)
-    for folder in folders[_MOST_BUILD_FOLDERS - 1 :]:
-        files.remove(folder)

@@ -7,87 +7,87 @@ edges of a small ninja graph of their own, which runs first. Each has a record o
 import os
 import shlex
 
-from opforge.base import files
+from opforge.base import files, process
 from opforge.base.context import Context, Environ
 from opforge.base.errors import BuildError, MissingInputError
-from opforge.compile import programs
+from opforge.compile import programs, scripts
 from opforge.compile.narration import Narrator
-from opforge.compile.paths import GENERATOR_RECORDS
-from opforge.compile.staleness.script_record import RUNNER, ScriptRecord
 from opforge.compile.steps import Reason
+from opforge.inputs import state
+from opforge.inputs.record import Record
 from opforge.plan.model import EXTERNAL_FOLDER, BuildPlan
 from opforge.project.inputs import declared_inputs
 
+_RECORDS = f"{EXTERNAL_FOLDER}/.records"
 _MOST_RUNS = 3
 
 
-def update(plan: BuildPlan, context: Context, *, explain: bool) -> tuple[int, dict[str, str]]:
-    """Returns how many ran, and the SHA-256 of the project's files that they all read."""
-    project, records = plan.project, plan.build_dir / EXTERNAL_FOLDER / GENERATOR_RECORDS
+def update(plan: BuildPlan, context: Context, *, explain: bool) -> tuple[int, list[state.Row]]:
+    """Returns how many ran, and what they all read."""
     context = context.with_variables(_variables(plan))
-    environ = programs.variables(records, context.environ)
+    environ = programs.variables(plan.build_dir / _RECORDS, context.environ)
     generators = [_Generator(plan, name, environ) for name in plan.generators]
     stale = {item: reason for item in generators if (reason := item.reason_to_run())}
     count = len(stale)
     for _ in range(_MOST_RUNS):
         if stale:
-            started = _run(plan, stale, Narrator(plan, context.log, explain=explain), context)
-            edited = {item: item.save(started) for item in stale}
-            stale = {
-                item: Reason("changed meanwhile", path) for item, path in edited.items() if path
-            }
-    if stale:
-        item, reason = next(iter(stale.items()))
+            _run(plan, stale, Narrator(plan, context.log, explain=explain), context)
+            edited = ((item, item.save()) for item in stale)
+            stale = {item: Reason("changed meanwhile", path) for item, path in edited if path}
+    for item, reason in stale.items():
         raise BuildError(
             f"{reason.path} keeps changing while the generator '{item.name}' runs",
             fix=f"let the script write only into {{{item.name}}}",
         )
-    ledgers = (
-        item.record.ledger.digests_below(project.root, project.build_root) for item in generators
-    )
-    digests = {path: digest for found in ledgers for path, digest in found.items()}
-    return count, {path: digests[path] for path in digests if "/site-packages/" not in path}
+    return count, [row for item in generators if item.record for row in item.record.rows]
 
 
 class _Generator:
     def __init__(self, plan: BuildPlan, name: str, environ: Environ) -> None:
         self.name, self.output = name, plan.build_dir / EXTERNAL_FOLDER / name
-        self.record = ScriptRecord(self.output.parent / GENERATOR_RECORDS / name, environ)
-        self.command = [plan.target.python.executable, "-B", str(RUNNER), str(self.record.report)]
-        self.command += plan.generators[name]
-        self._packages = tuple(f"{self.output.parent}/{name}/" for name in plan.external_links)
+        self._file, self._environ = plan.build_dir / _RECORDS / name, environ
+        self.report, self.record = self._file.with_suffix(".json"), Record.load(self._file)
+        runner = process.tool_module("opforge.inputs.script", plan.target.python.executable)
+        self.command = [*runner, str(self.report), *plan.generators[name]]
         self._build_folders = (f"{plan.project.build_root}/", f"{plan.project.real_build_root}/")
+        self._packages = tuple(f"{self.output.parent}/{name}/" for name in plan.external_links)
         self._declared = declared_inputs(plan.project)
-        self._question = (self.command, self._declared)
+        self._key = state.fingerprint(self.command, self._declared)
 
     def reason_to_run(self) -> Reason | None:
-        if self.record.programs:
-            return Reason("it runs a program, whose answer may change")
-        return self.record.reason_to_run(self._question)
+        return scripts.reason_to_run(self.record, self._key, self._environ)
 
     def discard(self) -> None:
         """What comes out the same compiles nothing, because content decides that."""
-        self.record.forget()
-        files.remove(self.output)
+        for path in (self._file, self.report, self.output):
+            files.remove(path)
         self.output.mkdir()
 
-    def save(self, started: int) -> str | None:
-        """Returns a file that was edited while the script ran, and then saves nothing."""
-        if not self.record.report.is_file():
+    @property
+    def has_succeeded(self) -> bool:
+        return self.report.is_file() and b'"succeeded": true' in self.report.read_bytes()
+
+    def save(self) -> str | None:
+        """Returns a file that was edited while the script ran."""
+        if not self.has_succeeded:
             raise BuildError(
                 f"the generator '{self.name}' left Python without returning",
                 fix="end the script normally, or with sys.exit()",
             )
-        rows = [("read", path) for path in self._declared]
+        report = scripts.ScriptReport(self.report, self._environ)
+        report.rows = [row for row in report.rows if self._counts(state.path_of(row))]
+        rows = [state.describe(state.CONTENT, path) for path in self._declared]
         for folder, _, names in os.walk(self.output):
-            rows += [("listed", folder), *(("kept", f"{folder}/{name}") for name in names)]
-        return self.record.save(self._question, started, self._counts, rows)
+            rows.append(state.describe(state.LISTING, folder))
+            report.written.update(f"{folder}/{name}" for name in names)
+        self.record = report.as_record(self._key, rows)
+        self.record.save(self._file)
+        return scripts.changed_meanwhile(self.record, self._environ)
 
     def _counts(self, path: str) -> bool:
         """Of the build folders, only what leads to a package."""
-        path = f"{os.path.normpath(path)}/"
-        is_package = path.startswith(self._packages) or "/site-packages/" in path
-        return is_package or not path.startswith(self._build_folders)
+        is_package = f"{path}/".startswith(self._packages) or "/site-packages" in path
+        return is_package or not f"{path}/".startswith(self._build_folders)
 
 
 def _variables(plan: BuildPlan) -> dict[str, str]:
@@ -100,11 +100,11 @@ def _variables(plan: BuildPlan) -> dict[str, str]:
 
 def _run(
     plan: BuildPlan, stale: dict[_Generator, Reason], narrator: Narrator, context: Context
-) -> int:
-    """Returns when they started, by the file system's clock."""
+) -> None:
     from opforge.compile.ninja import run
 
-    folder = plan.build_dir / EXTERNAL_FOLDER / GENERATOR_RECORDS
+    folder = plan.build_dir / _RECORDS
+    folder.mkdir(parents=True, exist_ok=True)
     programs.kill_leftovers(folder)
     commands = {}
     for generator in stale:
@@ -112,7 +112,7 @@ def _run(
         enter = shlex.join(["cd", str(plan.project.root)])
         commands[generator.name] = f"{enter} && {shlex.join(generator.command)}"
     reasons = {generator.name: reason for generator, reason in stale.items()}
-    started = run.write_independent_steps(folder, commands)
+    run.write_independent_steps(folder, commands)
 
     def announce(count: str, name: str) -> None:
         narrator.announce(f"[{count}] generate {name}", reasons[name])
@@ -121,6 +121,5 @@ def _run(
     try:
         run.build(folder, "all", plan.jobs.value, context, announce)
     except BuildError as problem:
-        failed = next(generator for generator in stale if not generator.record.report.exists())
+        failed = next(generator for generator in stale if not generator.has_succeeded)
         raise MissingInputError(f"the generator '{failed.name}' failed", fix=problem.fix) from None
-    return started

@@ -14,7 +14,7 @@ from opforge.binary.dependencies import Need, follow
 from opforge.binary.model import Binary, from_origin
 from opforge.compile.cmake import lists
 from opforge.compile.ninja import manifest
-from opforge.compile.ninja.deps_log import DepsLog
+from opforge.cxx import depfile
 from opforge.inputs.probe_cache import Findings, ProbeCache
 from opforge.plan.model import BuildPlan
 from opforge.project import prebuilt
@@ -49,9 +49,11 @@ class _Search:
         self._looked_at = {plan.build_dir / name for name in manifest.FILES}
 
     def run(self) -> Findings:
-        for step in manifest.read_steps(self._plan.build_dir, DepsLog(self._plan.build_dir)):
+        for step in manifest.read_steps(self._plan.build_dir):
             if step.kind == "link":
-                libraries = map(Path, filter(prebuilt.is_library, step.inputs))
+                reported = depfile.of_linker(f"{step.main_output}.d")
+                read = (depfile.as_spelled(str(self._plan.build_dir), path) for path in reported)
+                libraries = map(Path, filter(prebuilt.is_library, (*step.inputs, *read)))
                 self._link_inputs[Path(step.main_output)] = [*libraries]
         if not self._plan.target.platform.has_run_paths:  # the linker read only import libraries
             self._folders = [*self._folders, *(output.parent for output in self._link_inputs)]

@@ -1,175 +1,189 @@
-"""Runs the stale steps. ninja schedules the work; the ledger says what is stale."""
+"""Runs the stale steps until there are none. ninja schedules them; the records say which."""
 
+import os
 import time
 from collections import Counter
 
+from opforge.base import files
 from opforge.base.context import Context
 from opforge.base.errors import BuildError
-from opforge.compile import folder, terminal
-from opforge.compile.caches import compiler_cache, key
-from opforge.compile.graph import Graph, GraphKeeper
+from opforge.compile import folder, programs
+from opforge.compile.graph import Graph
 from opforge.compile.narration import Narrator
-from opforge.compile.ninja import run
-from opforge.compile.staleness import reasons
-from opforge.compile.staleness.operator_headers import OperatorHeaderWatch
-from opforge.compile.staleness.recording import Recorder, Verdict, objects_with_lost_inputs
-from opforge.compile.staleness.unreported import UnreportedInputs
-from opforge.compile.state import PACKAGE_TARGET, Changes, FolderState
-from opforge.compile.steps import Step, StepKind
+from opforge.compile.records import StepRecords
+from opforge.compile.steps import UNFINISHED, Reason, Step, StepKind
 from opforge.compile.timeline import Timeline
+from opforge.inputs import state
+from opforge.inputs.record import Record
+from opforge.plan.model import BuildPlan
 
-_MOST_PASSES = 4
-_GENERATED_TARGET = "opforge-generated"
+_PACKAGE_TARGET, _GENERATED_TARGET = "opforge-package", "opforge-generated"
+# A pass may also generate a header, whose readers the next one compiles.
+_MOST_PASSES, _MOST_PASSES_WITH_EDITS = 10, 4
+
+_Stale = list[tuple[Step, Reason]]
 
 
 class Passes:
     def __init__(
-        self, state: FolderState, timeline: Timeline, context: Context, *, explain: bool
+        self, plan: BuildPlan, timeline: Timeline, context: Context, *, explain: bool
     ) -> None:
-        self.state, self.timeline, self.context = state, timeline, context
-        self.plan, self.folder = state.plan, state.plan.build_dir
+        self._plan, self._folder, self._timeline = plan, plan.build_dir, timeline
+        self._context, self._narrator = context, Narrator(plan, context.log, explain=explain)
+        self._target = "all" if plan.builds_tests else _PACKAGE_TARGET
+        self._running = self._folder / "running"  # it stays if a build is killed
+        if self._running.exists():
+            programs.kill_leftovers(self._folder)
+        self._settings = folder.launch_settings(plan)
+        self._graph = Graph(plan, self._settings)
+        self._records = StepRecords(plan, self._settings, context.environ)
         self.steps_run: Counter[StepKind] = Counter()
         self.cache_counts: Counter[str] = Counter()
-        self.narrator = Narrator(self.plan, context.log, explain=explain)
-        self.graph_keeper = GraphKeeper(state, self.narrator, context)
 
-    def run(self, first_changes: Changes) -> None:
-        changes: Changes | None = first_changes
-        for _ in range(_MOST_PASSES):
-            if changes is None or self._make_pass(changes):
+    @property
+    def rows(self) -> set[state.Row]:
+        return {*self._graph.rows} | self._records.rows(self._built())
+
+    def run(self) -> None:
+        folder.write_cmake_project(self._plan)
+        checker = self._checker()
+        stale = self._records.stale(self._built(), checker)
+        reason = self._graph.reason_to_configure(checker) or self._graph.reason_to_ask_again
+        if not (reason or stale) and self._is_finished():
+            return
+        edits, repeated = 0, list[tuple[Step, Reason]]()
+        for number in range(_MOST_PASSES):
+            files.remove(self._folder / "finished")
+            self._running.touch()
+            started, before = self._running.stat().st_ctime_ns, self.rows
+            # A command that rewrites a header in every pass must find all its readers waiting.
+            failure = self._make_pass(reason, checker, repeated if number > 1 else [], started)
+            self._running.unlink()
+            repeated += stale
+            folder.write_cmake_project(self._plan)  # an edit may have changed what is translated
+            checker = self._checker()
+            reason, stale = self._graph.reason_to_configure(checker), self._left_stale(checker)
+            edited = self._edited(started, before, checker) if failure or reason or stale else []
+            if failure and not (edited or any(step.kind == "compile" for step, _ in stale)):
+                raise failure  # otherwise a half-saved or outdated file may be to blame
+            if not (failure or reason or stale):
+                self._finish()
                 return
-            folder.write_cmake_project(self.plan)  # an edit may have changed what is translated
-            changes = self.state.changes()
+            for path in edited[:1]:
+                self._context.log.diagnostic(
+                    f"{self._narrator.name(path)} changed during the build"
+                )
+            if (edits := edits + bool(edited)) == _MOST_PASSES_WITH_EDITS:
+                break
         raise BuildError(
             "the sources keep changing during the build", fix="run it again when they rest"
         )
 
-    def _make_pass(self, changes: Changes) -> bool:
-        """False if another is needed, as when files changed under this one."""
-        running, ledger, unreported = self.state.running, self.state.ledger, changes.unreported
-        was_killed = running.exists()
-        running.touch()
-        recorder = Recorder(self.folder, ledger, running.stat().st_ctime_ns, self.context.environ)
-        with self.timeline.phase("check and configure"):
-            graph = self.graph_keeper.update(changes)
-        if graph is None:
-            self.state.start_over()
-            return False
-        changed = changes.files | objects_with_lost_inputs(ledger, graph.deps)
-        if was_killed:  # it may have compiled other text, with other includes, to the same bytes
-            changed |= {path for path in ledger.rewritten if path in graph.deps}
-        self._discard_stale_outputs(graph, changed, unreported)
-        failure = None
+    def _make_pass(
+        self, reason: Reason | None, checker: state.Checker, repeated: _Stale, started: int
+    ) -> BuildError | None:
+        from opforge.compile import launching
+        from opforge.compile.operator_headers import OperatorHeaderWatch
+
+        plan, graph, records = self._plan, self._graph, self._records
+        with self._timeline.phase("check and configure"):
+            if reason:
+                self._narrator.announce("configure", reason)
+                compiles = [step for step in graph.steps if step.kind == "compile"]
+                graph.configure(checker, state.files_in(records.rows(compiles)), self._context)
+                folder.publish_compile_commands(plan)  # an editor needs them most after a failure
+            self._discard([*repeated, *records.stale(graph.steps, self._checker())])
         try:
-            recorder.note_outputs(graph.steps)
-            self._generate_operators_first(graph, changed, unreported)
-            self._run_ninja(graph.steps, recorder, unreported)
-        except (BuildError, KeyboardInterrupt) as error:
-            failure = error
-        verdict = self._record(recorder, unreported, succeeded=failure is None)
-        if isinstance(failure, KeyboardInterrupt):
-            raise failure  # `running` stays, in case a compiler ignored the signal
-        running.unlink()
-        if verdict.edited:  # a failure may be that of a half-saved file, so it gets another pass
-            edited = self.narrator.name(min(verdict.edited))
-            self.context.log.diagnostic(f"{edited} changed during the build")
-        elif failure and not verdict.embedding:
-            raise failure
-        return not (verdict.edited or verdict.discarded or verdict.embedding)
+            headers = OperatorHeaderWatch(plan, graph.steps, records)
+            if headers.may_change:
+                self._build(_GENERATED_TARGET, started, self._context)
+                headers.spare_unconcerned()
+                stale = records.stale(graph.steps, self._checker())
+                self._discard([item for item in stale if item[0].kind == "compile"])
+            records.spare_touched(graph.steps)
+            with launching.attended(plan, self._narrator, self.cache_counts, self._context) as more:
+                self._build(self._target, started, self._context.with_variables(more))
+        except BuildError as failure:
+            return failure
+        return None
 
-    def _discard_stale_outputs(
-        self, graph: Graph, changed: set[str], unreported: UnreportedInputs
-    ) -> None:
-        for step in graph.steps:
-            hidden = unreported.reason_to_run(step)
-            if reason := reasons.reason_to_run(step, changed, self.state.ledger) or hidden:
-                self.narrator.expect(step, reason)
-                reasons.discard(step, self.folder)
-        reasons.refresh_unchanged_outputs(
-            self.folder, graph.steps, graph.deps, self.context.environ
+    def _discard(self, stale: _Stale) -> None:
+        for step, reason in stale:
+            is_waiting = step.kind == "compile" and not os.path.exists(step.main_output)
+            self._narrator.expect(step, reason, unless_known=is_waiting)
+            self._records.discard(step)
+
+    def _build(self, target: str, started: int, context: Context) -> None:
+        from opforge.compile.ninja import run
+
+        steps, narrator, begun = self._graph.steps, self._narrator, time.monotonic()
+        shown = (
+            run.commands_by_output(self._folder, context.environ)
+            if context.log.shows_commands
+            else {}
         )
+        narrator.follow(steps, shown)
+        before = {step.main_output: files.signature(step.main_output) for step in steps}
+        for step in (step for step in steps if before[step.main_output] is None):
+            narrator.expect(step, UNFINISHED, unless_known=True)
+        run.build(self._folder, target, self._plan.jobs.value, context, narrator.step_ended)
+        made, ran = {path for step in steps for path in step.outputs}, []
+        for step in steps:
+            now = files.signature(step.main_output)
+            if now and (now != before[step.main_output] or not self._records.of(step)):
+                self._records.complete(step, made, started)
+                ran.append(step)
+        times = run.times_by_output(self._folder) if ran else {}
+        for step in (step for step in ran if step.main_output in times):
+            record, (start, end) = self._records.of(step), times[step.main_output]
+            notes = record.notes if record else {}
+            self._timeline.add(narrator.title(step), begun + start, begun + end, step, notes)
+            self.steps_run[step.kind] += 1
+            self.cache_counts.update(filter(None, [notes.get("cache")]))
+            if notes.get("lost"):
+                context.log.warn(
+                    f"{narrator.name(step.source)} will compile every time, because a file that "
+                    "the compiler reports having read cannot be found"
+                )
 
-    def _generate_operators_first(
-        self, graph: Graph, changed: set[str], unreported: UnreportedInputs
-    ) -> None:
-        """Then a file that includes their headers compiles only if the change concerns it."""
-        headers = OperatorHeaderWatch(
-            self.plan, graph.steps, changed, self.state.ledger, unreported.facts.other_folders
-        )
-        if not headers.may_change:
-            return
-        self._build(_GENERATED_TARGET, graph.steps, self.context)
-        for step, reason in headers.concerned(graph.steps):
-            self.narrator.expect(step, reason)
-            reasons.discard(step, self.folder)
-        headers.accept()
-        reasons.refresh_unchanged_outputs(
-            self.folder, graph.steps, graph.deps, self.context.environ
-        )
-
-    def _run_ninja(
-        self, steps: list[Step], recorder: Recorder, unreported: UnreportedInputs
-    ) -> None:
-        recorder.note_objects(steps)
-        plan, log = self.plan, self.context.log
-
-        def surroundings() -> str:
-            generated = self.graph_keeper.generated(steps)
-            return key.surroundings(plan, steps, unreported, generated, self.context.environ)
-
-        with (
-            compiler_cache.in_use(
-                plan, surroundings, self.cache_counts, self.context.environ
-            ) as caching,
-            terminal.attending(self.folder, self.narrator, log) as showing,
-        ):
-            self._build(self.state.target, steps, self.context.with_variables(caching | showing))
-
-    def _build(self, target: str, steps: list[Step], context: Context) -> None:
-        shows_commands, narrator = context.log.shows_commands, self.narrator
-        narrator.follow(
-            steps, run.commands_by_output(self.folder, context.environ) if shows_commands else {}
-        )
-        before, started = {*narrator.ended}, time.monotonic()
-        run.build(self.folder, target, self.plan.jobs.value, context, narrator.step_ended)
-        ended = [
-            step
-            for path, step in narrator.ended.items()
-            if path == step.main_output and path not in before
+    def _left_stale(self, checker: state.Checker) -> _Stale:
+        """Less the objects that another pass would not settle."""
+        return [
+            (step, reason)
+            for step, reason in self._records.stale(self._built(), checker)
+            if (record := self._records.of(step)) and not record.notes.get("lost")
         ]
-        self.timeline.add_steps(ended, started, narrator)
 
-    def _record(
-        self, recorder: Recorder, unreported: UnreportedInputs, *, succeeded: bool
-    ) -> Verdict:
-        """Leaves in `embedding` only the steps that must run again, because a cache took part."""
-        ledger = self.state.ledger
-        verdict = recorder.update_ledger(unreported.added_to, succeeded=succeeded)
-        unmarked = [
-            step for step in verdict.embedding if compiler_cache.bypass_for(step.main_output)
-        ]
-        verdict.embedding = unmarked if self.plan.toolchain.cache_program else []
-        for step in verdict.embedding:
-            reasons.discard(step, self.folder)
-            ledger.entries.pop(step.main_output, None)
-        unreported.after_building(verdict.read)
-        unreported.write_notes()
-        is_final = verdict.complete and not verdict.embedding and not self._always_has_work()
-        ledger.finished = [self.state.target, PACKAGE_TARGET] if is_final else []
-        ledger.save()
-        self.steps_run += verdict.steps
-        for source in verdict.unwatched[:1]:
-            self.context.log.warn(
-                f"{self.narrator.name(source)} will compile every time, because a file that the "
-                "compiler reports having read cannot be found"
-            )
-        return verdict
+    def _edited(self, started: int, before: set[state.Row], checker: state.Checker) -> list[str]:
+        """The user's files that changed during a pass."""
+        steps = self._graph.steps
+        known = {*state.files_in(before), *(path for step in steps for path in step.inputs)}
+        paths = {*state.changed_since(started, known), *checker.changes(self.rows - before)}
+        paths -= {path for step in steps for path in step.outputs}
+        return sorted(path for path in paths if not folder.is_built(path, self._folder))
 
-    def _always_has_work(self) -> bool:
-        """Only a project's own CMake code can add a program that must run in every build."""
-        if not self.plan.project.settings.cmake:
+    def _is_finished(self) -> bool:
+        finished = Record.load(self._folder / "finished")
+        if finished is None or self._target not in (finished.key, _PACKAGE_TARGET):
             return False
-        asks_again = self.state.project_code.reason_to_ask_again() is not None
-        return asks_again or run.has_step_that_always_runs(
-            self.folder, self.state.target, self.context.environ
-        )
+        return bool(finished.notes["outputs"] == self._outputs())
+
+    def _finish(self) -> None:
+        """Only a project's own CMake code can add a program that must run in every build."""
+        from opforge.compile.ninja import run
+
+        has_own_code, environ = self._plan.project.settings.cmake, self._context.environ
+        if not (
+            has_own_code and run.has_step_that_always_runs(self._folder, self._target, environ)
+        ):
+            Record(self._target, [], outputs=self._outputs()).save(self._folder / "finished")
+
+    def _outputs(self) -> list[str]:
+        return [step.main_output for step in self._built()]
+
+    def _built(self) -> list[Step]:
+        """The others are for another target, or ninja will run them anyway."""
+        return [step for step in self._graph.steps if os.path.lexists(step.main_output)]
+
+    def _checker(self) -> state.Checker:
+        return state.Checker(self._settings.environ_for_records(self._context.environ))

@@ -13,7 +13,8 @@ from opforge.base.context import Environ
 from opforge.base.errors import ConfigError
 from opforge.toolchain import accelerators
 
-_OWNER = "OPFORGE_BUILD_DIR"
+OWNER = "OPFORGE_BUILD_DIR"
+"""This variable marks the processes of one build folder."""
 # The plan has applied these already, and CMake would add them a second time.
 _HIDDEN_FROM_CMAKE = ("CFLAGS", "CXXFLAGS", "LDFLAGS")
 _CMAKE_MAY_READ = ("CMAKE_PREFIX_PATH", "CMAKE_TOOLCHAIN_FILE")
@@ -40,12 +41,12 @@ def variables(build_dir: Path, environ: Environ) -> dict[str, str]:
         return not unplanned and name not in hidden
 
     passed = {name: value for name, value in environ.items() if is_passed(name)}
-    return passed | {_OWNER: str(build_dir), "PWD": str(build_dir)}
+    return passed | {OWNER: str(build_dir), "PWD": str(build_dir)}
 
 
 def kill_leftovers(build_dir: Path) -> None:
     """Stop the compilers that a killed build of this folder left running: they would write here."""
-    mark = os.fsencode(f"{_OWNER}={build_dir}")
+    mark = os.fsencode(f"{OWNER}={build_dir}")
     ended: set[int] = set()
     while running := set(_processes_with(mark)) - ended:  # one may start another before it dies
         for pid in running:

@@ -1,11 +1,14 @@
 """What a build hands to the stages after it. They know nothing else of a build folder."""
 
 from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 from opforge.base.log import counted
 from opforge.compile.steps import StepKind
+from opforge.inputs import state
+from opforge.project.model import Project
 
 _VERBS: dict[StepKind, str] = {"generate": "generated", "compile": "compiled", "link": "linked"}
 
@@ -28,3 +31,14 @@ class BuildResult(NamedTuple):
             misses = f"{self.cache['miss']} miss{'' if self.cache['miss'] == 1 else 'es'}"
             text += f"; cache: {counted(self.cache['hit'], 'hit')}, {misses}"
         return text
+
+
+def digests_below(project: Project, rows: Iterable[state.Row]) -> dict[str, str]:
+    """The SHA-256 of the project's own files among these inputs, by their relative paths."""
+    inside, outside = f"{project.root}/", f"{project.build_root}/"
+    return {
+        path.removeprefix(inside): digest
+        for path, digest in sorted(state.files_in(rows).items())
+        if path.startswith(inside) and not path.startswith(outside)
+        if digest.isalnum() and "/site-packages/" not in path
+    }

@@ -1,15 +1,11 @@
 """What took how long in one build."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import Any, NamedTuple
 
 from opforge.compile.steps import Step
-
-if TYPE_CHECKING:
-    from opforge.compile.narration import Narrator
 
 
 class Span(NamedTuple):
@@ -17,7 +13,9 @@ class Span(NamedTuple):
     start: float
     """In seconds from the start of the timeline."""
     end: float
-    step: Step | None = None
+    step: Step | None
+    notes: Mapping[str, Any]
+    """Those of the step's record."""
 
     @property
     def seconds(self) -> float:
@@ -25,8 +23,8 @@ class Span(NamedTuple):
 
 
 class Timeline:
-    def __init__(self, build_dir: Path) -> None:
-        self._folder, self._zero = build_dir, time.monotonic()
+    def __init__(self) -> None:
+        self._zero = time.monotonic()
         self.spans: list[Span] = []
 
     @property
@@ -35,19 +33,13 @@ class Timeline:
 
     @contextmanager
     def phase(self, title: str) -> Iterator[None]:
-        """Work that is none of ninja's steps."""
-        start = self.seconds
+        """Work that is no step."""
+        start = time.monotonic()
         yield
-        self.spans.append(Span(title, start, self.seconds))
+        self.add(title, start, time.monotonic(), None, {})
 
-    def add_steps(self, steps: list[Step], ninja_started: float, narrator: "Narrator") -> None:
-        from opforge.compile.ninja import run
-
-        times, offset = (
-            run.times_by_output(self._folder) if steps else {},
-            ninja_started - self._zero,
-        )
-        for step in (step for step in steps if step.main_output in times):
-            start, end = times[step.main_output]
-            title = narrator.title(step) or f"generate {Path(step.main_output).stem}"
-            self.spans.append(Span(title, offset + start, offset + end, step))
+    def add(
+        self, title: str, start: float, end: float, step: Step | None, notes: Mapping[str, Any]
+    ) -> None:
+        """The times come from `time.monotonic()`."""
+        self.spans.append(Span(title, start - self._zero, end - self._zero, step, notes))

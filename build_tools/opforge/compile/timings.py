@@ -9,8 +9,6 @@ from pathlib import Path
 
 from opforge.base import files
 from opforge.base.log import Logger, counted, duration, some
-from opforge.compile.caches import compiler_cache
-from opforge.compile.paths import HEADER_NOTE
 from opforge.compile.timeline import Span, Timeline
 from opforge.plan.model import BuildPlan
 
@@ -28,7 +26,6 @@ class Timings:
         self._plan, self._cache, self._total = plan, cache, timeline.seconds
         self._spans = sorted(timeline.spans, key=lambda span: span.start)
         self._steps = [span for span in self._spans if span.step]
-        self._hits = compiler_cache.sources_of_hits(plan)
         self._critical = self._critical_path()
 
     def show(self, log: Logger) -> None:
@@ -83,20 +80,13 @@ class Timings:
         return max(chains.values(), key=length, default=[])
 
     def _kind(self, span: Span) -> str:
-        is_hit = span.step and span.step.kind == "compile" and span.step.source in self._hits
+        is_hit = span.notes.get("cache") == "hit"
         return "cached" if is_hit else span.step.kind if span.step else "other"
-
-    def _headers(self, span: Span) -> list[str]:
-        """How it read torch's large headers, if it has any and was compiled."""
-        if span.step is None or self._kind(span) != "compile":
-            return []
-        note = Path(f"{span.step.main_output}{HEADER_NOTE}")
-        return note.read_text().splitlines() if note.exists() else []
 
     def _how(self, span: Span) -> str:
         if self._kind(span) == "cached":
             return " (from the cache)"
-        return f" ({', '.join(used)} headers)" if (used := self._headers(span)) else ""
+        return f" ({', '.join(used)} headers)" if (used := span.notes.get("headers")) else ""
 
     def _advice(self) -> Iterator[str]:
         plan, jobs = self._plan, int(self._plan.jobs.value)
@@ -106,7 +96,7 @@ class Timings:
         if slow and plan.abi.has_large_headers and len(plan.header_savings) < 2:
             yield "Leave USE_LEAN_HEADERS and USE_PCH on."
         for kind, remedy in _REMEDIES.items():
-            if names := [_source(s) for s in slow if kind in self._headers(s)]:
+            if names := [_source(s) for s in slow if kind in s.notes.get("headers", ())]:
                 yield f"{some(names, most=3)}: {remedy}"
         if (count := len(plan.architectures.names)) > 1 and plan.toolchain.toolkit and slow:
             option = plan.toolchain.toolkit.accelerator.architectures_option

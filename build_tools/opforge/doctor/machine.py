@@ -11,6 +11,7 @@ from opforge.base.context import Environ
 from opforge.base.errors import ConfigError
 from opforge.base.versions import release_of
 from opforge.compile import programs
+from opforge.cxx.command import CACHE_PROGRAMS
 from opforge.doctor import gpu, python_and_torch
 from opforge.doctor.interpreter import Interpreter
 from opforge.doctor.report import Finding, Report
@@ -158,7 +159,7 @@ def _toolkit_fits(toolkit: Toolkit, target: Target, local: list[str]) -> Iterato
 
 
 def _caches(environ: Environ, report: Report) -> None:
-    program = process.first_on_path(compiler.CACHE_PROGRAMS, environ)
+    program = process.first_on_path(CACHE_PROGRAMS, environ)
     report.facts["cache"] = program or "none"
     folders = {"XDG_CACHE_HOME": files.user_cache(environ)}
     if program is None:

@@ -1,11 +1,19 @@
 """Remembers what a probe found for as long as the files that it looked at stay the same."""
 
+from __future__ import annotations
+
+import json
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from opforge import __version__
-from opforge.base import files
+from opforge.inputs import state
+from opforge.inputs.record import Record, keep_newest
+
+FOLDER = "probes"
+
+_MOST_ENTRIES = 256
 
 
 class Findings(NamedTuple):
@@ -14,25 +22,22 @@ class Findings(NamedTuple):
     """The files that decide the answer; None if it must not be remembered."""
 
 
-_FORMAT = 6
-_MOST_ENTRIES = 64
-
-
 class ProbeCache:
     def __init__(self, folder: Path | None = None) -> None:
         """Nothing is stored unless `folder` exists: asking must not litter a project."""
-        self._file = folder / "probes.json" if folder and folder.is_dir() else None
-        self._entries = files.load_state(self._file, _FORMAT) if self._file else {}
+        self._folder = folder / FOLDER if folder and folder.is_dir() else None
 
     def get(self, question: tuple[object, ...], probe: Callable[[], Findings]) -> dict[str, Any]:
-        key = files.fingerprint(__version__, question)
-        entry = self._entries.get(key)
-        if entry and all(files.signature(path) == seen for path, seen in entry["files"].items()):
-            return dict(entry["answer"])
+        if self._folder is None:
+            return probe().answer
+        key = state.fingerprint(question)
+        known = Record.load(self._folder / key)
+        if known and not state.Checker().changes(known.rows):
+            return dict(json.loads(known.notes["answer"]))
         answer, depends_on = probe()
-        if depends_on is not None and self._file and files.is_writable(self._file.parent):
-            kept = list(self._entries.items())[-_MOST_ENTRIES:]
-            seen = {path: files.signature(path) for path in depends_on}
-            self._entries = dict(kept) | {key: {"answer": answer, "files": seen}}
-            files.save_state(self._file, _FORMAT, self._entries)
+        if depends_on is not None:
+            rows = [state.describe(state.STAMP, path) for path in depends_on]
+            with suppress(OSError):  # the folder may be read-only
+                Record(key, rows, answer=json.dumps(answer)).save(self._folder / key)
+                keep_newest(self._folder, _MOST_ENTRIES)
         return answer

@@ -28,10 +28,15 @@ def import_folders(project: Project) -> list[str]:
     return [str(folder) for folder in project.import_roots]
 
 
+def banner(*facts: object) -> str:
+    """The first line of the link's own .pth file. It changes with these facts."""
+    return f"{_BANNER}{files.fingerprint(*facts)}\n"
+
+
 def path_file_text(plan: BuildPlan, git_version: str | None) -> str:
     """The .pth file. Its comment changes with the metadata that is installed along with it."""
     project = plan.project
-    stamp = files.fingerprint(
+    first_line = banner(
         project.document["project"],
         metadata.dynamic_version_text(project.file, project.document, project.import_roots),
         metadata.requirements(project.file, project.document),
@@ -40,7 +45,7 @@ def path_file_text(plan: BuildPlan, git_version: str | None) -> str:
     )
     hook = _hook_module(plan)
     call = f"import {hook}; {hook}.install({project.package!a})\n" if hook else ""
-    return f"{_BANNER}{stamp}\n{call}{environments.path_file(import_folders(project))}"
+    return f"{first_line}{call}{environments.path_file(import_folders(project))}"
 
 
 def members(plan: BuildPlan, git_version: str | None) -> dict[str, Path | bytes]:
@@ -55,18 +60,24 @@ def members(plan: BuildPlan, git_version: str | None) -> dict[str, Path | bytes]
 def _hook_module(plan: BuildPlan) -> str | None:
     """Only an ATen package that does not call the loader has one; see `torch_check.py`."""
     project = plan.project
-    if not plan.abi.uses_aten or project.is_setup_py:
+    if not plan.abi.uses_aten:
         return None
     init = project.in_place(f"{project.package}/__init__.py")
     is_needed = init.is_file() and "_opforge" not in _read(init)
     return f"__editable___{project.file_name}_opforge" if is_needed else None
 
 
-def is_current(plan: BuildPlan, git_version: str | None) -> bool:
+def is_current(plan: BuildPlan, pointer: str) -> bool:
     project, site = plan.project, Path(plan.target.python.site_packages)
-    if _read(site / file_name(project)) != path_file_text(plan, git_version):
+    if _read(site / file_name(project)) != pointer:
         return False
     return any(_read(info / "RECORD") for info in _installs(site, f"{project.file_name}-"))
+
+
+def installed_files(plan: BuildPlan) -> list[Path]:
+    site = Path(plan.target.python.site_packages)
+    links = _links(plan.project, site, to_any_tree=False)
+    return [*links, *(path for link in links if link.is_dir() for path in _files_outside(link))]
 
 
 def remember(plan: BuildPlan) -> None:
@@ -133,7 +144,9 @@ def _unpack(plan: BuildPlan, editable_wheel: Path, stage: Path) -> None:
 
     python = plan.target.python
     scheme = dict.fromkeys(("purelib", "platlib"), python.site_packages)
-    scheme["scripts"] = str(Path(python.executable).parent)
+    prefix = Path(python.executable).parents[1]
+    scheme |= {"scripts": f"{prefix}/bin", "data": str(prefix)}
+    scheme["headers"] = f"{prefix}/include/site/{plan.project.name}"
     destination = SchemeDictionaryDestination(
         scheme, python.executable, "posix", destdir=str(stage)
     )

@@ -20,6 +20,7 @@ _MADE_BY_US = {
     "release": (".lock",),
     "precompiled": ("lock",),
     "idle": ("note",),
+    "probes": ("[0-9a-f]" * 16,),
     "shown": ("plan",),
     "timings": ("index.html",),
     "isolated": ("lock",),

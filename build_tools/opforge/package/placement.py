@@ -89,6 +89,17 @@ class Placement:
         self.remove(removed, obsolete, remover)
         return [*written, *removed]
 
+    def adopt(
+        self, built: list[Path], spared: Collection[Path], remover: Remover, log: Logger
+    ) -> list[Path]:
+        """`update`, for files that the project's own build has put in place."""
+        for path in filter(self._is_inside, built):
+            self._entries[path] = _PlacedFile("", str(files.signature(path)), files.sha256(path))
+        vars(self).pop("paths", None)
+        spares, removed = self.records, self.update({}, [*built, *spared], remover, log)
+        self.remove([], [], remover)
+        return [*removed, *spares]
+
     def removable(self, paths: Iterable[Path], remover: Remover) -> list[Path]:
         present = (path for path in paths if os.path.lexists(path))
         return [path for path in present if not self._reason_to_keep(path, remover)]
@@ -102,7 +113,7 @@ class Placement:
         for path in forgotten:
             del self._entries[path]
         self._save()
-        unused = [path for path in self.records if path != self._spare or not self._entries]
+        unused = [path for path in self.records if path != self._spare or not self._has_spare]
         remover.remove(unused, packages)
 
     def _write(self, sources: dict[Path, Path | bytes], remover: Remover) -> list[Path]:
@@ -126,6 +137,11 @@ class Placement:
             signature = str(files.signature(path))
             self._entries[path] = _PlacedFile(marks[path], signature, new[path], "", path in found)
         return list(different)
+
+    @property
+    def _has_spare(self) -> bool:
+        """Not where opforge keeps out of the tree."""
+        return bool(self._entries) and self._project.stand_in is None
 
     def _claim(self, path: Path) -> Claim:
         is_library = path.suffix in LIBRARY_SUFFIXES
@@ -196,7 +212,7 @@ class Placement:
         entries = {str(path)[prefix:]: entry for path, entry in self._entries.items()}
         if entries or self._file.exists():
             files.save_state(self._file, _FORMAT, entries)
-        if entries:
+        if self._has_spare:
             state = {name: e._replace(source="", signature="") for name, e in entries.items()}
             text = json.dumps({"version": _FORMAT, "state": dict(sorted(state.items()))})
             ownership.offer(self._spare, text.encode())

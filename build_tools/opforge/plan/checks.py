@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from opforge.base.errors import ConfigError
 from opforge.base.versions import release_of
+from opforge.cxx.command import standard_in
 from opforge.plan.abi import Abi, abi_of
 from opforge.plan.model import Library
 from opforge.plan.selection import Selected, Selection
-from opforge.plan.standards import standard_in
 from opforge.project.flags import Choices, Switch
 from opforge.project.model import Project
 from opforge.project.settings import LibrarySettings
@@ -82,11 +82,6 @@ def warnings(
 
 def refuse_for_other_platform(project: Project, name: str) -> None:
     natively = "build it on such a machine, or " if name.startswith("linux") else ""
-    if project.is_setup_py:
-        raise ConfigError(
-            f"a setup.py decides by the machine that runs it, so it cannot build for '{name}'",
-            fix=f"{natively}run `opforge migrate` and move to the stable ABI",
-        )
     if abi_of(project).uses_aten:
         raise ConfigError(
             f"a wheel for '{name}' needs the stable ABI, and {project.name} has abi = \"aten\"",

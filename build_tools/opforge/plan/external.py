@@ -5,8 +5,9 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from opforge.base.errors import ConfigError, near_match
+from opforge.cxx import flag_paths
 from opforge.plan.model import EXTERNAL_FOLDER, PackageFolder
-from opforge.project import flag_paths, named_folders
+from opforge.project import named_folders
 from opforge.project.model import Project
 from opforge.toolchain.survey import Toolchain
 

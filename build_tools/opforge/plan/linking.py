@@ -5,11 +5,11 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from opforge.cxx import flag_paths
 from opforge.plan.abi import Abi
 from opforge.plan.external import ExternalFolders
 from opforge.plan.model import Linking, PackageFolder
 from opforge.plan.selection import Selected
-from opforge.project import flag_paths
 from opforge.project.settings import BinarySettings, LibrarySettings
 from opforge.toolchain.compiler import split_words
 from opforge.toolchain.survey import Toolchain
@@ -68,7 +68,7 @@ class Linker(NamedTuple):
         has_c = any(source.endswith(".c") for source in binary.sources)
         for variable in ("CFLAGS", "CXXFLAGS") if has_c else ("CXXFLAGS",):
             compiling += split_words(variable, self.toolchain.variables)
-        options = [*self.sanitizers, *_without_fast_math(_also_for_links(compiling))]
+        options = [*self.sanitizers, *without_fast_math(_also_for_links(compiling))]
         is_module = isinstance(binary.settings, LibrarySettings) and binary.settings.python_module
         # Those two take symbols from the process that loads them.
         if not is_module and not any(word.startswith("-fsanitize=") for word in options):
@@ -87,7 +87,7 @@ class Linker(NamedTuple):
         if self._uses_openmp(binary):
             written = [word for word in written if word not in ("-fopenmp", "-lgomp")]
             written.append(self._openmp_runtime(binary))
-        return [*of_torch, *_without_fast_math(written)]
+        return [*of_torch, *without_fast_math(written)]
 
     def _with_gpu_libraries(self, words: list[str]) -> list[str]:
         """A Python package has a library only under its versioned name."""
@@ -131,6 +131,6 @@ def _also_for_links(words: Iterable[str]) -> Iterator[str]:
             yield word
 
 
-def _without_fast_math(words: Iterable[str]) -> list[str]:
+def without_fast_math(words: Iterable[str]) -> list[str]:
     kept = (word for word in words if not _CHANGES_ROUNDING.fullmatch(word))
     return ["-O3" if word in ("-Ofast", "-ffp-model=fast") else word for word in kept]

@@ -1,5 +1,6 @@
 """The build plan. Every decision is made in it, so that a stage only has to carry it out."""
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -48,54 +49,57 @@ class PackageFolder(NamedTuple):
 
 
 class Linking(NamedTuple):
-    options: list[str]
-    libraries: list[str]
+    libraries: Sequence[str]
     """What must follow the objects on the linker's command line."""
-    siblings: tuple[str, ...]
+    options: Sequence[str] = ()
+    siblings: tuple[str, ...] = ()
     """The names of the project's libraries that it links."""
-    package_folders: tuple[PackageFolder, ...]
-    requirements: tuple[str, ...]
-    needs_driver: bool
-    has_relocatable_code: bool
-    device_options: list[str]
+    package_folders: tuple[PackageFolder, ...] = ()
+    requirements: tuple[str, ...] = ()
+    needs_driver: bool = False
+    has_relocatable_code: bool = False
+    device_options: Sequence[str] = ()
     """For a device link, which the project's own CMake code may ask for too."""
-    uses_openmp: bool
+    uses_openmp: bool = False
 
 
 class Recipe(NamedTuple):
-    """How a library or test program is compiled and linked. Paths are relative to the project."""
+    """How a library or test program is compiled and linked. Paths are relative to the project.
+
+    Where the project's own build makes the commands, only the first four fields are known.
+    """
 
     sources: tuple[str, ...]
-    isa_sources: tuple[str, ...]
-    include_dirs: tuple[str, ...]
-    system_include_dirs: tuple[str, ...]
-    """They are searched after the toolkit's."""
     accelerator: Accelerator | None
     """The one that it has code for."""
     architectures: tuple[str, ...]
-    compile_options: dict[str, list[str]]
-    """By CMake's name for the language."""
-    groups: tuple[FileGroup, ...]
     linking: Linking
+    isa_sources: tuple[str, ...] = ()
+    include_dirs: tuple[str, ...] = ()
+    system_include_dirs: tuple[str, ...] = ()
+    """They are searched after the toolkit's."""
+    compile_options: Mapping[str, list[str]] = {}
+    """By CMake's name for the language."""
+    groups: tuple[FileGroup, ...] = ()
 
 
 class Library(NamedTuple):
     name: str
     recipe: Recipe
-    source_patterns: tuple[str, ...]
-    """The patterns that its sources were found by."""
     file: str
     """Its path in a wheel."""
-    run_paths: tuple[str, ...]
-    """Where it finds the libraries of torch and of other packages."""
     python_module: ModuleKind
     gpu_only: bool
     """It exists only in a GPU build, and loads only under a GPU build of torch."""
-    links_torch_stub: bool
+    source_patterns: tuple[str, ...] = ()
+    """The patterns that its sources were found by."""
+    run_paths: tuple[str, ...] = ()
+    """Where it finds the libraries of torch and of other packages."""
+    links_torch_stub: bool = False
     """It is linked against a stand-in for torch's GPU library, which a CPU torch lacks."""
-    defines_operators: bool
+    defines_operators: bool = False
     """It holds the schemas of ops.yaml, and registers their CPU and composite kernels."""
-    registers_gpu_kernels: bool
+    registers_gpu_kernels: bool = False
 
 
 class TestProgram(NamedTuple):

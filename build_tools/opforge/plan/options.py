@@ -1,12 +1,10 @@
 """The recipe of each library and test, with the compilers' options."""
 
-import os
-from pathlib import Path
 from typing import NamedTuple
 
 from opforge.base import defaults
 from opforge.base.versions import release_of
-from opforge.plan import standards
+from opforge.cxx.command import standard_in
 from opforge.plan.abi import Abi
 from opforge.plan.external import ExternalFolders
 from opforge.plan.linking import Linker
@@ -33,7 +31,6 @@ class RecipeMaker(NamedTuple):
     flags: dict[str, Switch]
     architectures: tuple[str, ...]
     languages: tuple[str, ...]
-    build_dir: Path
     external: ExternalFolders
 
     def recipe(self, binary: _Binary) -> Recipe:
@@ -101,13 +98,14 @@ class RecipeMaker(NamedTuple):
             else:
                 written = self.external.flags(settings.cxx_flags)
                 options += [*defines, *visibility, *self._sanitizers()]
-                options += path_maps(self.project, self.build_dir)
                 options += [w for w in written if language == "CXX" or not w.startswith("-std=")]
                 options += preprocessor
             last = split_words(f"{language}FLAGS", variables)
-            by_language[language] = options + standards.not_below(
-                last, standards.standard_in(options)
-            )
+            # conda's compilers export a -std= that must not lower the project's.
+            needed = standard_in(options) or 0
+            by_language[language] = options + [
+                w for w in last if (standard_in([w]) or needed) >= needed
+            ]
         return by_language
 
     def _visibility(self, binary: _Binary) -> tuple[str, ...]:
@@ -144,10 +142,3 @@ class RecipeMaker(NamedTuple):
         chosen = [f"-fsanitize={kind}" for flag, kind in _SANITIZERS.items() if self.flags[flag].on]
         shared = ["-fno-sanitize-recover=all", "-fno-omit-frame-pointer", "-g1"]
         return [*chosen, *shared] if chosen else []
-
-
-def path_maps(project: Project, build: Path) -> list[str]:
-    """Paths in a binary are relative to the project, so no folder's name changes its bytes."""
-    as_the_launcher_writes_it = os.path.relpath(project.root, build)
-    maps = (f"{project.root}/=", f"{as_the_launcher_writes_it}/=", f"{build}=.", f"{build}/=")
-    return [f"-ffile-prefix-map={mapping}" for mapping in maps]

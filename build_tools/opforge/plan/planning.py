@@ -51,14 +51,12 @@ def make_plan(
     build_dir = _build_dir(project, toolchain, switches, architectures, libraries, variant)
     languages = _languages(toolchain, [*libraries, *tests])
     external = ExternalFolders(project, toolchain, build_dir)
-    maker = RecipeMaker(
-        project, toolchain, abi, switches, architectures.names, languages, build_dir, external
-    )
+    maker = RecipeMaker(project, toolchain, abi, switches, architectures.names, languages, external)
     planned = _plan_libraries(libraries, maker, purpose)
     programs = tuple(_plan_test(test, planned, maker) for test in tests)
     gpu_code = _gpu_code(toolkit, planned) if toolkit and has_gpu_code else None
     torch_requirement = abi.torch_requirement(project, target.torch)
-    if not libraries and not project.is_setup_py:  # nothing is tied to the torch of this build
+    if not libraries:  # nothing is tied to the torch of this build
         torch_requirement = f"torch>={project.min_torch}" if project.min_torch else "torch"
     return BuildPlan(
         project=project,

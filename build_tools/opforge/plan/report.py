@@ -53,7 +53,7 @@ def show_details(plan: BuildPlan, log: Logger) -> None:
         for binary in binaries:
             recipe = binary.recipe
             log.field(kind, _with_count(binary.name, _sources(plan, recipe), recipe.architectures))
-            for group in () if plan.project.is_setup_py else recipe.groups:
+            for group in recipe.groups:
                 log.field("group", _with_count(group.name, group.sources, group.architectures))
     values = _all_values(plan)
     name_width = max(map(len, values))

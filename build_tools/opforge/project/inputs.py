@@ -4,7 +4,8 @@ import os
 from pathlib import Path
 
 from opforge.base.errors import ConfigError
-from opforge.project import flag_paths, prebuilt
+from opforge.cxx import flag_paths
+from opforge.project import prebuilt
 from opforge.project.globs import matching
 from opforge.project.model import BUILD_FOLDER, Project
 

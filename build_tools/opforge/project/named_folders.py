@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from opforge.project import flag_paths
+from opforge.cxx import flag_paths
 from opforge.project.settings import Inputs
 
 _NAMED = re.compile(r"\{([A-Za-z_]\w*(?:\.[A-Za-z_]\w*)*)\}(?:/+|$)", re.ASCII)

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from opforge.base.context import Context
+from opforge.cxx import flag_paths
 from opforge.plan.abi import abi_of
 from opforge.plan.planning import CPU_VARIANT
 from opforge.plan.selection import Selected, Selection
-from opforge.project import flag_paths, flags, named_folders, prebuilt
+from opforge.project import flags, named_folders, prebuilt
 from opforge.project.flags import Choices
 from opforge.project.model import Project
 from opforge.project.settings import LibrarySettings

@@ -1,1 +1,1 @@
-"""Projects whose setup.py stays as it is: it runs for real, and opforge does its compiling."""
+"""Runs a project's own setup.py for real, with the launcher in the compiler's place."""

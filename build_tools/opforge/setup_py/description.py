@@ -1,68 +1,68 @@
-"""What one run of a setup.py gave."""
+"""What one run of a setup.py built, or would build."""
 
 import os
-from pathlib import Path
 from typing import Any, NamedTuple
 
-from opforge.base import files
-
-PLACEHOLDER = "opforge builds the library "
-
-_FORMAT = 1
+from opforge.cxx.command import Command
+from opforge.cxx.depfile import as_spelled
 
 
-class NotedExtension(NamedTuple):
-    """One whose compiling opforge takes over."""
+class CompilerCall(NamedTuple):
+    """One compile or link, as setup.py made it."""
 
+    command: Command
+    folder: str
+    library: dict[str, Any] | None
+    """For an extension's link: its "name", its "file" in a wheel, and whether it "has_c"."""
+    environ: dict[str, str]
+
+    @classmethod
+    def of(cls, sent: dict[str, Any]) -> "CompilerCall":
+        return cls(Command(sent["words"]), sent["folder"], sent["library"], sent["environ"])
+
+    def path(self, written: str) -> str:
+        return as_spelled(self.folder, written)
+
+    @property
+    def output(self) -> str:
+        return os.path.normpath(self.path(self.command.output))
+
+
+class BuiltExtension(NamedTuple):
     name: str
     file: str
-    """Its path in the wheel, unless setup.py moves it."""
-    output: str
-    sources: list[str]
-    compiles: list[list[str]]
-    link: list[str]
+    compiles: list[CompilerCall]
+    link: CompilerCall
 
 
 class Description(NamedTuple):
-    extensions: list[NotedExtension]
-    built_by_itself: list[str]
-    """The other extensions, and those that link something which setup.py built."""
-    uses_libraries: bool
-    """It does more with a library than ship it, and so has to run again with the real one."""
-    wheel_name: str
-    """Empty if it failed over a placeholder. The rest is then empty too."""
-    folder: str
-    """Where that wheel is unpacked."""
-    libraries: dict[str, str]
-    """The members that are placeholders, each with the name of its extension."""
-    copies: dict[str, str]
-    """The members that are plain copies, each with its original."""
-    others: list[str]
-    metadata: dict[str, Any]
-    """As a [project] table."""
+    """As the driver's answer has it."""
 
-    def members(self, built: dict[str, Path]) -> dict[str, Path]:
-        """`built` has the real library of each extension."""
-        found = {member: Path(self.folder, member) for member in (*self.copies, *self.others)}
-        return found | {member: built[name] for member, name in self.libraries.items()}
-
-    def import_folders(self) -> dict[str, str | None]:
-        """Where each top-level package or module lies in the tree, if under its own name."""
-        places: dict[str, str | None] = {}
-        for member, original in self.copies.items():
-            top, _, below = member.partition("/")
-            if not top.endswith((".dist-info", ".data")) and (below or top.endswith(".py")):
-                is_in_place = original.endswith(f"/{member}")
-                place = os.path.join(original.removesuffix(member), top) if is_in_place else None
-                places[top] = places.get(top) or place
-        return places
-
-    def save(self, file: Path) -> None:
-        files.save_state(file, _FORMAT, self._asdict())
+    name: str = ""
+    version: str = ""
+    dependencies: tuple[str, ...] = ()
+    packages: tuple[tuple[str, str], ...] = ()
+    """Each top-level package or module, with where it lies."""
+    extensions: tuple[dict[str, str], ...] = ()
+    """Each with its "name", its "file" in a wheel, and its path "in_place"."""
+    calls: tuple[dict[str, Any], ...] = ()
+    jobs: str = ""
+    """MAX_JOBS, as setup.py has left it."""
 
     @classmethod
-    def load(cls, file: Path) -> "Description | None":
-        if stored := files.load_state(file, _FORMAT):
-            stored["extensions"] = [*map(NotedExtension._make, stored["extensions"])]
-            return cls(**stored)
-        return None
+    def of(cls, answer: dict[str, Any]) -> "Description":
+        return cls(**{name: answer[name] for name in cls._fields if name in answer})
+
+    def built(self) -> list[BuiltExtension]:
+        """Those that setuptools has linked. Two of them may compile to the same path in turn."""
+        objects: dict[str, CompilerCall] = {}
+        found = {}
+        for call in map(CompilerCall.of, self.calls):
+            if call.command.source:
+                objects[call.output] = call
+            elif call.library:
+                inputs = (os.path.normpath(call.path(path)) for path in call.command.inputs)
+                compiles = [objects[path] for path in inputs if path in objects]
+                name, file = call.library["name"], call.library["file"]
+                found[name] = BuiltExtension(name, file, compiles, call)
+        return [*found.values()]

@@ -8,14 +8,16 @@ from typing import Any, NamedTuple
 from opforge.base import files, process
 from opforge.base.context import Environ
 from opforge.base.versions import release_of
-from opforge.compile import programs
 from opforge.plan.architectures import architectures_of_build
 from opforge.plan.model import Purpose
 from opforge.project.flags import Choices
 from opforge.project.model import Project
-from opforge.setup_py.commands import CUDA, ROCM
+from opforge.toolchain import accelerators
 from opforge.toolchain.survey import Toolchain
 from opforge.toolchain.target import Torch
+
+# The two that torch's builder has commands for.
+CUDA, ROCM = accelerators.named("cuda"), accelerators.named("rocm")
 
 _TOOLKIT_VARIABLES = ("CUDA_HOME", "CUDA_PATH", "CUDACXX", "ROCM_HOME", "ROCM_PATH")
 _ASKS_FOR_A_GPU = re.compile(
@@ -30,6 +32,16 @@ class Machine(NamedTuple):
     """What the driver makes torch report."""
     switches: list[str]
     """The variables by which setup.py seems to be asked for GPU code."""
+
+    @property
+    def is_without_gpus(self) -> bool:
+        return self.pretence == {"gpu": None}
+
+    def with_gpu(self, architecture: str) -> "Machine":
+        """For one that pretends a GPU: the same with another."""
+        gpu = self.pretence["gpu"]
+        properties = _properties(architecture, is_amd="is_amd" in gpu)
+        return self._replace(pretence={"gpu": gpu | properties})
 
     def with_switches_at_zero(self) -> "Machine":
         """A setup.py may take any value for yes, so this is only for one that defaults to yes."""
@@ -47,15 +59,14 @@ def describe(
     given = {name: option.value for name, option in choices.options.items()}
     given |= switch_variables(project, choices)
     given.pop(other.flag, None)  # it can only be 0, which a setup.py may take for yes
-    variables = {**environ, **given, "TORCH_NO_COMPILER_WRAPPER": "1"}
-    # With ninja at hand, torch works out the commands as it does in most builds.
-    folders = [*os.get_exec_path(environ), os.path.dirname(programs.find("ninja", environ))]
+    variables = {**environ, **given}
+    folders = [os.path.dirname(toolchain.target.python.executable), *os.get_exec_path(environ)]
     pretence: dict[str, Any] = {}
     if requested is False:
         unset = (*switches, *_TOOLKIT_VARIABLES)
         variables = {name: value for name, value in variables.items() if name not in unset}
         variables["CUDA_VISIBLE_DEVICES"], pretence = "", {"gpu": None}
-        folders = [without_nvcc(folder, project.build_root / "setup") for folder in folders]
+        folders = [without_nvcc(folder, project.build_root) for folder in folders]
     elif toolkit:
         architectures = architectures_of_build(choices, toolchain, purpose).names
         variables.setdefault(home, toolkit.folder)
@@ -69,8 +80,9 @@ def describe(
             version = toolkit.accelerator.version_in(torch) or toolkit.version
             gpu = {"home": variables[home], "version": version}
             pretence = {"gpu": gpu | _properties(architectures[-1], is_amd=is_amd)}
-        pretence |= {"translates": True} if is_amd else {}
-    return Machine(variables | {"PATH": os.pathsep.join(folders)}, pretence, switches)
+    return Machine(
+        variables | {"PATH": os.pathsep.join(dict.fromkeys(folders))}, pretence, switches
+    )
 
 
 def switch_variables(project: Project, choices: Choices) -> dict[str, str]:

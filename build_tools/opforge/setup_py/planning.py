@@ -1,259 +1,195 @@
-"""Makes a plan whose commands are those of a setup.py."""
+"""The plan of a setup.py project: first of the machine alone, then with what setup.py builds."""
 
 import os
-import re
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import replace
-from itertools import groupby
 
+from opforge.base import files
 from opforge.base.context import Environ
 from opforge.base.errors import ConfigError
 from opforge.base.versions import release_of
-from opforge.plan import checks
+from opforge.cxx.command import standard_in
+from opforge.inputs.probe_cache import ProbeCache
 from opforge.plan.abi import abi_of, targeted_torch
-from opforge.plan.model import BuildPlan, FileGroup, Library, Purpose, WheelTag
-from opforge.plan.options import path_maps
-from opforge.plan.planning import make_plan
-from opforge.plan.standards import standard_in
-from opforge.project.flags import Choices, Switch
+from opforge.plan.architectures import architectures_of_build
+from opforge.plan.model import Architectures, BuildPlan, Library, Linking, Purpose, Recipe
+from opforge.plan.planning import CPU_VARIANT, default_jobs, make_plan
+from opforge.project.flags import Choices, Option, Switch
 from opforge.project.model import Project
 from opforge.project.settings import LibrarySettings
-from opforge.setup_py import commands
-from opforge.setup_py.commands import CUDA, ROCM, Compile
-from opforge.setup_py.description import Description, NotedExtension
-from opforge.toolchain import accelerators
-from opforge.toolchain.accelerators.interface import Accelerator
-from opforge.toolchain.survey import Toolchain
+from opforge.setup_py import additions, architectures
+from opforge.setup_py.description import BuiltExtension, Description
+from opforge.setup_py.machine import CUDA, ROCM
+from opforge.toolchain import accelerators, survey
+from opforge.toolchain.accelerators.interface import Accelerator, GpuCode
 from opforge.toolchain.target import Target
-
-Survey = Callable[[Project, Choices, Environ], Toolchain]
 
 NEEDS_NO_TORCH = "0.0"
 """As `min-torch`, for libraries that link nothing of torch."""
 
-# setuptools and torch have put these into the commands already.
-_APPLIED = ("CFLAGS", "CPPFLAGS", "CXXFLAGS", "CUDAFLAGS", "HIPFLAGS", "LDFLAGS")
+_LANGUAGES = {"cu": CUDA, "hip": ROCM}
 _GPU_LIBRARIES = {
-    CUDA.name: {"-lcudart", "-lcuda", "-ltorch_cuda", "-lc10_cuda"},
-    ROCM.name: {"-lamdhip64", "-ltorch_hip", "-lc10_hip"},
+    **dict.fromkeys(("cudart", "cuda", "torch_cuda", "c10_cuda"), CUDA),
+    **dict.fromkeys(("amdhip64", "torch_hip", "c10_hip"), ROCM),
 }
+_DECIDED = "setup.py decides"
 
 
-def _with_layout(project: Project, found: Description) -> Project:
-    """With the name and the packages that the wheel shows."""
-    places = (place for place in found.import_folders().values() if place)
-    inside = [
-        path for place in places if ".." not in (path := os.path.relpath(place, project.root))
-    ]
-    table = found.metadata or project.document["project"]
-    return replace(
-        project,
-        document={**project.document, "project": table, "tool": {}},
-        settings=replace(project.settings, packages=tuple(inside)),
+def before_running(
+    project: Project, choices: Choices, target: Target, purpose: Purpose, environ: Environ
+) -> BuildPlan:
+    """It has no libraries. Whether a toolkit is needed is not known yet, so one is looked for."""
+    cache, for_gpus = ProbeCache(project.build_root), LibrarySettings(when=accelerators.USUAL.flag)
+    hopeful = replace(
+        project, settings=replace(project.settings, libraries={"": for_gpus}), matches={(): ()}
+    )
+    compilers = survey.find_compilers(project, environ, cache)
+    toolchain = survey.survey(
+        hopeful, choices, target, compilers, environ, cache, needs_its_toolkit=False
+    )
+    # With no library, a flag that asks for GPU code would be refused.
+    flags = {item.flag for item in accelerators.ALL if choices.requested(item.flag)}
+    undecided = choices._replace(
+        switches={n: s for n, s in choices.switches.items() if n not in flags}
+    )
+    plan = make_plan(project, undecided, toolchain._replace(toolkit=None), purpose)
+    if toolchain.toolkit and flags:
+        toolchain.toolkit.accelerator.check_fits_aten(toolchain.toolkit, target.torch)
+    key = files.fingerprint(project.root, target.python, target.torch)
+    return plan._replace(
+        choices=choices,
+        toolchain=toolchain,
+        flags=plan.flags | {name: choices.switches[name] for name in flags},
+        architectures=architectures_of_build(choices, toolchain, purpose),
+        jobs=choices.options.get("MAX_JOBS")
+        or default_jobs(toolchain.resources, plan.abi, has_toolkit=bool(toolchain.toolkit)),
+        build_dir=project.real_build_root / f"setup-{key[:10]}",
     )
 
 
-def plan_for(
-    project: Project,
-    found: Description,
-    choices: Choices,
-    target: Target,
-    purpose: Purpose,
-    environ: Environ,
-    survey: Survey,
-) -> BuildPlan:
-    root = str(project.root)
-    steps = {item.name: [*commands.compiles(item, root, target)] for item in found.extensions}
-    everything = [step for its_own in steps.values() for step in its_own]
-    project = _with_libraries(_with_layout(project, found), found, steps, target)
-    warnings = []
-    for item in accelerators.ALL:
-        is_used = any(library.when == item.flag for library in project.settings.libraries.values())
-        warnings += _unmet(item, is_used, found, choices, project, target)
-        if choices.requested(item.flag) != is_used:
-            decided = {item.flag: Switch(is_used, "setup.py decides")}
-            choices = choices._replace(switches=choices.switches | decided)
-    oldest = min(filter(None, (standard_in(step.options) for step in everything)), default=None)
-    if oldest and oldest < target.torch.cxx_standard and abi_of(project).uses_aten:
-        warnings.append(
-            f"setup.py asks for C++{oldest}, and the headers of torch {target.torch.version} "
-            f"may need C++{target.torch.cxx_standard}; if they fail, remove its -std option"
-        )
-    toolchain = survey(project, choices, _variables(everything, environ))
-    plan = make_plan(project, choices, toolchain, purpose)
-    pairs = zip(plan.libraries, found.extensions, strict=True)
-    libraries = tuple(_exact(library, item, steps[item.name], plan) for library, item in pairs)
-    names = [name for item in libraries for g in item.recipe.groups for name in g.architectures]
-    architectures = tuple(dict.fromkeys(names))
-    warnings += checks.warnings_for_torch(project, choices, toolchain, plan.gpu_code)
-    tag = found.wheel_name.removesuffix(".whl").split("-")[-3:]
+def completed(plan: BuildPlan, found: Description, *, is_whole: bool = True) -> BuildPlan:
+    """Unless it `is_whole`, `found` has only the calls that setup.py has made so far."""
+    built, toolchain, torch = found.built(), plan.toolchain, plan.target.torch
+    libraries = tuple(_library(extension, str(plan.project.root)) for extension in built)
+    unseen = [
+        item["name"] for item in found.extensions if item["name"] not in {e.name for e in built}
+    ]
+    project = _described(
+        plan.project, found, [*(_oldest_torch(e, plan) for e in built), *[None] * len(unseen)]
+    )
+    used = next(filter(None, (library.recipe.accelerator for library in libraries)), None)
+    names = tuple(dict.fromkeys(n for library in libraries for n in library.recipe.architectures))
+    toolkit = toolchain.toolkit if toolchain.toolkit and used else None
+    version = toolkit.version if toolkit else (used and used.version_in(torch)) or ""
+    decided = {
+        item.flag: Switch(item is used, _DECIDED)
+        for item in accelerators.ALL
+        if plan.choices.requested(item.flag) != (item is used)
+    }
+    is_limited = found.jobs.isdecimal() and found.jobs not in ("0", plan.jobs.value)
+    warnings = [
+        *_warnings(plan, built, used, names),
+        *_unmet(plan, found, used, is_whole and not unseen),
+    ]
     return plan._replace(
+        project=project,
+        toolchain=toolchain._replace(toolkit=toolkit),
+        abi=abi_of(project),
+        flags=plan.flags | decided,
+        jobs=Option(found.jobs, "setup.py") if is_limited else plan.jobs,
+        architectures=Architectures(names, "setup.py"),
+        gpu_code=GpuCode(used, version, names, runs_on_any=not names) if used else None,
+        variant=used.variant(version) if used else CPU_VARIANT,
         libraries=libraries,
-        languages=tuple(dict.fromkeys([*plan.languages, *(step.language for step in everything)])),
-        architectures=plan.architectures._replace(names=architectures, origin="setup.py"),
-        gpu_code=plan.gpu_code
-        and plan.gpu_code._replace(architectures=architectures, runs_on_any=not architectures),
-        wheel_tag=WheelTag(*tag) if found.wheel_name else plan.wheel_tag,
+        left_out={},
+        torch_requirement=abi_of(project).torch_requirement(project, torch),
         warnings=tuple(warnings),
     )
 
 
-def target_name(extension: str) -> str:
-    return re.sub(r"[^\w.+-]", ".", extension, flags=re.ASCII)
+def _described(project: Project, found: Description, floors: list[str | None]) -> Project:
+    """A package whose folder has another name gets no loader, as no setting can express it."""
+    paths = (
+        os.path.relpath(path, project.root)
+        for name, path in found.packages
+        if path.endswith(f"/{name}")
+    )
+    oldest = max(filter(None, floors), key=release_of, default=NEEDS_NO_TORCH)
+    settings = replace(
+        project.settings,
+        packages=tuple(path for path in paths if not path.startswith("..") and path != "."),
+        abi="aten" if None in floors else "stable",
+        min_torch=None if None in floors else oldest,
+    )
+    table = {"name": found.name or project.name, "version": found.version}
+    table |= {"dependencies": [*found.dependencies]}  # type: ignore[dict-item]
+    return replace(
+        project, document={**project.document, "project": table, "tool": {}}, settings=settings
+    )
+
+
+def _oldest_torch(extension: BuiltExtension, plan: BuildPlan) -> str | None:
+    """None for a library that works only with the torch that builds it."""
+    if not additions.links_torch(extension.link.command):
+        return NEEDS_NO_TORCH
+    macros = [" ".join(call.command.values("-D")) for call in extension.compiles]
+    if not (
+        macros and all("TORCH_TARGET_VERSION" in m or "TORCH_STABLE_ONLY" in m for m in macros)
+    ):
+        return None
+    return "{}.{}".format(*(targeted_torch(macros[0]) or release_of(plan.target.torch.version)))
+
+
+def _library(extension: BuiltExtension, root: str) -> Library:
+    compiles, link = [call.command for call in extension.compiles], extension.link.command
+    kinds = [_LANGUAGES.get(command.language) for command in compiles]
+    kinds += map(_GPU_LIBRARIES.get, link.values("-l"))
+    accelerator = next(filter(None, kinds), None)
+    sources = (call.path(call.command.source) for call in extension.compiles)
+    recipe = Recipe(
+        sources=tuple(os.path.relpath(path, root) for path in sources),
+        accelerator=accelerator,
+        architectures=architectures.named_by(i for command in compiles for i in command.arguments),
+        linking=Linking(libraries=link.without("-o")[len(link.program) :]),
+    )
+    module = "abi3" if ".abi3." in extension.file else True
+    return Library(extension.name, recipe, extension.file, module, gpu_only=bool(accelerator))  # type: ignore[arg-type]
+
+
+def _warnings(
+    plan: BuildPlan, built: list[BuiltExtension], used: Accelerator | None, names: tuple[str, ...]
+) -> Iterator[str]:
+    torch = plan.target.torch
+    with_aten = (e for e in built if _oldest_torch(e, plan) is None)
+    standards = (standard_in(call.command.words) for e in with_aten for call in e.compiles)
+    if (oldest := min(filter(None, standards), default=torch.cxx_standard)) < torch.cxx_standard:
+        yield (
+            f"setup.py asks for C++{oldest}, and the headers of torch {torch.version} "
+            f"may need C++{torch.cxx_standard}; if they fail, remove its -std option"
+        )
+    is_asked = used and (
+        plan.purpose == "wheel" or used.architectures_option in plan.choices.options
+    )
+    built_for = {*map(architectures.plain, names)}
+    lost = [name for name in plan.architectures.names if architectures.plain(name) not in built_for]
+    if is_asked and names and lost:
+        yield (
+            f"setup.py chooses the architectures itself, and builds for {' '.join(names)} "
+            f"but not for {' '.join(lost)} ({plan.architectures.origin})"
+        )
 
 
 def _unmet(
-    item: Accelerator,
-    is_used: bool,
-    found: Description,
-    choices: Choices,
-    project: Project,
-    target: Target,
-) -> list[str]:
-    """Warnings, where setup.py builds no code for a GPU that it should."""
-    asked, fix = choices.requested(item.flag), "set the variable or argument that it has for that"
-    if is_used and asked is False:
-        raise ConfigError(
-            f"{item.flag}=0, but setup.py builds {item.title} code all the same",
-            fix=f"{fix}, or leave {item.flag} unset",
-        )
-    if is_used or asked is False or found.built_by_itself:
-        return []
-    if asked:
-        problem = f"{item.flag}=1, but setup.py builds no {item.title} code"
-        if not found.extensions:
-            raise ConfigError(problem, fix=fix)
-        return [problem]
-    if (
-        item.version_in(target.torch)
-        and b"CUDAExtension" in (project.root / "setup.py").read_bytes()
-    ):
-        return [*filter(None, [item.warning_for(target.torch, None, "setup.py builds none")])]
-    return []
-
-
-def _flag_for(steps: list[Compile], link: list[str]) -> str | tuple[()]:
-    """That of the accelerator which a library has code for, or whose libraries it links."""
-    languages = {step.language for step in steps}
-    for item in accelerators.ALL:
-        if item.language in languages:
-            return item.flag
-    linked = (item for item in accelerators.ALL if _GPU_LIBRARIES[item.name] & {*link})
-    return next((item.flag for item in linked), ())
-
-
-def _with_libraries(
-    project: Project, found: Description, steps: dict[str, list[Compile]], target: Target
-) -> Project:
-    """Settings that give each library its link options, and the build its ABI."""
-    libraries, abis = {}, set[str | None]()
-    matches: dict[tuple[str, ...], tuple[str, ...]] = {(): ()}
-    for extension in found.extensions:
-        words, siblings = _without_siblings(
-            commands.link_options(extension, target), extension, found
-        )
-        sources = tuple(
-            os.path.relpath(step.source, project.root) for step in steps[extension.name]
-        )
-        matches[sources] = sources
-        libraries[target_name(extension.name)] = LibrarySettings(
-            sources=sources,
-            link_flags=tuple(words),
-            libraries=siblings,
-            when=_flag_for(steps[extension.name], words),
-            python_module="abi3",  # of the kinds of module, this one adds nothing to a link
-        )
-        abis.add(_oldest_torch(steps[extension.name], words, target))
-    is_aten = None in abis or bool(found.built_by_itself)
-    oldest = max(filter(None, abis), key=release_of, default=NEEDS_NO_TORCH)
-    settings = replace(
-        project.settings,
-        libraries=libraries,
-        abi="aten" if is_aten else "stable",
-        min_torch=None if is_aten else oldest,
-    )
-    return replace(project, settings=settings, matches=matches)
-
-
-def _oldest_torch(steps: list[Compile], link: list[str], target: Target) -> str | None:
-    """None for a library that works only with the torch that builds it."""
-    if not any(re.search(r"(-l|/lib)(c10|torch)(_\w+)?(\.so)?$", word) for word in link):
-        return NEEDS_NO_TORCH
-    texts = [" ".join(step.options) for step in steps]
-    if not all(re.search("-DTORCH_(TARGET_VERSION|STABLE_ONLY)", text) for text in texts):
-        return None
-    return "{}.{}".format(*(targeted_torch(texts[0]) or release_of(target.torch.version)))
-
-
-def _without_siblings(
-    words: list[str], extension: NotedExtension, found: Description
-) -> tuple[list[str], tuple[str, ...]]:
-    """Where it links another extension, setuptools' folder has only a placeholder."""
-    kept, siblings = [], []
-    others = [other for other in found.extensions if other is not extension]
-    for word in words:
-        name = word[3:] if word.startswith("-l:") else f"lib{word[2:]}.so"
-        file = name if word.startswith("-l") else os.path.basename(word)
-        linked = [other for other in others if os.path.basename(other.output) == file]
-        siblings += [target_name(other.name) for other in linked[:1]]
-        kept += [] if linked else [word]
-    return kept, tuple(siblings)
-
-
-def _variables(steps: list[Compile], environ: Environ) -> Environ:
-    """Under these, opforge finds the compilers that setup.py chose."""
-    variables = {name: value for name, value in environ.items() if name not in _APPLIED}
-    for step in steps:
-        if step.language == ROCM.language:
-            variables["ROCM_HOME"] = os.path.dirname(os.path.dirname(step.compiler))
-        elif step.language == CUDA.language:
-            variables["CUDACXX"] = step.compiler
-            variables |= {"CUDAHOSTCXX": step.host_compiler} if step.host_compiler else {}
-        elif step.language == "C":
-            variables["CC"] = step.compiler
-        elif "++" in os.path.basename(step.compiler):
-            variables["CXX"] = step.compiler
-    return variables
-
-
-def _exact(
-    library: Library, extension: NotedExtension, steps: list[Compile], plan: BuildPlan
-) -> Library:
-    """All its sources go into groups, which have no option but their own."""
-    root, recipe, maps = plan.project.root, library.recipe, path_maps(plan.project, plan.build_dir)
-    groups: list[FileGroup] = []
-    for (language, options), alike in groupby(steps, lambda step: (step.language, step.options)):
-        is_gpu = language in (CUDA.language, ROCM.language)
-        read = commands.amd_architectures if language == ROCM.language else commands.architectures
-        groups.append(
-            FileGroup(
-                name=str(len(groups) + 1),
-                sources=tuple(os.path.relpath(step.source, root) for step in alike),
-                include_dirs=(),
-                architectures=read(options) if is_gpu else (),
-                compile_options={language: [*([] if is_gpu else maps), *options]},
-            )
-        )
-    linking, accelerator = recipe.linking._replace(options=[], requirements=()), recipe.accelerator
-    if accelerator:
-        for_gpu = [
-            w for group in groups for w in group.compile_options.get(accelerator.language, ())
-        ]
-        added = accelerator.aten_libraries() if plan.abi.uses_aten else []
-        linking = linking._replace(
-            libraries=linking.libraries[len(added) :],
-            has_relocatable_code=accelerator.is_relocatable(for_gpu, plan.toolchain.variables),
-            device_options=accelerator.device_link_options((), for_gpu),
-        )
-    own = {"CXX": ["-O2", "-std=c++17", *maps]}  # for the one file that opforge adds
-    to_torch = plan.target.platform.run_path(os.path.dirname(extension.file), "torch/lib")
-    return library._replace(
-        file=extension.file,
-        run_paths=(to_torch, *library.run_paths[1:]),
-        source_patterns=(),
-        python_module="abi3" if ".abi3." in extension.file else True,
-        links_torch_stub=False,
-        recipe=recipe._replace(
-            sources=(), architectures=(), compile_options=own, groups=tuple(groups), linking=linking
-        ),
-    )
+    plan: BuildPlan, found: Description, used: Accelerator | None, is_all_known: bool
+) -> Iterator[str]:
+    """Where setup.py builds no code for a GPU that it should."""
+    for item in (item for item in accelerators.ALL if is_all_known and item is not used):
+        if asked := plan.choices.requested(item.flag):
+            problem = f"{item.flag}=1, but setup.py builds no {item.title} code"
+            if not found.extensions:
+                raise ConfigError(problem, fix="set the variable or argument that it has for that")
+            yield problem
+        could = b"CUDAExtension" in (plan.project.root / "setup.py").read_bytes()
+        if asked is None and could and item.version_in(plan.target.torch):
+            why = "setup.py builds none"
+            yield from filter(None, [item.warning_for(plan.target.torch, None, why)])

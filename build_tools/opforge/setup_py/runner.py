@@ -1,213 +1,193 @@
-"""Runs a setup.py when something that it looked at has changed."""
+"""Runs a setup.py through the driver, again if it turns out to need something else."""
 
 import json
-import os
 import shlex
+from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from opforge.base import files, process
-from opforge.base.context import Context
+from opforge.base.context import Context, Environ
 from opforge.base.errors import BuildError, ConfigError, MissingInputError
-from opforge.base.git import Git
-from opforge.compile.staleness.script_record import RUNNER, ScriptRecord
-from opforge.compile.steps import Reason
-from opforge.project import requirements
+from opforge.compile import programs, scripts
+from opforge.compile.diagnosis import diagnose
+from opforge.compile.narration import Narrator
+from opforge.compile.steps import StepKind
+from opforge.compile.timeline import Timeline
+from opforge.inputs import state
+from opforge.launcher.settings import COMPILER_VARIABLES, LaunchSettings
+from opforge.plan.model import BuildPlan
 from opforge.project.flags import SETUP_ARGS
-from opforge.project.globs import GPU_SUFFIXES
-from opforge.project.inputs import declared_inputs
-from opforge.project.model import Project
-from opforge.setup_py.description import PLACEHOLDER, Description
+from opforge.setup_py import additions
+from opforge.setup_py.architectures import SecondOpinionNeededError, Widening
+from opforge.setup_py.compiling import CompileService
+from opforge.setup_py.description import CompilerCall, Description
 from opforge.setup_py.machine import Machine
+from opforge.setup_py.scratch import Scratch
 from opforge.setup_py.tools import SetupTools
-from opforge.toolchain.target import Target
 
-DRIVER = Path(__file__).with_name("driver.py")
+DRIVER = "opforge.setup_py.driver.main"
 
-_OUTPUT_FOLDERS = ("build", "dist", "wheels")
 _SHOWN_LINES = 25
-_MOST_RUNS = 6
+_MOST_RUNS = 8
 
 
-def driver_request(command: str, folder: Path, report: Path, tools: SetupTools) -> dict[str, Any]:
-    return {
-        # As pip words it, since many a setup.py looks at its arguments.
-        "arguments": [command, "--dist-dir", str(folder / "dist")],
-        "built": {},
-        "placed": [],
-        "placeholder": PLACEHOLDER,
-        "report": str(report),
-        "requirements": tools.asked_for,
-        "scratch": f"{folder}/",
-        "watcher": str(RUNNER),
-    }
+class SetupResult(NamedTuple):
+    description: Description
+    report: scripts.ScriptReport
+    """Its rows include those of the compiles and links."""
+    out: Path
+    """The folder with the wheel, the sdist or the metadata."""
+
+
+class _WantsGpuError(Exception):
+    """It is about to compile for a GPU, though it was told not to."""
 
 
 class SetupRunner:
     def __init__(
         self,
-        project: Project,
-        target: Target,
+        plan: BuildPlan,
+        settings: LaunchSettings,
         machine: Machine,
-        placed: set[Path],
+        tools: SetupTools,
+        before_compiling: Callable[[Description], None],
         context: Context,
+        *,
+        explain: bool,
     ) -> None:
-        self._project, self._machine, self._context = project, machine, context
-        self._placed = set(map(str, placed))
+        """`plan` has no libraries yet. `before_compiling` gets the first calls that are known."""
+        self._plan, self._settings, self._tools, self._context = plan, settings, tools, context
+        self._before_compiling, self.machine = before_compiling, machine
+        self._narrator, self.timeline = Narrator(plan, context.log, explain=explain), Timeline()
+        self.steps_run: Counter[StepKind] = Counter()
+        self.cache_counts: Counter[str] = Counter()
+        toolkit, pretends = plan.toolchain.toolkit, machine.pretence.get("gpu")
+        wanted = plan.architectures.names
+        self._widening = Widening(toolkit.accelerator, wanted) if toolkit and pretends else None
         try:
             self._arguments = shlex.split(machine.environ.get(SETUP_ARGS, ""))
         except ValueError as problem:
             raise ConfigError(f"cannot read {SETUP_ARGS}: {problem}", fix="correct it") from None
-        home = project.real_build_root / "setup"
-        declared = requirements.declared(project.document)
-        tools = files.fingerprint(target.python, target.torch, declared)
-        self.tools = SetupTools(home / f"tools-{tools[:10]}", target, declared)
-        self._folder = home / files.fingerprint(tools, machine.pretence, self._arguments)[:10]
-        self._record = ScriptRecord(self._folder / "record", machine.environ, self._ignores)
-        self._saved = self._record.report.with_name("description.json")
-        self._question = (declared_inputs(project), files.signature(DRIVER))
-        self._is_off = machine.pretence == {"gpu": None}
-        self.has_run = False
 
-    def description(self, reason: Reason | None, *, explain: bool) -> Description:
-        """`reason` makes it run in any case."""
-        known = Description.load(self._saved)
-        if known and known.built_by_itself:
-            reason = reason or Reason("it builds something by itself")
-        reason = reason or self._record.reason_to_run(self._question)
-        if known and not reason:
-            return known
-        why = (
-            f"{reason.path.removeprefix(f'{self._project.root}/')} {reason.text}" if reason else ""
-        )
-        if explain:
-            self._context.log.say(f"  run setup.py: {why.strip()}")
-        else:
-            self._context.log.progress("run setup.py")
-        return self._run_until_settled({})
-
-    def with_real_libraries(self, built: dict[str, Path]) -> Description:
-        """For a setup.py that does more with them than ship them."""
-        known, stamps = Description.load(self._saved), [*map(files.signature, built.values())]
-        note = self._folder / "libraries.json"
-        if known and not self.has_run and files.load_state(note, 1).get("stamps") == stamps:
-            return known
-        self._context.log.progress("run setup.py with the built libraries")
-        finished = self._run_until_settled({name: str(file) for name, file in built.items()})
-        files.save_state(note, 1, {"stamps": stamps})
-        return finished
-
-    def sdist(self) -> Path:
+    def run(self, command: str, *, describes: bool = False) -> SetupResult:
+        """`command` is one of setuptools', as pip words it: many a setup.py looks at that."""
         for _ in range(_MOST_RUNS):
-            answer, output = self._run("sdist", {})
-            if output is None:
-                return next((self._folder / "dist").iterdir())
-            if not self.tools.add(answer["requirements"], output):
-                break
-        raise self._failure(output)
+            at_zero = self.machine.with_switches_at_zero()
+            may_turn_off = self.machine.is_without_gpus and at_zero != self.machine
+            try:
+                if result := self._run_once(command, self.machine, describes):
+                    calls = self._prepare([*result.description.calls], is_final=True)
+                    sent = zip(result.description.calls, calls, strict=True)
+                    widened = tuple(old | {"words": new.command.words} for old, new in sent)
+                    return result._replace(description=result.description._replace(calls=widened))
+            except SecondOpinionNeededError:
+                assert self._widening
+                beside_another = self.machine.with_gpu(self._widening.wanted[0])
+                other = self._run_once(command, beside_another, describes=True, may_fail=True)
+                calls = [*map(CompilerCall.of, other.description.calls if other else ())]
+                self._widening.learn(call.command for call in calls)
+            except (_WantsGpuError, _SetupFailedError) as problem:
+                if may_turn_off:
+                    self.machine = at_zero
+                elif isinstance(problem, _WantsGpuError):
+                    raise ConfigError(
+                        f"{problem}=0, but setup.py builds code for such GPUs all the same",
+                        fix=f"set its own variable or argument for that, or unset {problem}",
+                    ) from None
+                else:
+                    raise
+        raise BuildError("setup.py keeps asking for more", fix="list it in build-system.requires")
 
-    def _run_until_settled(self, built: dict[str, str]) -> Description:
-        from opforge.setup_py import outcome  # a no-op is spared its imports
-
-        self.has_run = True
-        for _ in range(_MOST_RUNS):
-            answer, output = self._run("bdist_wheel", built)
-            if output is not None and self.tools.add(answer["requirements"], output):
-                continue
-            has_kernels = any(
-                s.endswith(GPU_SUFFIXES)
-                for e in answer["extensions"].values()
-                for s in e["sources"]
-            )
-            at_zero = self._machine.with_switches_at_zero()
-            if self._is_off and (output or has_kernels) and at_zero != self._machine:
-                self._machine = at_zero
-                continue
-            if output is not None and (built or not answer["uses_libraries"]):
-                raise self._failure(output)
-            wheels = [] if output else sorted((self._folder / "dist").glob("*.whl"))
-            if not (wheels or output):
-                raise BuildError(
-                    "setup.py ended without making a wheel", fix="have it call setup()"
-                )
-            unpacked, work = self._folder / "wheel", self._folder / "work"
-            found = outcome.describe(answer, wheels[-1] if wheels else None, unpacked, work)
-            found.save(self._saved)
-            started = (self._folder / "request.json").stat().st_ctime_ns
-            more = self._more_to_watch(found)
-            if not self._record.save(self._question, started, self._counts, more):
-                return found
-        raise BuildError("the files that setup.py reads keep changing", fix="run it again")
-
-    def _run(self, command: str, built: dict[str, str]) -> tuple[dict[str, Any], list[str] | None]:
-        """Returns the driver's answer, and what setup.py printed if it failed."""
-        root, folder, context = self._project.root, self._folder, self._context
-        self.tools.prepare(context, makes_wheels=True)
-        self._record.forget()
-        # setuptools would ship whatever an earlier run left in these.
-        for path in (
-            *folder.glob("work/lib*"),
-            *folder.glob("work/bdist*"),
-            *folder.glob("*.json"),
-        ):
+    def _run_once(
+        self, command: str, machine: Machine, describes: bool, may_fail: bool = False
+    ) -> SetupResult | None:
+        """None if it has to run again."""
+        plan, context, folder = self._plan, self._context, self._plan.build_dir
+        out, report, running = folder / "out", folder / "report.json", folder / "running"
+        if running.exists():  # the last run was killed
+            programs.kill_leftovers(folder)
+        for path in (out, report):
             files.remove(path)
-        for name in ("dist", "info"):
-            files.remove(folder / name)
-            (folder / name).mkdir()
-        inside = os.path.relpath(folder, root).replace("%", "%%")
-        options = f"[build]\nbuild_base = {inside}/work\n"
-        if command != "sdist":  # which has to hold its .egg-info folder
-            options += f"[egg_info]\negg_base = {inside}/info\n"
-            # In an unpacked sdist, this list stands for the files that git would have named.
-            for file in (
-                *root.glob("*.egg-info/SOURCES.txt"),
-                *root.glob("*/*.egg-info/SOURCES.txt"),
-            ):
-                files.copy(file, folder / "info" / file.parent.name / file.name)
-        files.write_if_changed(folder / "options.cfg", options)
-        request = driver_request(command, folder, self._record.report, self.tools)
-        request["arguments"] += self._arguments
-        request |= self._machine.pretence | {"built": built, "placed": sorted(self._placed)}
+        out.mkdir()
+        request: dict[str, Any] = machine.pretence | {
+            "arguments": [command, "--dist-dir", str(out), *self._arguments],
+            "describes": describes,
+            "metadata": str(out),
+            "report": str(report),
+            "requirements": self._tools.asked_for,
+        }
         context.log.command(shlex.join(["setup.py", *request["arguments"]]))
-        files.write_if_changed(folder / "request.json", json.dumps(request))
-        environ = self._machine.environ | {"DIST_EXTRA_CONFIG": str(folder / "options.cfg")}
-        environ["PATH"] = os.pathsep.join([str(self.tools.python.parent), environ["PATH"]])
-        output: list[str] = []
-        call: process.Command = [self.tools.python, "-B", DRIVER, folder / "request.json"]
-        status = process.stream(call, output.append, cwd=root, env=environ)
-        files.write_if_changed(folder / "output.txt", "\n".join(output))
-        if not (folder / "answer.json").exists():
-            raise self._failure(output)
-        answer = json.loads((folder / "answer.json").read_bytes())
-        return answer, (output or [f"exit status {status}"]) if status else None
-
-    def _more_to_watch(self, found: Description) -> list[tuple[str, str]]:
-        rows = [("read", path) for path in declared_inputs(self._project)]
-        rows += [("kept", os.path.join(found.folder, member)) for member in found.others]
-        rows += [("kept", str(self._saved)), *(("variable", name) for name in ("PATH", SETUP_ARGS))]
-        ran = {text.partition(" ")[0] for kind, text in self._record.rows() if "program" in kind}
-        rows += [
-            ("stamped", p) for name in ran if (p := process.which(name, self._machine.environ))
-        ]
-        if "git" in map(os.path.basename, ran):
-            state = Git(self._project.root, self._context.environ).state_files() or ()
-            rows += [("stamped", str(path)) for path in state if path.name != "index"]
-        return rows
-
-    def _counts(self, path: str) -> bool:
-        return not f"{os.path.normpath(path)}/".startswith(f"{self._folder}/")
-
-    def _ignores(self, path: str) -> bool:
-        folder, name = os.path.split(path)
-        is_output = name in _OUTPUT_FOLDERS and folder == str(self._project.root)
-        is_scratch = name.startswith((".", "_opforge")) or name.endswith(("~", ".egg-info"))
-        return is_output or is_scratch or path in self._placed
-
-    def _failure(self, output: list[str] | None) -> BuildError:
-        lines, fix = (output or [])[-_SHOWN_LINES:], "correct that, or set what it asks for"
-        if lines and "No module named" in lines[-1]:
-            fix = "install that package in the target, or list it in build-system.requires"
-        whole = f"all of its output: {self._folder / 'output.txt'}"
-        return MissingInputError(
-            f"{self._project.root / 'setup.py'} failed", *lines, whole, fix=fix
+        environ = self.environ(machine)
+        service = CompileService(
+            plan, self._settings, self._prepare, self._narrator, self.timeline, context
         )
+        scratch, output, found = Scratch(plan.project), list[str](), None
+        running.touch()
+        scratch.prepare()
+        try:
+            with service.serving() as request["socket"], self.timeline.phase("run setup.py"):
+                files.write_if_changed(folder / "request.json", json.dumps(request))
+                driver = process.tool_module(DRIVER, plan.target.python.executable)
+                call = [*driver, str(folder / "request.json")]
+                real = {name: value for name, value in environ.items() if " " not in name}
+                status = process.stream(call, output.append, cwd=plan.project.root, env=real)
+            found = scripts.ScriptReport(report, environ) if report.exists() else None
+        finally:
+            archives = found.answer.get("archives", ()) if found else ()
+            temporary = (path for path in (*service.delivered, *archives) if "/build/temp." in path)
+            for path in map(Path, temporary):
+                files.remove(path)
+            changed = scratch.restore(keeps_temporary=bool(found and found.unknown_programs))
+            files.write_if_changed(folder / "output.txt", "\n".join(output))
+        running.unlink()
+        self.steps_run += service.steps_run
+        self.cache_counts += service.cache_counts
+        if service.problem:
+            raise service.problem
+        if status or found is None:
+            if may_fail or self._tools.learn(found.answer["requirements"] if found else [], output):
+                return None
+            raise self._failure(service, output or [f"exit status {status}"])
+        found.written |= {*changed, *service.delivered, *archives}
+        found.rows += service.rows
+        found.rows += [state.describe(state.VARIABLE, n, environ) for n in COMPILER_VARIABLES]
+        found.unknown_programs += [f"a failing {step.kind}" for step, _ in service.failures]
+        found.unknown_programs += [f"a compile that reads {path}" for path in service.lost]
+        return SetupResult(Description.of(found.answer), found, out)
+
+    def environ(self, machine: Machine) -> Environ:
+        """That of setup.py, with what its records count as variables."""
+        environ = self._tools.added_to(machine.environ, self._context)
+        return self._settings.environ_for_records(environ | {programs.OWNER: self._settings.folder})
+
+    def _prepare(self, sent: list[dict[str, Any]], is_final: bool = False) -> list[CompilerCall]:
+        """With `is_final`, the calls have been made, and only their architectures are put right."""
+        calls = [*map(CompilerCall.of, sent)]
+        for_gpus = {call.command.language for call in calls if call.command.source} & {"cu", "hip"}
+        if for_gpus and self.machine.is_without_gpus:
+            raise _WantsGpuError("USE_CUDA" if "cu" in for_gpus else "USE_ROCM")
+        if widening := self._widening:
+            calls = [call._replace(command=widening.applied_to(call.command)) for call in calls]
+        if is_final:
+            return calls
+        widened = (old | {"words": new.command.words} for old, new in zip(sent, calls, strict=True))
+        self._before_compiling(Description(calls=tuple(widened)))
+        toolchain = self._plan.toolchain
+        return [call._replace(command=additions.applied_to(call, toolchain)) for call in calls]
+
+    def _failure(self, service: CompileService, output: list[str]) -> BuildError:
+        if service.has_last_call_failed:
+            step, (status, messages) = service.failures[-1]
+            return diagnose([f"{step.kind} code={status}"], messages)
+        lines, fix = output[-_SHOWN_LINES:], "correct that, or set what it asks for"
+        if "No module named" in lines[-1]:
+            fix = "install that package in the target, or list it in build-system.requires"
+        whole = f"all of its output: {self._plan.build_dir / 'output.txt'}"
+        failed = f"{self._plan.project.root / 'setup.py'} failed"
+        return _SetupFailedError(failed, *lines, whole, fix=fix)
+
+
+class _SetupFailedError(MissingInputError):
+    """It has failed in its own code, and not in a compiler."""

@@ -1,10 +1,12 @@
-"""The environment in which a setup.py runs: the target's packages, and what else it needs."""
+"""What a setup.py needs and the target lacks. It is installed apart from the target."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
 from opforge.base import files
-from opforge.base.context import Context
+from opforge.base.context import Context, Environ
+from opforge.inputs.probe_cache import Findings, ProbeCache
 from opforge.project import requirements
 from opforge.toolchain.environments import VirtualEnvironment
 from opforge.toolchain.target import Target
@@ -15,9 +17,8 @@ _WITH_PKG_RESOURCES = "setuptools<81"
 class SetupTools:
     def __init__(self, folder: Path, target: Target, declared: Sequence[str]) -> None:
         """`declared` is build-system.requires."""
-        self._environment, self._target = VirtualEnvironment(folder), target
+        self._folder, self._target = folder, target
         self._declared, self._notes = declared, folder / "asked.json"
-        self.python = self._environment.python
 
     @property
     def asked_for(self) -> list[str]:
@@ -29,16 +30,23 @@ class SetupTools:
         wanted = dict.fromkeys([*self._declared, *self.asked_for])
         return [text for text in wanted if requirements.name_of(text) not in ("opforge", "torch")]
 
-    def prepare(self, context: Context, *, makes_wheels: bool) -> None:
-        wanted = self.requirements
-        if makes_wheels:  # only from 70.1 on does setuptools do that by itself
-            names = {text: requirements.name_of(text) for text in wanted}
-            is_chosen = any(name == "setuptools" != text for text, name in names.items())
-            wanted.append("wheel" if is_chosen else "setuptools>=70.1")
-        self._environment.create_over(self._target, context.environ)
-        self._environment.install(wanted, context)
+    def added_to(self, environ: Environ, context: Context) -> dict[str, str]:
+        """Installs what is missing, and returns the variables under which the target has it."""
+        wanted, search_path = self.requirements, self._target.python.search_path
+        is_chosen = any(requirements.name_of(text) == "setuptools" != text for text in wanted)
+        wanted.append("wheel" if is_chosen else "setuptools>=70.1")  # which makes wheels by itself
+        question = ("missing", wanted, search_path)
+        self._folder.mkdir(parents=True, exist_ok=True)
+        if not ProbeCache(self._folder).get(question, lambda: self._missing(wanted))["any"]:
+            return dict(environ)
+        environment = VirtualEnvironment(self._folder / f"tools-{files.fingerprint(wanted)[:10]}")
+        environment.create_over(self._target, context.environ)
+        environment.install(wanted, context)
+        first = {"PYTHONPATH": environment.site_packages, "PATH": environment.python.parent}
+        lists = {name: [str(folder), environ.get(name)] for name, folder in first.items()}
+        return {**environ, **{n: os.pathsep.join(filter(None, v)) for n, v in lists.items()}}
 
-    def add(self, setup_requires: Sequence[str], output: Sequence[str]) -> bool:
+    def learn(self, setup_requires: Sequence[str], output: Sequence[str]) -> bool:
         """Whether the run that printed `output` lacked something which the next one will have."""
         known, asked = self.asked_for, [*setup_requires]
         if output and "No module named 'pkg_resources'" in output[-1]:
@@ -46,3 +54,21 @@ class SetupTools:
         new = [text for text in dict.fromkeys(asked) if text not in known]
         files.save_state(self._notes, 1, {"requirements": [*known, *new]})
         return bool(new)
+
+    def _missing(self, wanted: list[str]) -> Findings:
+        from importlib.metadata import distributions
+
+        from packaging.requirements import InvalidRequirement, Requirement
+
+        python = self._target.python
+
+        def is_there(text: str) -> bool:
+            try:
+                item = Requirement(text)
+            except InvalidRequirement:
+                return False  # pip will say what is wrong with it
+            found = next(iter(distributions(name=item.name, path=python.search_path)), None)
+            fits = found and item.specifier.contains(found.version, prereleases=True)
+            return bool(fits) and not (item.url or item.extras)
+
+        return Findings({"any": not all(map(is_there, wanted))}, python.search_path)

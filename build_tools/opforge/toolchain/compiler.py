@@ -9,11 +9,15 @@ from typing import Literal, NamedTuple
 from opforge.base import files, process
 from opforge.base.context import Environ
 from opforge.base.errors import ConfigError
+from opforge.cxx.command import CACHE_PROGRAMS, Command, words_of
 from opforge.inputs.probe_cache import Findings, ProbeCache
 
-CACHE_PROGRAMS = ("ccache", "sccache")
-# Without it, GCC reports a system header by its real path, which hides the links that led there.
-KEEP_SPELLING = "-fno-canonical-system-headers"
+# The options that choose another processor, host compiler or set of standard headers.
+_CHOOSES_A_TOOLCHAIN = re.compile(
+    r"-m.*|-B|-ccbin|-nostdinc.*|-nogpu.*|--?(stdlib|i?sysroot|target|gcc-.*|rocm-.*|hip-.*)"
+    r"|--offload-arch|--?allow-unsupported-compiler"
+)
+_ADD_FOLDERS = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH")
 _CANDIDATES = {"CXX": ("c++", "g++", "clang++"), "CC": ("cc", "gcc", "clang")}
 
 
@@ -24,6 +28,10 @@ class Compiler(NamedTuple):
     identity: str
     """Changes with the driver, and with the programs behind it if it is a wrapper."""
     lists_link_inputs: bool
+    programs: Sequence[str] = ()
+    include_folders: Sequence[str] = ()
+    """Where it looks unasked."""
+    library_folders: Sequence[str] = ()
 
 
 ABSENT = Compiler([], "none", "", "", lists_link_inputs=False)
@@ -53,11 +61,16 @@ def find(variable: Literal["CXX", "CC"], environ: Environ, cache: ProbeCache) ->
             if words
             else f"install one (on Debian: apt install g++), or set {variable} to its path",
         )
-    command = [found, *words[1:]]
-    answer = cache.get(
-        (variable, command, environ.get("PATH")), lambda: _describe(command, variable, environ)
-    )
-    return Compiler(command, **answer)
+    return _described([found, *words[1:]], "c++" if variable == "CXX" else "c", environ, cache)
+
+
+def of_command(command: Command, environ: Environ, cache: ProbeCache) -> Compiler:
+    """The compiler that this command runs."""
+    first, *wrapped = command.program
+    options = words_of(i for i in command.arguments if _CHOOSES_A_TOOLCHAIN.fullmatch(i.name))
+    words = [_first_real_compiler([first], environ) or first, *wrapped, *options]
+    language = "cu" if command.is_nvcc else "c++" if command.is_link else command.language
+    return _described(words, language, environ, cache)
 
 
 def address_sanitizer_variables(cxx: Compiler, machine: str, environ: Environ) -> dict[str, str]:
@@ -89,29 +102,46 @@ def _is_cache(program: str) -> bool:
     return os.path.basename(os.path.realpath(program)) in CACHE_PROGRAMS
 
 
-def _describe(command: list[str], variable: str, environ: Environ) -> Findings:
-    language = "c++" if variable == "CXX" else "c"
-    env = {**environ, "LC_ALL": "C"}
-    result = process.attempt([*command, "-v", "-E", "-dM", "-x", language, os.devnull], env=env)
-    macros = dict(re.findall(r"^#define (\w+) (.*)$", result.stdout, re.MULTILINE))
+def _described(command: list[str], language: str, environ: Environ, cache: ProbeCache) -> Compiler:
+    env = {name: value for name, value in environ.items() if name not in _ADD_FOLDERS}
+    choosing = ("PATH", "COMPILER_PATH", "GCC_EXEC_PREFIX", "NVCC_CCBIN", "HIP_CLANG_PATH")
+    question = ("compiler", command, language, [env.get(name) for name in choosing])
+    answer = cache.get(question, lambda: _probe(command, language, env | {"LC_ALL": "C"}))
+    return Compiler(command, **answer)
+
+
+def _probe(command: list[str], language: str, env: Environ) -> Findings:
+    """Its predefined macros tell its version, and which processor `-march=native` means."""
+    asking = ["-Xcompiler=-v,-dM"] if language == "cu" else ["-dM"]
+    result = process.attempt([*command, "-v", "-E", *asking, "-x", language, os.devnull], env=env)
+    macros, said = dict(re.findall(r"(?m)^#define (\w+) (.*)$", result.stdout)), result.stderr
     if result.returncode != 0 or "__GNUC__" not in macros:
         raise ConfigError(
             f"{shlex.join(command)} does not work as a {language.upper()} compiler",
-            *result.stderr.strip().splitlines()[-3:],
-            fix=f"set {variable} to GCC or Clang",
+            *said.strip().splitlines()[-3:],
+            fix=f"set {'CC' if language == 'c' else 'CXX'} to GCC or Clang",
         )
     clang = "__clang__" in macros
     parts = ("__clang_major__", "__clang_minor__") if clang else ("__GNUC__", "__GNUC_MINOR__")
-    behind = re.findall(r'^(?:COLLECT_GCC=(.+)| "([^"]+)" -cc1| (/\S+) -E)', result.stderr, re.M)
-    linker = process.attempt([*command, "-print-prog-name=ld"], env=environ).stdout.strip()
-    names = [*command, *("".join(groups) for groups in behind), linker]
-    programs = [path for name in names if (path := process.which(name, environ))]
-    banner = process.attempt([*command, "--version"], env=env).stdout
-    linker_manual = process.attempt([*command, "-Wl,--help"], env=environ).stdout
+    behind = re.findall(r'(?m)^(?:COLLECT_GCC=(.+)| "([^"]+)" -cc1| (/\S+) -E)', said)
+    names = [*command, *("".join(groups) for groups in behind)]
+    toolkits = re.findall(r"(?m)^#\$ _HERE_=(.*)$", said)
+    names += [f"{folder}/{name}" for folder in toolkits for name in ("nvcc", "ptxas")]
+    linker_manual, searched = "", ""
+    if language in ("c", "c++"):
+        names.append(process.attempt([*command, "-print-prog-name=ld"], env=env).stdout.strip())
+        linker_manual = process.attempt([*command, "-Wl,--help"], env=env).stdout
+        searched = process.attempt([*command, "-print-search-dirs"], env=env).stdout
+    programs = [*dict.fromkeys(path for name in names if (path := process.which(name, env)))]
+    headers = "".join(re.findall(r"(?s)<\.\.\.> search starts here:(.*?)End of search list", said))
+    libraries = "".join(re.findall(r"(?m)^libraries: =?(.*)$", searched)).split(":")
     answer = {
         "family": "clang" if clang else "gcc",
         "version": ".".join(macros[part] for part in parts),
-        "identity": files.fingerprint(banner, command[1:], [files.sha256(p) for p in programs]),
+        "identity": files.fingerprint(sorted(macros.items()), [*map(files.sha256, programs)]),
         "lists_link_inputs": "--dependency-file" in linker_manual,
+        "programs": programs,
+        "include_folders": [*dict.fromkeys(re.findall(r"(?m)^ (/.*)$", headers))],
+        "library_folders": sorted({os.path.realpath(f) for f in libraries if os.path.isdir(f)}),
     }
     return Findings(answer, programs)

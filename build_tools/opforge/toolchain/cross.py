@@ -10,8 +10,9 @@ from opforge.base import process
 from opforge.base.context import Context, Environ
 from opforge.base.errors import ConfigError
 from opforge.base.versions import release_of
+from opforge.cxx import flag_paths
 from opforge.inputs.probe_cache import Findings, ProbeCache
-from opforge.project import flag_paths, named_folders, requirements
+from opforge.project import named_folders, requirements
 from opforge.project.flags import Choices, Switch
 from opforge.project.model import Project
 from opforge.toolchain import accelerators, compiler, downloads, platforms, survey, target_choice

@@ -32,13 +32,14 @@ class VirtualEnvironment:
     def create_over(self, target: Target, environ: Environ, first: Iterable[str] = ()) -> None:
         """Make it see the target's packages, so that it takes installs without changing those.
 
-        The target's editable installs do not show through, and the folders in `first` come before
-        its packages.
+        The folders in `first` come before them.
         """
-        packages = (path for path in target.python.search_path if path.endswith("-packages"))
-        shared = [*first, *packages, os.path.dirname(target.torch.folder)]
+        packages = [path for path in target.python.search_path if path.endswith("-packages")]
+        packages.append(os.path.dirname(target.torch.folder))
+        # Their own .pth files lead to the target's editable installs.
+        sites = "".join(f"import site; site.addsitedir({path!a})\n" for path in packages)
         self.create(target.python.executable, environ)
-        files.write_if_changed(self.site_packages / "opforge-target.pth", path_file(shared))
+        files.write_if_changed(self.site_packages / "opforge-target.pth", path_file(first) + sites)
 
     def has(self, requirements: list[str]) -> bool:
         """Whether `install` last succeeded with these very requirements."""

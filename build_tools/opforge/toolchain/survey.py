@@ -6,6 +6,7 @@ from typing import NamedTuple
 from opforge.base import process
 from opforge.base.context import Environ
 from opforge.base.errors import ConfigError
+from opforge.cxx.command import CACHE_PROGRAMS
 from opforge.inputs.probe_cache import ProbeCache
 from opforge.project.flags import Choices, Switch
 from opforge.project.model import Project
@@ -86,7 +87,10 @@ def survey(
     compilers: Compilers,
     environ: Environ,
     cache: ProbeCache,
+    *,
+    needs_its_toolkit: bool = True,
 ) -> Toolchain:
+    """Unless it `needs_its_toolkit`, one that does not work and was not asked for is left out."""
     _refuse_several_accelerators(choices)
     toolkit, automatic = None, {}
     for accelerator in accelerators.ALL:
@@ -95,10 +99,15 @@ def survey(
             requested = bool(requested)  # asking for one turns the others off
         search = _find_gpu_compiler(accelerator, requested, project, target, environ)
         automatic[accelerator.flag] = search.switch
-        if search.found and compilers.problem:
-            raise compilers.problem
-        if search.found:
-            toolkit = accelerator.inspect(search.found, compilers.cxx, environ, cache)
+        try:
+            if search.found and compilers.problem:
+                raise compilers.problem
+            if search.found:
+                toolkit = accelerator.inspect(search.found, compilers.cxx, environ, cache)
+        except ConfigError as problem:
+            if requested or needs_its_toolkit:
+                raise
+            automatic[accelerator.flag] = Switch(False, problem.message)
     compiler_cache = _find_compiler_cache(choices.requested("USE_CCACHE"), environ)
     return Toolchain(
         host=platforms.host(),
@@ -158,7 +167,7 @@ def _find_gpu_compiler(
 def _find_compiler_cache(requested: bool | None, environ: Environ) -> _Search:
     if requested is False:
         return _Search(None, "turned off")
-    if program := process.first_on_path(compiler.CACHE_PROGRAMS, environ):
+    if program := process.first_on_path(CACHE_PROGRAMS, environ):
         return _Search(program, f"found {program}")
     if requested:
         raise ConfigError(

@@ -11,32 +11,47 @@ from opforge.base.log import counted
 from opforge.base.ownership import Remover
 from opforge.package import contents, editable, leftovers
 from opforge.package.placement import Placement
+from opforge.project import work_folders
 from opforge.project.globs import walk
 from opforge.project.inputs import declared_inputs, files_in_flags
 from opforge.project.loading import load
 from opforge.project.model import Project
 from opforge.toolchain.environments import uv_workspace
-from opforge.workflows import setup_py
 from opforge.workflows.building import project_lock
+from opforge.workflows.routes import route_of
 
 
 def clean(root: Path, context: Context, *, ignored: bool, dry_run: bool) -> None:
-    started = time.monotonic()
-    project = setup_py.last_known(load(root, check_files=False))
-    needs_lock = project.state_root.exists() and not dry_run
-    with project_lock(project, context) if needs_lock else nullcontext():
-        count = _clean(project, context, ignored=ignored, dry_run=dry_run)
+    started, inside, count = time.monotonic(), load(root, check_files=False), 0
+    outside = work_folders.outside(inside, context.environ)
+    places = [route_of(root).last_built(project) for project in (outside, inside)]
+    read = [name for _, names, _ in places for name in names]
+    for project, _, folders in places:
+        is_inside, has_state = project.stand_in is None, project.state_root.exists()
+        with project_lock(project, context) if has_state and not dry_run else nullcontext():
+            if is_inside or has_state:
+                count += _clean(project, read, folders, context, ignored and is_inside, dry_run)
     verb = "Would remove" if dry_run else "Removed"
     context.log.done(f"{verb} {counted(count, 'item')}", started)
 
 
-def _clean(project: Project, context: Context, *, ignored: bool, dry_run: bool) -> int:
+def _clean(
+    project: Project,
+    read: list[str],
+    folders: list[Path],
+    context: Context,
+    ignored: bool,
+    dry_run: bool,
+) -> int:
     """Returns how many things were, or would be, removed."""
     root, log = project.root, context.log
     placement = Placement(project)
-    remover = Remover(root, context.environ, _inputs(project, placement.paths))
+    remover = Remover(root, context.environ, _inputs(project, read, placement.paths))
     placed = placement.removable(sorted(placement.paths), remover)
-    caches, state = leftovers.caches(project), leftovers.state(project)
+    caches, state = (
+        [*leftovers.caches(project), *filter(Path.exists, folders)],
+        leftovers.state(project),
+    )
     ours = {*placed, *placement.records, project.build_root, project.state_root, *caches}
     others = leftovers.ignored_files(root, context.environ) if ignored else []
     others = remover.removable([*caches, *(p for p in others if ours.isdisjoint((p, *p.parents)))])
@@ -45,12 +60,14 @@ def _clean(project: Project, context: Context, *, ignored: bool, dry_run: bool) 
     for python in targets:
         log.say(f"  {verb} {project.name} from {python}")
     for path in (*placed, *others):
-        log.say(f"  {verb} {os.fsencode(path.relative_to(root)).decode(errors='replace')}")
+        log.say(
+            f"  {verb} {os.fsencode(str(path).removeprefix(f'{root}/')).decode(errors='replace')}"
+        )
     if not dry_run:
         for site, links in targets.values():
             editable.uninstall(project, site, links)
         placement.remove(placed, None, remover)
-        remover.remove([*others, *state])
+        remover.remove([*others, *state], [project.stand_in or root])
         if placed:
             _make_uv_build_again(project)
     return len(targets) + len(placed) + len(others)
@@ -64,12 +81,12 @@ def _make_uv_build_again(project: Project) -> None:
             os.utime(project.file, ns=(stat.st_atime_ns, stat.st_mtime_ns))
 
 
-def _inputs(project: Project, placed: set[Path]) -> set[Path]:
+def _inputs(project: Project, read: list[str], placed: set[Path]) -> set[Path]:
     """What the settings name, and what the last build in place read."""
     with suppress(ConfigError):
         project = load(project.root)
     root, settings = project.root, project.settings
-    names = [project.file.name, settings.ops, settings.cmake, *contents.last_read(project)]
+    names = [project.file.name, settings.ops, settings.cmake, *read]
     names += project.source_files
     with suppress(ConfigError):
         names += declared_inputs(project)
@@ -81,6 +98,6 @@ def _inputs(project: Project, placed: set[Path]) -> set[Path]:
     copies = [(member, file) for member, file in contents.copies(project) if file not in placed]
     # A copy is no loss for as long as its original is there.
     spare = {project.in_place(member) for member, _ in copies} & placed
-    read = {root / name for name in names if name} - spare
-    read = {path for path in read if not path.is_relative_to(project.real_build_root)}
-    return read | {file for _, file in copies}
+    paths = {root / name for name in names if name} - spare
+    paths = {path for path in paths if not path.is_relative_to(project.real_build_root)}
+    return paths | {file for _, file in copies}

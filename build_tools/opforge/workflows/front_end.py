@@ -16,15 +16,16 @@ from opforge.base.locks import locked
 from opforge.inputs.probe_cache import ProbeCache
 from opforge.package import relabel, release_note
 from opforge.package.dist_info import Identity
-from opforge.project import flags, read_only, requirements
+from opforge.project import flags, requirements, work_folders
 from opforge.project.loading import load_settings
 from opforge.release.released_wheels import ReleasedWheels
 from opforge.toolchain import accelerators, target
 from opforge.toolchain.front_end import is_isolated
 from opforge.toolchain.target import Target
-from opforge.workflows import rebuild, wheel
+from opforge.workflows import wheel
 from opforge.workflows.building import BuildRequest
 from opforge.workflows.front_end_torch import TorchSearch
+from opforge.workflows.routes import route_of
 
 _IDENTITY_KEYS = ("name", "version", "label")
 _ORIGIN = "config-settings"
@@ -36,6 +37,7 @@ class HookCall:
     def __init__(self, root: Path, settings: Mapping[str, str], context: Context) -> None:
         self._project, self._settings, self._context = load_settings(root), settings, context
         self._identity = Identity(*(settings.get(key) or None for key in _IDENTITY_KEYS))
+        self._route = route_of(root)
         self._search = TorchSearch(self._project, context)
 
     def sdist_requirements(self) -> list[str]:
@@ -49,15 +51,16 @@ class HookCall:
 
     def sdist(self, out: Path) -> Path:
         if not self._project.build_imports_torch:
-            return wheel.build_sdist(self._project.root, out, self._identity, self._context)
+            plain = BuildRequest(self._project.root, None, {})
+            return self._route.build_sdist(plain, out, self._identity, self._context)
         with self._request(compiles=False) as (request, context):
-            return wheel.sdist_of_setup_py(request, out, context)
+            return self._route.build_sdist(request, out, self._identity, context)
 
     def wheel_metadata(self, out: Path) -> Path:
         if released := self._download_released():
             return relabel.dist_info_with_version(*released, out)
         with self._request(compiles=False) as (request, context):
-            return wheel.prepare_metadata(request, out, self._identity, context)
+            return self._route.write_metadata(request, "wheel", self._identity, out, context)
 
     def wheel(self, out: Path) -> Path:
         if released := self._download_released():
@@ -67,11 +70,11 @@ class HookCall:
 
     def editable_metadata(self, out: Path) -> Path:
         with self._request(compiles=False) as (request, context):
-            return rebuild.prepare_metadata(request, out, context)
+            return self._route.write_metadata(request, "rebuild", Identity(), out, context)
 
     def editable_wheel(self, out: Path) -> Path:
-        with self._request(compiles=True) as (request, context):
-            return rebuild.editable_wheel(request, out, context)
+        with self._request(compiles=True) as asked, self._route.in_place(*asked) as built:
+            return built.pack_link(out)
 
     @cached_property
     def _released(self) -> ReleasedWheels | None:
@@ -95,7 +98,7 @@ class HookCall:
 
     @property
     def _build_root(self) -> Path:
-        return read_only.with_writable_folders(self._project, self._context.environ).build_root
+        return work_folders.with_writable_folders(self._project, self._context.environ).build_root
 
     @contextmanager
     def _request(self, *, compiles: bool) -> Iterator[tuple[BuildRequest, Context]]:

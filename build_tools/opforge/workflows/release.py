@@ -25,7 +25,7 @@ from opforge.package.contents import Contents
 from opforge.package.dist_info import Identity
 from opforge.package.release_note import WheelSource
 from opforge.plan.abi import abi_of
-from opforge.project import flags, metadata, read_only, requirements
+from opforge.project import flags, metadata, requirements, work_folders
 from opforge.project.loading import load
 from opforge.project.model import Project
 from opforge.release import pypi, settings, summary, tags, variants
@@ -41,7 +41,6 @@ from opforge.release.settings import ReleaseSettings
 from opforge.setup_py.machine import switch_variables
 from opforge.toolchain import accelerators, platforms, target_choice
 from opforge.verify.contract import snapshot
-from opforge.workflows import setup_py
 from opforge.workflows.cross_builder import CrossBuilder
 
 
@@ -64,7 +63,7 @@ def release(request: ReleaseRequest, context: Context) -> None:
     started, environ, output = time.monotonic(), context.environ, context.log
     context = context._replace(log=output.aside()) if request.only_list else context
     log = context.log
-    project = read_only.with_writable_folders(load(request.root), environ)
+    project = work_folders.with_writable_folders(load(request.root), environ)
     more: Contents = {}
     if project.is_setup_py:
         project, more = _outlined(request, project, context)
@@ -152,7 +151,7 @@ def _outlined(
     own = switch_variables(project, choices)
     declared = requirements.declared(project.document)
     with staged(project.root, target, declared, context.with_variables(own)) as stage:
-        project, shipped = outline(setup_py.last_known(project), stage)
+        project, shipped = outline(project, stage)
     # setuptools takes this list for the files that git would have named.
     listing = f"{re.sub('[^A-Za-z0-9.]+', '_', project.name)}.egg-info/SOURCES.txt"
     return project, {listing: "\n".join(shipped).encode()}

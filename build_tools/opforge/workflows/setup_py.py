@@ -1,220 +1,216 @@
-"""The commands for a project whose setup.py says what to build."""
+"""The route of a project whose setup.py says what to build. `routes.py` describes the functions."""
 
 import time
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from opforge import runtime
 from opforge.base import files
-from opforge.base.context import Context, Environ
+from opforge.base.context import Context
 from opforge.base.errors import ConfigError
 from opforge.base.ownership import Remover
-from opforge.compile import engine
-from opforge.compile.result import BuildResult
-from opforge.compile.steps import Reason
+from opforge.compile.result import digests_below
 from opforge.inputs.probe_cache import ProbeCache
-from opforge.package import contents, editable, other_pythons, record
+from opforge.package import contents, editable, leftovers, record
+from opforge.package.contents import Contents
 from opforge.package.placement import Placement
+from opforge.plan import report
 from opforge.plan.model import BuildPlan, Purpose
 from opforge.project import flags
-from opforge.project.flags import Choices
 from opforge.project.model import Project
-from opforge.project.prebuilt import is_library
-from opforge.project.settings import LibrarySettings
-from opforge.setup_py import machine, planning
-from opforge.setup_py.runner import SetupRunner
-from opforge.toolchain import accelerators, survey, target_choice
+from opforge.setup_py import planning
+from opforge.setup_py.build import SetupBuild, members_in, only_file, unpacked
+from opforge.setup_py.scratch import Scratch
+from opforge.toolchain import accelerators, target_choice
 from opforge.toolchain.target import Target
-from opforge.workflows.building import BuildRequest, announce_plan, locked_project
+from opforge.workflows import building
+from opforge.workflows.building import BuildRequest, InPlace
 
 if TYPE_CHECKING:
     from opforge.package.dist_info import Identity
 
-_FORMAT = 1
+_LAST_BUILT, _FORMAT = "setup-py.json", 1
 
 
-class SetupBuild:
-    """One command's work. It begins by running setup.py, unless its last result still holds."""
-
-    def __init__(
-        self, project: Project, request: BuildRequest, purpose: Purpose, context: Context
-    ) -> None:
-        self._request, self._purpose, self._context = request, purpose, context
-        self._project, self._cache = project, ProbeCache(project.build_root)
-        built_in, python = accelerators.built_in_flags(), request.python
-        self._choices = flags.read(project, request.flags, request.flags_origin, built_in, context)
-        self._target = (
-            python
-            if isinstance(python, Target)
-            else target_choice.target_installing_if_needed(project, python, context, self._cache)
-        )
-        # As if it had GPU code, so that a toolkit is looked for.
-        for_gpus = LibrarySettings(when=accelerators.USUAL.flag)
-        probing = replace(project.settings, libraries={"": for_gpus})
-        hopeful = replace(project, settings=probing, matches={(): ()})
-        toolchain = self._survey(hopeful, self._choices, context.environ)
-        self._machine = machine.describe(
-            project, self._choices, toolchain, purpose, context.environ
-        )
-        placed = Placement(last_known(project)).paths
-        self.runner = SetupRunner(project, self._target, self._machine, placed, context)
-
-    def plan(self) -> BuildPlan:
-        is_forced = self._purpose == "wheel" or self._choices.requested(flags.RERUN_SETUP)
-        reason = Reason("it was asked for") if is_forced else None
-        self.description = self.runner.description(reason, explain=self._request.explain)
-        return self._plan()
-
-    def compile(self) -> tuple[BuildPlan, BuildResult, dict[str, Path]]:
-        """Also returns all the files of the wheel."""
-        plan, log = self.plan(), self._context.log
-        announce_plan(plan, log)
-        for name in self.description.built_by_itself:
-            log.field("own way", f"setup.py builds {name}, or a part of it, in every build")
-        built = BuildResult({}, {}, Counter(), Counter())
-        if plan.libraries:
-            placed = Placement(plan.project).paths
-            built = engine.build(
-                plan,
-                placed,
-                self._context,
-                explain=self._request.explain,
-                timings=self._request.timings,
-            )
-        libraries = {item.name: built.files[item.file] for item in self.description.extensions}
-        helpers = {
-            member: file for member, file in built.files.items() if file not in libraries.values()
-        }
-        if self.description.uses_libraries:
-            self.description = self.runner.with_real_libraries(libraries)
-            plan = self._plan()
-        return plan, built, helpers | self.description.members(libraries)
-
-    def in_place(self) -> tuple[BuildPlan, str]:
-        """Also returns a summary of the work."""
-        plan, built, members = self.compile()
-        project, found, context = plan.project, self.description, self._context
-        if renamed := [name for name, place in found.import_folders().items() if place is None]:
-            raise ConfigError(
-                f"{renamed[0]} cannot be imported in place, since its folder has another name",
-                fix="build a wheel with `opforge wheel`, and install that",
-            )
-        placement = Placement(project)
-        wanted: contents.Contents = {}
-        for member, file in members.items():
-            path, top = project.in_place(member), member.partition("/")[0]
-            # As in any editable install, a source that the build would change stays as it is.
-            is_source = path.exists() and path not in placement.paths and not is_library(member)
-            original = Path(found.copies[member]) if member in found.copies else None
-            if not (path == original or is_source or top.endswith((".dist-info", ".data"))):
-                wanted[member] = original or file
-        known = {"name": project.name, "packages": project.settings.packages}
-        files.save_state(_last_known_file(project), _FORMAT, known)
-        inputs = (project.root / name for name in built.source_digests)
-        remover = Remover(project.root, context.environ, inputs)
-        spared, _ = other_pythons.leave_room(plan, placement.paths)
-        work = built.summary(len(placement.update(wanted, spared, remover, context.log)))
-        return plan, ", ".join(filter(None, ["setup.py ran" * self.runner.has_run, work]))
-
-    def wheel(self, out: Path | None, identity: "Identity") -> Path:
-        from opforge.package import torch_check
-        from opforge.verify.loading import packed
-
-        started, context = time.monotonic(), self._context
-        plan, built, found = self.compile()
-        # setup.py may have moved a library.
-        plan = plan._replace(libraries=tuple(item for item in plan.libraries if item.file in found))
-        members = torch_check.added_to({**found}, plan) | _own_files(plan, identity.name)
-        packed.check(plan, members, context)
-        pattern = str(out or plan.project.root / "wheels" / "{variant}")
-        folder = Path(pattern.replace("{variant}", plan.variant))
-        wheel = self._pack(self._with_metadata(plan, members, identity), folder)
-        work = built.summary() or "nothing compiled"
-        context.log.done(f"Built {wheel} ({wheel.stat().st_size / 1e6:.1f} MB; {work})", started)
-        return wheel
-
-    def link(self, plan: BuildPlan, out: Path) -> Path:
-        """A wheel that holds only a pointer to the source tree."""
-        from opforge.package import dist_info
-
-        info = self._with_metadata(plan, self._own_dist_info(), dist_info.Identity())
-        return self._pack(editable.members(plan, None) | info, out)
-
-    def write_metadata(self, out: Path, identity: "Identity") -> Path:
-        from opforge.package import dist_info
-
-        plan = self.plan()
-        if not self.description.wheel_name:  # it gets no further without its libraries
-            plan = self.compile()[0]
-        return dist_info.write(self._with_metadata(plan, self._own_dist_info(), identity), out)
-
-    def _own_dist_info(self) -> contents.Contents:
-        from opforge.package import dist_info
-
-        found = self.description
-        return dist_info.only({m: Path(found.folder, m) for m in (*found.copies, *found.others)})
-
-    def _with_metadata(
-        self, plan: BuildPlan, members: contents.Contents, identity: "Identity"
-    ) -> contents.Contents:
-        from opforge.package import dist_info
-
-        needs_torch = plan.project.min_torch != planning.NEEDS_NO_TORCH
-        return dist_info.rewritten(members, identity, plan.requirements * needs_torch)
-
-    def _pack(self, members: contents.Contents, out: Path) -> Path:
-        from opforge.package import wheel_writer
-
-        tags = wheel_writer.tags_of(self.description.wheel_name)
-        return wheel_writer.write(members, tags, out, self._context.environ)
-
-    def _plan(self) -> BuildPlan:
-        return planning.plan_for(
-            self._project,
-            self.description,
-            self._choices,
-            self._target,
-            self._purpose,
-            self._machine.environ,
-            self._survey,
-        )
-
-    def _survey(self, project: Project, choices: Choices, environ: Environ) -> survey.Toolchain:
-        compilers = survey.find_compilers(project, environ, self._cache)
-        return survey.survey(project, choices, self._target, compilers, environ, self._cache)
+def plan(request: BuildRequest, context: Context) -> BuildPlan:
+    with _started(request, "rebuild", context._replace(log=context.log.aside())) as started:
+        build, first_plan, _ = started
+        return planning.completed(first_plan, build.description())
 
 
 @contextmanager
-def started(request: BuildRequest, purpose: Purpose, context: Context) -> Iterator[SetupBuild]:
+def in_place(request: BuildRequest, context: Context) -> Iterator[InPlace]:
+    with _started(request, "rebuild", context) as (build, first_plan, announce):
+        result = build.run() if build.reason else None
+        plan = planning.completed(first_plan, result.description if result else build.description())
+        announce(plan)
+        if result:
+            build.keep_in_place(plan, result)
+            read = digests_below(plan.project, result.report.rows).keys()
+            known = {"name": plan.project.name, "packages": plan.project.settings.packages}
+            known["read"] = [
+                n for n in read if f"{plan.project.root}/{n}" not in result.report.written
+            ]
+            files.save_state(plan.project.state_root / _LAST_BUILT, _FORMAT, known)
+        _show_timings(request, plan, build, context)
+        members = build.link_members()
+        listing = (
+            files.content(file) for name, file in members.items() if name.endswith("/RECORD")
+        )
+        pointer = editable.banner(*listing, *_requirements(plan))
+        earlier_link = editable.installed_files(plan) if result else []
+        work = ", ".join(filter(None, ["setup.py ran", build.summary()])) if result else ""
+        yield InPlace(
+            plan, work, pointer, partial(_pack_link, plan, members, pointer, context=context)
+        )
+        if result:  # setuptools looks at the installed packages, of which the link is one
+            result.report.written |= {*map(str, (*earlier_link, *editable.installed_files(plan)))}
+            build.remember(result)
+
+
+def build_wheel(
+    request: BuildRequest, out: Path | None, identity: "Identity", context: Context
+) -> Path:
+    from opforge.package import dist_info, torch_check, wheel_writer
+    from opforge.verify.loading import packed
+
+    if name := request.platform:
+        natively = "build it on such a machine, or " if name.startswith("linux") else ""
+        raise ConfigError(
+            f"a setup.py decides by the machine that runs it, so it cannot build for '{name}'",
+            fix=f"{natively}run `opforge migrate` and move to the stable ABI",
+        )
+    started = time.monotonic()
+    with _started(request, "wheel", context) as (build, first_plan, announce):
+        building.wheel_folder(first_plan, out)
+        result = build.run()
+        announce(plan := planning.completed(first_plan, result.description))
+        _show_timings(request, plan, build, context)
+        # A pattern for package data may match the libraries of an earlier build in place.
+        made = {extension["file"] for extension in result.description.extensions}
+        placed, members = Placement(plan.project).paths, members_in(unpacked(result.out))
+        for member in [m for m in members.keys() - made if plan.project.in_place(m) in placed]:
+            del members[member]
+        # setup.py may have moved a library.
+        plan = plan._replace(libraries=tuple(i for i in plan.libraries if i.file in members))
+        members = torch_check.added_to(members, plan) | _own_files(plan, identity.name)
+        packed.check(plan, members, context)
+        members = dist_info.rewritten(members, identity, _requirements(plan))
+        tags, folder = (
+            wheel_writer.tags_of(only_file(result.out, "a wheel").name),
+            building.wheel_folder(plan, out),
+        )
+        wheel = wheel_writer.write(members, tags, folder, context.environ)
+        files.remove(result.out)
+    building.report_wheel(wheel, build.summary(), started, context.log)
+    return wheel
+
+
+def write_metadata(
+    request: BuildRequest, purpose: Purpose, identity: "Identity", out: Path, context: Context
+) -> Path:
+    from opforge.package import dist_info
+
+    with _started(request, purpose, context) as (build, first_plan, _):
+        result = build.runner.run(build.command, describes=True)
+        needed = _requirements(planning.completed(first_plan, result.description))
+        members = dist_info.only(members_in(result.out))
+        return dist_info.write(dist_info.rewritten(members, identity, needed), out)
+
+
+def build_sdist(request: BuildRequest, out: Path, identity: "Identity", context: Context) -> Path:
+    with _started(request, "wheel", context) as (build, _, _):
+        made = only_file(build.runner.run("sdist").out, "an sdist")
+        files.copy(made, out / made.name)
+    return out / made.name
+
+
+def last_built(project: Project) -> tuple[Project, list[str], list[Path]]:
+    if known := files.load_state(project.state_root / _LAST_BUILT, _FORMAT):
+        project = replace(
+            project,
+            document=project.document | {"project": {"name": known["name"]}},
+            settings=replace(project.settings, packages=tuple(known["packages"])),
+        )
+    return project, ["setup.py", *known.get("read", ())], Scratch(project).kept
+
+
+class _Announcer:
+    """Shows the plan before the first compile, and afterwards only what has been added."""
+
+    def __init__(self, context: Context) -> None:
+        self._log, self._shown, self._warned = context.log, list[object](), set[str]()
+
+    def __call__(self, plan: BuildPlan) -> None:
+        new = plan._replace(warnings=tuple(w for w in plan.warnings if w not in self._warned))
+        if (what := (plan.variant, plan.architectures)) in self._shown:
+            report.show_warnings(new, self._log)
+        else:
+            building.announce_plan(new, self._log)
+        self._shown.append(what)
+        self._warned.update(plan.warnings)
+
+
+@contextmanager
+def _started(
+    request: BuildRequest, purpose: Purpose, context: Context
+) -> Iterator[tuple[SetupBuild, BuildPlan, _Announcer]]:
     """Holds the project's lock until the block ends."""
-    with locked_project(request, "rebuild", context) as project:  # setup.py may write to the tree
-        yield SetupBuild(project, request, purpose, context)
+    with building.locked_project(request, "rebuild", context) as project:  # setup.py writes there
+        _move_records_out_of_the_tree(project, context)
+        built_in, target = accelerators.built_in_flags(), request.python
+        choices = flags.read(project, request.flags, request.flags_origin, built_in, context)
+        if not isinstance(target, Target):
+            cache = ProbeCache(project.build_root)
+            target = target_choice.target_installing_if_needed(project, target, context, cache)
+        plan = planning.before_running(project, choices, target, purpose, context.environ)
+        announce = _Announcer(context)
+        yield SetupBuild(plan, announce, context, explain=request.explain), plan, announce
 
 
-def last_known(project: Project) -> Project:
-    """With the name and packages of its last build in place, so that setup.py need not run."""
-    known = files.load_state(_last_known_file(project), _FORMAT)
-    if not (project.is_setup_py and known):
-        return project
-    return replace(
-        project,
-        document=project.document | {"project": {"name": known["name"]}},
-        settings=replace(project.settings, packages=tuple(known["packages"])),
-    )
+def _move_records_out_of_the_tree(project: Project, context: Context) -> None:
+    """There a project has them that was built by 0.1.0, or that once had settings of its own."""
+    inside = replace(project, stand_in=None)
+    if inside.state_root.exists():
+        for file in inside.state_root.glob("*.json"):
+            files.copy(file, project.state_root / file.name)
+        unused = [*leftovers.caches(inside), *leftovers.state(inside)]
+        Remover(project.root, context.environ).remove(unused)
 
 
-def _last_known_file(project: Project) -> Path:
-    return project.state_root / "setup-py.json"
+def _show_timings(
+    request: BuildRequest, plan: BuildPlan, build: SetupBuild, context: Context
+) -> None:
+    if request.timings:
+        from opforge.compile.timings import Timings
+
+        Timings(plan, build.runner.timeline, build.runner.cache_counts).show(context.log)
 
 
-def _own_files(plan: BuildPlan, name: str | None) -> contents.Contents:
+def _pack_link(
+    plan: BuildPlan, members: Contents, pointer: str, out: Path, context: Context
+) -> Path:
+    from opforge.package import dist_info, wheel_writer
+
+    own = {editable.file_name(plan.project): pointer.encode()}
+    members = dist_info.rewritten(members | own, dist_info.Identity(), _requirements(plan))
+    info = files.content(members[f"{dist_info.folder_of(members)}/WHEEL"]).decode()
+    tag = info.partition("Tag: ")[2].split()[0]
+    return wheel_writer.write(members, tag, out, context.environ)
+
+
+def _requirements(plan: BuildPlan) -> tuple[str, ...]:
+    return () if plan.project.min_torch == planning.NEEDS_NO_TORCH else plan.requirements
+
+
+def _own_files(plan: BuildPlan, name: str | None) -> Contents:
     """What `smoke` and `audit` need to know of a wheel."""
     project = plan.project
-    added: contents.Contents = dict(contents.copies(project))
+    added: Contents = dict(contents.copies(project))
     added |= runtime.loader_files(project.package)
     listed = sorted([*added, *(library.file for library in plan.libraries)])
     smoke = next((member for member, _ in contents.copies(project)), None)

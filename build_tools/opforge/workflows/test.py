@@ -28,8 +28,8 @@ def run_tests(
     plan = rebuild(request, context)
     started, project, log = time.monotonic(), plan.project, context.log
     has_ctest = plan.builds_tests and bool(plan.tests or project.settings.cmake)
-    folders = ("tests", "test") if project.is_setup_py else ("tests",)
-    folder = next((name for name in folders if matching(project.root, f"{name}/**/*.py")), None)
+    patterns = {"tests": "tests/**/*.py", "test": "test/**/*test*.py"}
+    folder = next((name for name, its in patterns.items() if matching(project.root, its)), None)
     has_pytest = bool(pytest_arguments or folder)
     if not (has_ctest or has_pytest or project.settings.ops):
         raise ConfigError(

@@ -5,7 +5,6 @@ from pathlib import Path
 
 from opforge import runtime
 from opforge.base import files
-from opforge.base.context import Context
 from opforge.codegen.operators import backends, cpp, python
 from opforge.codegen.operators.spec import Spec, load
 from opforge.plan.abi import BY_NAME, Abi
@@ -29,7 +28,7 @@ def render(spec: Spec, package: str, abi: Abi) -> dict[str, str]:
     }
 
 
-def main(argv: Sequence[str], context: Context) -> None:
+def main(argv: Sequence[str]) -> None:
     ops_yaml, package, abi_name, out = argv
     abi = BY_NAME[abi_name]
     for name, content in render(load(Path(ops_yaml), abi), package, abi).items():

@@ -2,8 +2,7 @@
 
 import json
 import os
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -11,6 +10,7 @@ from opforge.base.errors import ConfigError
 from opforge.codegen.edges import Edge
 from opforge.codegen.translation import BUILD, FOLDER, PROJECT
 from opforge.codegen.translation.reach import Reach
+from opforge.cxx.command import SEARCH_OPTIONS, arguments
 from opforge.plan.model import EXTERNAL_FOLDER, BuildPlan, FileGroup, Recipe
 from opforge.toolchain.accelerators import hipify
 from opforge.toolchain.accelerators.interface import Toolkit
@@ -18,7 +18,6 @@ from opforge.toolchain.accelerators.interface import Toolkit
 LIST = "translation.json"
 """In the build folder. It tells the step what to write."""
 
-_SEARCH_OPTIONS = ("-I", "-isystem", "-iquote", "-idirafter")
 _FILE_OPTIONS = ("-include", "-imacros")
 
 _Part = TypeVar("_Part", Recipe, FileGroup)
@@ -33,7 +32,6 @@ class Mirror:
         # Generated code includes these too, and may not exist yet.
         self._files = {*map(str, own_headers.glob("opforge/*.h"))}
         self._folders = {self._own_headers}
-        self._read_for_gpu: defaultdict[str, set[str]] = defaultdict(set)
         for recipe in (*(i.recipe for i in plan.libraries), *(i.recipe for i in plan.tests)):
             if recipe.accelerator:
                 self._follow((*recipe.sources, *recipe.isa_sources), recipe, recipe.include_dirs)
@@ -93,20 +91,12 @@ class Mirror:
         first += filter(None, map(self._own_file, forced))
         for source in sources:
             file = reach.file(os.path.join(self._root, source))
-            reached = reach.from_files([file, *first], folders)
-            self._files |= reached
-            if self._toolkit.accelerator.compiles(source):
-                self._read_for_gpu[file] |= reached - {file}
+            self._files |= reach.from_files([file, *first], folders)
 
     def _plan_copies(self) -> dict[str, dict[str, Any]]:
         copies: dict[str, dict[str, Any]] = {}
         for file in sorted(self._files):
-            place = self._place(file)
-            headers = map(self._place, sorted(self._read_for_gpu.get(file, ())))
-            copies[place] = {
-                "original": os.path.relpath(file, self._build),
-                "may_read": [os.path.relpath(path, os.path.dirname(place)) for path in headers],
-            }
+            copies[self._place(file)] = {"original": os.path.relpath(file, self._build)}
         # A link gives a file a second name. A second copy would get past `#pragma once`.
         for (folder, name), file in sorted(self._reach.lookups.items()):
             place, real = os.path.normpath(f"{self._place(folder)}/{name}"), self._place(file)
@@ -184,13 +174,12 @@ class Mirror:
 def _with_paths_changed(words: Sequence[str], change: Callable[[str, str], str]) -> list[str]:
     """`change` gets each option that names a header or a folder of them, and that name."""
 
-    def changed() -> Iterator[str]:
-        options = (*_SEARCH_OPTIONS, *_FILE_OPTIONS)
-        for before, word in zip(["", *words], words, strict=False):
-            option = next((name for name in options if word.startswith(name) and word != name), "")
-            if before in options:
-                yield change(before, word)
-            else:
-                yield option + change(option, word.removeprefix(option)) if option else word
-
-    return [*changed()]
+    return [
+        word
+        for item in arguments(words)
+        for word in (
+            (item.name, change(item.name, item.value))
+            if item.name in (*SEARCH_OPTIONS, *_FILE_OPTIONS)
+            else item.words
+        )
+    ]

@@ -3,18 +3,13 @@
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from opforge.cxx import includes
 from opforge.project.globs import walk
 from opforge.project.model import Project
 
-_NAMES_A_FILE = re.compile(
-    rb"(?m)(?:^(?:\xef\xbb\xbf)?[ \t]*#[ \t]*(?:include(?:_next)?|import)\b"
-    rb"|__has_include(?:_next)?\s*\()"
-    rb"""(?:[ \t]|\\\r?\n|/\*.*?\*/)*(?:"([^"\n]+)"|<([^>\n]+)>|\w)"""
-)
 _CODE = re.compile(r"(?i).*\.(h|h[hp]|h[px+]{2}|cuh?|hip|def|in[cl]|[it]pp|tcc|txx)")
 
 
@@ -30,7 +25,7 @@ class Reach:
 
     def __init__(self, project: Project, build_dir: Path) -> None:
         self._project, self._build = project, f"{build_dir}/"
-        self._named_in: dict[str, list[tuple[bytes, bytes]]] = {}
+        self._named_in: dict[str, set[includes.Include]] = {}
         self.lookups: dict[Lookup, str] = {}
         """All that have found a file, with that file."""
 
@@ -63,13 +58,12 @@ class Reach:
 
     def _included_by(self, file: str, folders: Sequence[str]) -> Iterator[str]:
         if file not in self._named_in:
-            self._named_in[file] = []
-            with suppress(OSError):  # the step will say what is wrong
-                self._named_in[file] = [*{*_NAMES_A_FILE.findall(Path(file).read_bytes())}]
+            text = includes.read(file)
+            self._named_in[file] = {*includes.included_by(text), *includes.asked_by(text)}
         nearby = (os.path.dirname(file), *folders)
-        for quoted, angled in self._named_in[file]:
-            if name := os.fsdecode(quoted or angled):
-                yield from self.found_by_name(name, nearby if quoted else folders)
+        for name, is_quoted in self._named_in[file]:
+            if name:
+                yield from self.found_by_name(name, nearby if is_quoted else folders)
             else:  # a macro supplies the name, so it can be any
                 yield from (found for folder in nearby for found in self._code_below(folder))
 

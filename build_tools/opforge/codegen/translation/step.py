@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 from opforge.base import files
-from opforge.base.context import Context
 from opforge.codegen.translation import FOLDER
 from opforge.toolchain.accelerators import hipify
 
@@ -17,7 +16,7 @@ _NOTES, _FORMAT = Path("translation-notes.json"), 1
 _ANY_BYTES = "latin-1"
 
 
-def main(arguments: list[str], context: Context) -> None:
+def main(arguments: list[str]) -> None:
     """The arguments are the list of copies, and the files of the translator."""
     listing, tools = json.loads(Path(arguments[0]).read_bytes()), arguments[1:]
     copies: dict[str, dict[str, Any]] = listing["copies"]
@@ -36,15 +35,9 @@ def main(arguments: list[str], context: Context) -> None:
             stale[place] = content.removeprefix(codecs.BOM_UTF8).decode(_ANY_BYTES)
     results = hipify.translate([*stale.items()], listing["torch"]) if stale else ()
     for place, (preface, text) in zip(stale, results, strict=True):
-        start = os.fsencode(preface + _directives(copies[place]))
+        start = os.fsencode(f'{preface}#line 1 "{copies[place]["original"]}"\n')
         files.write_if_changed(Path(place), start + text.encode(_ANY_BYTES))
     files.save_state(_NOTES, _FORMAT, {p: [key, files.sha256(p)] for p, key in keys.items()})
-
-
-def _directives(copy: dict[str, Any]) -> str:
-    """clang reports only the headers of its pass for the host, and those that it is asked about."""
-    questions = "".join(f'#if __has_include("{name}")\n#endif\n' for name in copy["may_read"])
-    return f'{questions}#line 1 "{copy["original"]}"\n'
 
 
 def _remove_all_but(copies: dict[str, Any]) -> None:

@@ -10,21 +10,18 @@ from opforge.base.context import Context
 from opforge.compile import programs
 from opforge.compile.diagnosis import diagnose
 from opforge.compile.ninja import manifest
-from opforge.compile.paths import as_spelled
-from opforge.compile.steps import Step
+from opforge.cxx.depfile import as_spelled
 
-_QUERIES = (".cmake/api/v1/query/cmakeFiles-v1", ".cmake/api/v1/query/toolchains-v1")
+_QUERY = ".cmake/api/v1/query/cmakeFiles-v1"
 _REPLIES = ".cmake/api/v1/reply"
 _TRACE_NOTICE = re.compile(r"(?m)^Trace will be written to .*$")
 _CACHE = "CMakeCache.txt"
 _COMMANDS = "compile_commands.json"
-_OUTPUTS = (*manifest.FILES, _CACHE, _COMMANDS)
 
 
 def run(build_dir: Path, context: Context, *, forget_cache: bool, trace: Path | None) -> None:
     """`trace` receives each command that CMake runs."""
-    for query in _QUERIES:
-        files.write_if_changed(build_dir / query, "")
+    files.write_if_changed(build_dir / _QUERY, "")
     if forget_cache:
         files.remove(build_dir / _CACHE)
     files.remove(build_dir / _COMMANDS)
@@ -44,21 +41,12 @@ def run(build_dir: Path, context: Context, *, forget_cache: bool, trace: Path | 
         files.write_if_changed(build_dir / _COMMANDS, "[]")
 
 
-def as_step(build_dir: Path) -> Step:
-    inputs = []
-    for reply in (build_dir / _REPLIES).glob("cmakeFiles-v1-*.json"):
-        try:
-            listed = json.loads(reply.read_bytes())["inputs"]
-        except (ValueError, KeyError):
-            continue
-        inputs += [as_spelled(str(build_dir), item["path"]) for item in listed]
-    return Step("configure", [str(build_dir / name) for name in _OUTPUTS], inputs)
+def inputs(build_dir: Path) -> list[str]:
+    """Call it right after `run`."""
+    (reply,) = (build_dir / _REPLIES).glob("cmakeFiles-v1-*.json")
+    listed = json.loads(reply.read_bytes())["inputs"]
+    return [as_spelled(str(build_dir), item["path"]) for item in listed]
 
 
-def implicit_folders(build_dir: Path) -> list[str]:
-    """Where the compilers look for headers and libraries unasked. Call it right after `run`."""
-    (reply,) = (build_dir / _REPLIES).glob("toolchains-v1-*.json")
-    toolchains = json.loads(reply.read_bytes())["toolchains"]
-    found = [toolchain["compiler"].get("implicit", {}) for toolchain in toolchains]
-    kinds = ("includeDirectories", "linkDirectories")
-    return [folder for lists in found for kind in kinds for folder in lists.get(kind, ())]
+def outputs(build_dir: Path) -> list[str]:
+    return [str(build_dir / name) for name in (*manifest.FILES, _CACHE, _COMMANDS)]

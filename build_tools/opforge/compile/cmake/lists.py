@@ -13,11 +13,11 @@ from opforge.compile.cmake.syntax import (
     check_path,
     command,
 )
+from opforge.launcher.settings import LAUNCHER
 from opforge.plan.model import BuildPlan, Library, TestProgram
 from opforge.project import prebuilt
 from opforge.toolchain import accelerators
 
-LAUNCHER = "launcher.sh"
 OUTPUT_FOLDER = "package"
 SONAME_FOLDER = "sonames"
 """It has a link to each library under its soname, for the programs of the build."""
@@ -70,7 +70,7 @@ def _preamble(plan: BuildPlan) -> Iterator[str]:
     yield from (command("set", Raw(name), *values) for name, values in _variables(plan).items())
     yield f"project(extension LANGUAGES {' '.join(plan.languages) or 'NONE'})"
     for language in plan.languages:
-        yield command("set", Raw(f"CMAKE_{language}_COMPILER_LAUNCHER"), "sh", LAUNCHER, language)
+        yield command("set", Raw(f"CMAKE_{language}_COMPILER_LAUNCHER"), "sh", LAUNCHER)
     yield "enable_testing()"
     yield "include(Opforge)"
     yield "include(runtime/platform.cmake)"
@@ -89,17 +89,15 @@ def _variables(plan: BuildPlan) -> dict[str, list[object]]:
     if toolkit := toolchain.toolkit:
         its_own = toolkit.accelerator.cmake_variables(toolkit, toolchain.variables)
         variables |= {name: [value] for name, value in its_own.items()}
-    if not plan.project.is_setup_py:  # its commands name a standard, or leave it to the compiler
-        for language in ("CXX", *(accelerator.language for accelerator in accelerators.ALL)):
-            variables[f"CMAKE_{language}_STANDARD"] = [plan.cxx_standard]
-        variables["CMAKE_CXX_EXTENSIONS"] = ["OFF"]
+    for language in ("CXX", *(accelerator.language for accelerator in accelerators.ALL)):
+        variables[f"CMAKE_{language}_STANDARD"] = [plan.cxx_standard]
     variables |= {
-        "CMAKE_SUPPRESS_REGENERATION": ["ON"],  # the ledger decides when CMake runs
+        "CMAKE_CXX_EXTENSIONS": ["OFF"],
+        "CMAKE_SUPPRESS_REGENERATION": ["ON"],  # opforge decides when CMake runs
         "CMAKE_EXPORT_COMPILE_COMMANDS": ["ON"],
         "CMAKE_LINK_DEPENDS_USE_LINKER": ["OFF"],
         "CMAKE_POSITION_INDEPENDENT_CODE": ["ON"],
         "CMAKE_CXX_SCAN_FOR_MODULES": ["OFF"],
-        "OPFORGE_LINKS_GPU_RUNTIME": [int(not plan.project.is_setup_py)],
         "CMAKE_MODULE_PATH": [build / "runtime"],
         "OPFORGE_TORCH_DIR": [build / "torch"],
         "OPFORGE_TORCH_LIBRARIES": [plan.torch_link_option],
@@ -139,7 +137,7 @@ def _library(plan: BuildPlan, library: Library) -> Iterator[str]:
         yield command("_opforge_also_search", target, *run_paths)
     if plan.may_link_siblings:
         yield command("_opforge_set_soname", target, soname_of(library), SONAME_FOLDER)
-    if library.python_module and not plan.project.is_setup_py:
+    if library.python_module:
         include = plan.target.python.include
         yield command("_opforge_system_includes", target, include)
     if accelerator and library.links_torch_stub:

@@ -11,13 +11,14 @@ import re
 from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal
 
-from opforge.base import files
 from opforge.base.context import Environ
+from opforge.inputs import state
 from opforge.project.globs import walk
+from opforge.project.model import Project
 
-Kind = Literal["glob", "recursive glob", "content", "existence", "variable", "program"]
+Kind = Literal["glob", "recursive glob", "content", "existence", "written"]
 
 _CMAKES_OWN = re.compile(r"/share/cmake[^/]*/Modules/")
 _READS_A_FILE = re.compile(r"READ|READ_SYMLINK|STRINGS|MD5|SHA\w+|SIZE|TIMESTAMP|COPY_FILE")
@@ -26,52 +27,75 @@ _SEARCH_VARIABLES = {"CMAKE_REQUIRED_INCLUDES", "CMAKE_PREFIX_PATH", "CMAKE_INCL
 _VARIABLE = re.compile(rb"\bENV(?:\{|\s+)(\w+)")
 
 
-class CMakeInput(NamedTuple):
-    kind: Kind
-    subject: str
-    """A path, a pattern, the name of a variable, or the file that runs a program."""
+class Observations:
+    def __init__(
+        self, trace: Path | None, project: Project, build_dir: Path, environ: Environ
+    ) -> None:
+        """There is no `trace` for a project that has no CMake code of its own."""
+        self.rows: list[state.Row] = []
+        self.files: list[str] = []
+        """Those that it read."""
+        self.written: set[str] = set()
+        self.programs: set[str] = set()
+        """The CMake files that run a program."""
+        self._project, self._build = project, f"{build_dir}/"
+        scripts = self._read_trace(trace) if trace else set()
+        texts = (Path(script).read_bytes() for script in scripts if os.path.isfile(script))
+        names = {name.decode() for text in texts for name in _VARIABLE.findall(text)}
+        names |= {"SOURCE_DATE_EPOCH"} if trace else set()  # string(TIMESTAMP) reads it
+        self.rows += [state.describe(state.VARIABLE, name, environ) for name in names]
 
-    def state(self, build_root: Path, environ: Environ) -> str:
-        """Changes when CMake would see something else. A program's output is never known."""
-        seen: object = None
-        if self.kind == "variable":
-            seen = environ.get(self.subject)
-        elif self.kind == "existence":
-            path = self.subject
-            seen = (os.path.exists(path), os.path.isdir(path), os.path.realpath(path))
-        elif self.kind == "content":
-            below = walk(Path(self.subject), [build_root]) if os.path.isdir(self.subject) else []
-            paths = [f"{self.subject}/{name}" for name in below] or [self.subject]
-            seen = [(path, files.signature(path)) for path in paths]
-        elif self.kind != "program":
-            seen = _candidates(self.subject, build_root, recursive=self.kind == "recursive glob")
-        return files.fingerprint(seen)
+    def _read_trace(self, trace: Path) -> set[str]:
+        """Returns the CMake files that ran."""
+        root, scripts, found = self._project.root, set[str](), set[tuple[Kind, str]]()
+        folders: dict[int, str] = {}  # the current source folder, by the depth of its entry
+        with open(trace, "rb") as lines:
+            for call in map(json.loads, (line.decode(errors="replace") for line in lines)):
+                file, depth = call.get("file"), call.get("global_frame", 0) - call.get("frame", 0)
+                if call.get("frame") == 1:
+                    folders[depth] = os.path.dirname(file)
+                if not file or _CMAKES_OWN.search(file) or file.startswith(self._build):
+                    continue
+                scripts.add(file)
+                words = [word for argument in call["args"] for word in argument.split(";")]
+                name, folder = call["cmd"].lower(), folders.get(depth, os.path.dirname(file))
+                paths = _paths_in(name, words, root)
+                found |= {(kind, os.path.join(folder, path)) for kind, path in paths if path}
+                # An installed package's CMake files ask programs only about that package.
+                if name in ("execute_process", "exec_program") and file.startswith(f"{root}/"):
+                    self.programs.add(file)
+        for kind, path in (item for item in found if not item[1].startswith(self._build)):
+            self._add(kind, path)
+        return scripts
 
+    def _add(self, kind: Kind, path: str) -> None:
+        if kind == "written":
+            self.written.add(os.path.normpath(path))
+        elif kind == "existence":
+            places = [path, *map(str, Path(path).parents)]  # a link on the way may be turned
+            self.rows += [state.describe(state.PRESENCE, place) for place in places]
+        elif kind == "content":
+            below = self._list(f"{path}/*", recursive=True) if os.path.isdir(path) else [path]
+            self.files += below
+        else:
+            self._list(path, recursive=kind == "recursive glob")
 
-def read_trace(trace: Path, root: Path, build_dir: Path) -> list[CMakeInput]:
-    found = {CMakeInput("variable", "SOURCE_DATE_EPOCH")}  # string(TIMESTAMP) reads it
-    scripts: set[str] = set()
-    folders: dict[int, str] = {}  # the current source folder, by the depth at which it was entered
-    with open(trace, "rb") as lines:
-        for call in map(json.loads, (line.decode(errors="replace") for line in lines)):
-            file, depth = call.get("file"), call.get("global_frame", 0) - call.get("frame", 0)
-            if call.get("frame") == 1:
-                folders[depth] = os.path.dirname(file)
-            if not file or _CMAKES_OWN.search(file) or file.startswith(f"{build_dir}/"):
-                continue
-            scripts.add(file)
-            words = [word for argument in call["args"] for word in argument.split(";")]
-            name, folder = call["cmd"].lower(), folders.get(depth, os.path.dirname(file))
-            for kind, path in _paths_in(name, words, root):
-                if path and not (path := os.path.join(folder, path)).startswith(f"{build_dir}/"):
-                    found.add(CMakeInput(kind, path))
-            # An installed package's CMake files ask programs only about that package.
-            if name in ("execute_process", "exec_program") and file.startswith(f"{root}/"):
-                found.add(CMakeInput("program", file))
-    for script in filter(os.path.isfile, scripts):
-        names = _VARIABLE.findall(Path(script).read_bytes())
-        found |= {CMakeInput("variable", name.decode()) for name in names}
-    return sorted(found)
+    def _list(self, pattern: str, *, recursive: bool) -> list[str]:
+        """Lists all that CMake's glob can match, and perhaps more. Returns the files among that."""
+        folder, name = os.path.split(pattern)
+        fixed = folder
+        while re.search(r"[*?[]", fixed) and not os.path.isdir(fixed):
+            fixed = os.path.dirname(fixed)
+        is_deep = (recursive or fixed != folder) and os.path.isdir(fixed)
+        skipped = [self._project.build_root.parent]
+        below = walk(Path(fixed).resolve(), skipped) if is_deep else []
+        folders = {fixed, *(f"{fixed}/{parent}" for n in below for parent in Path(n).parents[:-1])}
+        # A name without a suffix may be a new folder, which has to be entered.
+        wanted = fnmatch.translate(name) + r"|(?!build$)[^.]+" * is_deep
+        self.rows += [
+            state.describe(state.LISTING, state.entries_of(f, (), wanted)) for f in folders
+        ]
+        return [f"{fixed}/{path}" for path in below]
 
 
 def _paths_in(command: str, words: list[str], root: Path) -> Iterator[tuple[Kind, str]]:
@@ -85,6 +109,8 @@ def _paths_in(command: str, words: list[str], root: Path) -> Iterator[tuple[Kind
     elif command.startswith("find_") or _SEARCH_VARIABLES.intersection(words[:2]):
         own = (word for word in words if f"{word}/".startswith(f"{root}/"))
         yield from (("recursive glob", f"{folder}/*") for folder in own)
+    elif command == "configure_file" or (command == "file" and words[0] in ("WRITE", "APPEND")):
+        yield "written", words[1]
     elif command == "aux_source_directory":
         yield "glob", f"{words[0]}/*"
     elif command == "file" and words[0] in ("GLOB", "GLOB_RECURSE"):
@@ -99,17 +125,3 @@ def _paths_in(command: str, words: list[str], root: Path) -> Iterator[tuple[Kind
         yield from (("content", path) for path in words[1 : words.index("DESTINATION")])
     elif command == "file" and words[0] in ("GENERATE", "ARCHIVE_EXTRACT"):
         yield from (("content", path) for keyword, path in pairs if keyword == "INPUT")
-
-
-def _candidates(pattern: str, build_root: Path, *, recursive: bool) -> list[str]:
-    """All that CMake's glob can match, and perhaps more."""
-    folder, name = os.path.split(pattern)
-    fixed = folder
-    while re.search(r"[*?[]", fixed) and not os.path.isdir(fixed):
-        fixed = os.path.dirname(fixed)
-    if not os.path.isdir(fixed):
-        return []
-    paths = sorted(os.listdir(fixed))
-    if recursive or fixed != folder:
-        paths += walk(Path(fixed).resolve(), [build_root])
-    return [path for path in paths if fnmatch.fnmatchcase(os.path.basename(path), name)]

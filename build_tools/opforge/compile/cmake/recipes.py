@@ -8,8 +8,9 @@ from pathlib import Path
 from opforge.base.errors import ConfigError
 from opforge.codegen import edges, translation
 from opforge.compile.cmake.syntax import Raw, check_path, command, link_item, options_for
+from opforge.cxx import flag_paths
 from opforge.plan.model import EXTERNAL_FOLDER, BuildPlan, FileGroup, Recipe
-from opforge.project import flag_paths, prebuilt
+from opforge.project import prebuilt
 
 _PRIVATE = Raw("PRIVATE")
 
@@ -48,11 +49,6 @@ def commands(plan: BuildPlan, target: str, recipe: Recipe, generated: list[str])
             *(Raw("INCLUDE_DIRS"), *_absolute(plan, group.include_dirs)),
             *(Raw("OPTIONS"), *_compile_options(plan, group)),
         )
-        if plan.project.is_setup_py:  # its choice of compiler need not follow the suffix
-            files, (language,) = _absolute(plan, group.sources), group.compile_options
-            yield command(
-                "set_source_files_properties", *files, Raw("PROPERTIES LANGUAGE"), language
-            )
     yield from _linking(plan, target, recipe)
 
 

@@ -1,76 +1,58 @@
-"""Reads a build's steps from build.ninja, with the inputs that compilers and linker reported."""
+"""Reads a build's steps from the files that CMake writes for ninja."""
 
 import functools
 import os
 import re
-from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
 
-from opforge.compile.ninja.deps_log import DepsLog
-from opforge.compile.paths import as_spelled
+from opforge.base import files
 from opforge.compile.steps import Step, StepKind
 
 FILES = ("build.ninja", "CMakeFiles/rules.ninja")
-"""What CMake writes for ninja."""
 
-_NINJA_WORD = re.compile(r"(?:\$.|[^\s:$])+|:")
-
-
-class _Statement(NamedTuple):
-    rule: str
-    outputs: list[str]
-    inputs: list[str]
-
-    @property
-    def kind(self) -> StepKind:
-        if "_COMPILER_" in self.rule:
-            return "compile"
-        return "link" if "_LINKER_" in self.rule else "generate"
+_STATEMENT = re.compile(r"(?m)^build (.*)((?:\n  .*)*)")
+_WORD = re.compile(r"(?:\$.|[^\s:$])+|:")
+_LINK_VARIABLES = ("LINK_FLAGS", "LINK_PATH", "LINK_LIBRARIES")
 
 
-def read_steps(build_dir: Path, deps: DepsLog) -> list[Step]:
+def leave_depfiles_to_us(build_dir: Path) -> None:
+    """ninja would misread some paths in them, and rebuild when a header is merely touched."""
+    for file in (build_dir / name for name in FILES):
+        text = re.sub(rb"(?m)^  deps = .*\n", b"", file.read_bytes())
+        files.write_if_changed(
+            file,
+            re.sub(
+                rb"(?m)^  depfile = (?=[^$])",
+                b"  DEP_FILE = ",
+                text.replace(b"  depfile = $DEP_FILE\n", b""),
+            ),
+        )
+
+
+def read_steps(build_dir: Path) -> list[Step]:
+    """CMake writes each `build OUTPUTS: RULE INPUTS || ORDER-ONLY` on one line."""
+
     @functools.cache
     def absolute(word: str) -> str:
-        path = re.sub(r"\$(.)", r"\1", word.removeprefix("${cmake_ninja_workdir}"))
+        path = _unescaped(word.removeprefix("${cmake_ninja_workdir}"))
         return os.path.normpath(os.path.join(build_dir, path))
 
     steps = []
-    for statement in _build_statements(build_dir / "build.ninja"):
-        outputs = list(dict.fromkeys(map(absolute, statement.outputs)))
-        inputs = [*map(absolute, statement.inputs), *deps.inputs(outputs[0])]
-        if statement.kind == "link":
-            inputs += _linker_inputs(build_dir, outputs[0])
-        steps.append(Step(statement.kind, outputs, inputs))
-    # A device link reports no inputs. It may read any archive that the link after it does.
-    links = {step.main_output: step for step in steps if step.kind == "link"}
-    for step in links.values():
-        for device_link in (links[p] for p in step.inputs if p in links and p.endswith(".o")):
-            device_link.inputs.extend(path for path in step.inputs if path.endswith(".a"))
+    for line, below in _STATEMENT.findall(os.fsdecode((build_dir / FILES[0]).read_bytes())):
+        words = [word for word in _WORD.findall(line.partition(" ||")[0]) if word != "|"]
+        colon, variables = words.index(":"), dict(re.findall(r"\n  (\w+) = (.*)", below))
+        if (rule := words[colon + 1]) != "phony":
+            outputs = [*dict.fromkeys(map(absolute, words[:colon]))]
+            inputs = [*map(absolute, words[colon + 2 :])]
+            depfile = absolute(variables["DEP_FILE"].strip('"')) if "DEP_FILE" in variables else ""
+            options = " ".join(variables.get(name, "") for name in _LINK_VARIABLES)
+            steps.append(Step(_kind(rule), outputs, inputs, depfile, _unescaped(options)))
     return steps
 
 
-def linker_options(build_dir: Path) -> set[str]:
-    """The distinct parts of the link commands, as a shell would get them."""
-    text = os.fsdecode((build_dir / "build.ninja").read_bytes())
-    parts = re.findall(r"(?m)^  LINK_(?:FLAGS|PATH|LIBRARIES) = (.*)$", text)
-    return {re.sub(r"\$([$ :])", r"\1", part) for part in parts}
+def _kind(rule: str) -> StepKind:
+    return "compile" if "_COMPILER_" in rule else "link" if "_LINKER_" in rule else "generate"
 
 
-def _build_statements(manifest: Path) -> Iterator[_Statement]:
-    """CMake writes each `build OUTPUTS: RULE INPUTS || ORDER-ONLY` on one line."""
-    for line in os.fsdecode(manifest.read_bytes()).split("\n"):
-        if line.startswith("build "):
-            words = [word for word in _NINJA_WORD.findall(line.partition(" ||")[0]) if word != "|"]
-            colon = words.index(":")
-            if words[colon + 1] != "phony":
-                yield _Statement(words[colon + 1], words[1:colon], words[colon + 2 :])
-
-
-def _linker_inputs(build_dir: Path, output: str) -> list[str]:
-    """The linker's depfile ends with a line `path:` for each input. Only lld escapes them."""
-    depfile = Path(f"{output}.d")
-    lines = os.fsdecode(depfile.read_bytes()).split("\n") if depfile.is_file() else []
-    paths = [re.sub(r"\\([ #])", r"\1", line[:-1]) for line in lines if line.endswith(":")]
-    paths.append(str(depfile))  # if it is lost or damaged, the link runs again
-    return [as_spelled(str(build_dir), path) for path in paths]
+def _unescaped(text: str) -> str:
+    return re.sub(r"\$(.)", r"\1", text)

@@ -9,17 +9,12 @@ from pathlib import Path
 from opforge.base import files, process
 from opforge.base.context import Context, Environ
 from opforge.base.errors import ConfigError
+from opforge.base.log import COLOUR_CODE
 from opforge.compile import programs
 from opforge.compile.diagnosis import diagnose
-from opforge.compile.ninja.deps_log import DepsLog
 
 _STATUS = re.compile(r"\[opforge (\d+/\d+)\] (.*)")
-_COLOUR = re.compile(r"\x1b\[[\d;]*[mK]")
-_RELATIVE_PATH = re.compile(
-    rf"((?:^|from )(?:{_COLOUR.pattern})*)((?:\.\.|external|ops|project|runtime|torch)/[^:]+)(?=:)"
-)
 _MISSING_OUTPUT = re.compile(r"explain: output (?!.* of phony edge).* doesn't exist")
-_QUOTED_SOURCE = re.compile(r" *\d* \|")
 
 
 def build(
@@ -30,12 +25,9 @@ def build(
     messages: list[str] = []
     skip_command = False
 
-    def real_path(match: re.Match[str]) -> str:
-        return match[1] + os.path.normpath(build_dir / match[2])
-
     def on_line(coloured: str) -> None:
         nonlocal skip_command
-        line = _COLOUR.sub("", coloured)
+        line = COLOUR_CODE.sub("", coloured)
         if status := _STATUS.match(line):
             announce(status[1], status[2])
         elif line.startswith("FAILED: "):
@@ -44,11 +36,10 @@ def build(
         elif skip_command:
             skip_command = False
         elif not line.startswith(("ninja: no work", "ninja: build stopped")):
-            if not _QUOTED_SOURCE.match(line):
-                messages.append(line)
-            context.log.diagnostic(_RELATIVE_PATH.sub(real_path, coloured))
+            messages.append(line)
+            context.log.diagnostic(coloured)
 
-    command = [programs.find("ninja", context.environ), "-dkeepdepfile", f"-j{jobs}", target]
+    command = [programs.find("ninja", context.environ), f"-j{jobs}", target]
     env = programs.variables(build_dir, context.environ) | {"NINJA_STATUS": "[opforge %f/%t] "}
     env["CLICOLOR_FORCE"] = "1" if context.log.colours_diagnostics else "0"
     if process.stream(command, on_line, cwd=build_dir, env=env) != 0:
@@ -72,11 +63,8 @@ def times_by_output(build_dir: Path) -> dict[str, tuple[float, float]]:
     }
 
 
-def write_independent_steps(folder: Path, commands: dict[str, str]) -> int:
-    """A graph whose target `all` runs each of these shell commands, described by its name.
-
-    Returns the time of writing.
-    """
+def write_independent_steps(folder: Path, commands: dict[str, str]) -> None:
+    """A graph whose target `all` runs each of these shell commands, described by its name."""
     lines = ["rule run", "  command = $line", "  description = $name"]
     for name, command in commands.items():
         if "\n" in command:
@@ -85,7 +73,6 @@ def write_independent_steps(folder: Path, commands: dict[str, str]) -> int:
         lines.append(f"  line = {command.replace('$', '$$')}")
     lines.append(f"build all: phony {' '.join(f'{name}.always' for name in commands)}\n")
     (folder / "build.ninja").write_bytes(os.fsencode("\n".join(lines)))
-    return (folder / "build.ninja").stat().st_ctime_ns
 
 
 def has_step_that_always_runs(build_dir: Path, target: str, environ: Environ) -> bool:
@@ -95,12 +82,9 @@ def has_step_that_always_runs(build_dir: Path, target: str, environ: Environ) ->
     return _MISSING_OUTPUT.search(result.stdout + result.stderr) is not None
 
 
-def accept_new_mtimes(
-    build_dir: Path, mtimes: dict[str, int], deps: DepsLog, environ: Environ
-) -> None:
-    """ninja keeps each output's mtime in two logs, and reruns a step if either is behind."""
-    deps.record_mtimes(mtimes)
-    outputs = [os.path.relpath(path, build_dir) for path in mtimes]
+def accept_new_mtimes(build_dir: Path, paths: list[str], environ: Environ) -> None:
+    """ninja keeps each output's mtime in its log, and reruns a step if that is behind."""
+    outputs = [os.path.relpath(path, build_dir) for path in paths]
     command = [programs.find("ninja", environ), "-t", "restat", *outputs]
     process.capture(command, cwd=build_dir, env=environ, failure="ninja could not update its log")
 

@@ -37,8 +37,6 @@ class Toolkit(NamedTuple):
     """Changes with the compiler, and with the programs behind it."""
     architectures: list[str]
     """What it can compile for."""
-    keep_spelling: str = ""
-    """An option that makes it report each header by the path under which it found it."""
     library_folders: Sequence[str] = ()
     """Where it looks for the libraries that `-l` names."""
     host_options: Sequence[str] = ()

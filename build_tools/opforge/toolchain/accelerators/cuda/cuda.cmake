@@ -12,11 +12,9 @@ function(_opforge_use_cuda target)
   target_link_options(${target} PRIVATE -Wl,--exclude-libs,libcudart_static.a)
   set_target_properties(${target} PROPERTIES CUDA_ARCHITECTURES OFF LINKER_LANGUAGE CXX)
   set_target_properties(${target} PROPERTIES CUDA_RUNTIME_LIBRARY None)
-  if(OPFORGE_LINKS_GPU_RUNTIME)
-    find_library(OPFORGE_CUDART cudart_static REQUIRED NO_DEFAULT_PATH
-      PATHS ${CMAKE_CUDA_IMPLICIT_LINK_DIRECTORIES} ENV LIBRARY_PATH)
-    target_link_libraries(${target} PRIVATE "${OPFORGE_CUDART}" -ldl -lrt -pthread)
-  endif()
+  find_library(OPFORGE_CUDART cudart_static REQUIRED NO_DEFAULT_PATH
+    PATHS ${CMAKE_CUDA_IMPLICIT_LINK_DIRECTORIES} ENV LIBRARY_PATH)
+  target_link_libraries(${target} PRIVATE "${OPFORGE_CUDART}" -ldl -lrt -pthread)
 endfunction()
 
 function(_opforge_link_cuda_device_code target)

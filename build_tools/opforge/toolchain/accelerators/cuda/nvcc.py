@@ -10,7 +10,7 @@ from opforge.base.context import Environ
 from opforge.base.errors import ConfigError
 from opforge.inputs.probe_cache import Findings, ProbeCache
 from opforge.toolchain.accelerators.cuda.architectures import ordered
-from opforge.toolchain.compiler import KEEP_SPELLING, Compiler
+from opforge.toolchain.compiler import Compiler
 
 EXTRA_OPTION_VARIABLES = ("NVCC_APPEND_FLAGS", "NVCC_PREPEND_FLAGS")
 
@@ -59,15 +59,12 @@ def _describe(path: str, host: str, environ: Environ) -> Findings:
     real_folders = re.findall(r"^#\$ _HERE_=(.*)$", trial.stderr, re.MULTILINE)
     behind = [f"{folder}/{name}" for folder in real_folders for name in ("nvcc", "ptxas")]
     programs = [program for program in (path, host, *behind) if os.path.isfile(program)]
-    option = f"-Xcompiler={KEEP_SPELLING}"
-    has_option = process.attempt([*preprocess, option], env=environ).returncode == 0
     searched = " ".join(re.findall(r"^#\$ LIBRARIES=(.*)$", trial.stderr, re.MULTILINE))
     folders = [os.path.normpath(a or b) for a, b in re.findall(r'"-L([^"]+)"|-L(\S+)', searched)]
     # NVIDIA's pip packages keep the libraries in lib/, though their nvcc looks in lib64/.
     folders = [f if os.path.isdir(f) else f.removesuffix("64") for f in folders]
     answer = {
         "library_folders": sorted(folders, key=lambda folder: folder.endswith("/stubs")),
-        "keep_spelling": option if has_option else "",
         "host_compiler": host,
         "folder": os.path.dirname((real_folders or [os.path.dirname(path)])[0]),
         "version": release[1],

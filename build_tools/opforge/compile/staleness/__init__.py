@@ -1,1 +1,0 @@
-"""Decides from the content of files which build steps must run."""

@@ -1,0 +1,1 @@
+"""Reads what compilers read and write: their commands, #include lines and depfiles."""

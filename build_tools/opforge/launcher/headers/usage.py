@@ -1,0 +1,71 @@
+"""Which names a source file has, with all that it may include. No condition is evaluated."""
+
+import os
+import re
+from collections.abc import Collection, Iterator
+
+from opforge.cxx import includes
+from opforge.launcher.headers import preprocessed
+from opforge.launcher.headers.command import CompileCommand, split_macro
+from opforge.launcher.headers.declarations import marked_words
+
+_DEFINE = re.compile(r"#[ \t]*(?:define|undef)[ \t]+(\w+)")
+_STRING = re.compile(r'"(?:\\.|[^"\\\n])*"')
+_USES_TORCH = re.compile(r"\b(?:torch|at|c10|py|pybind11)::|namespace\s+(?:torch|at|c10)\b")
+
+
+class Usage:
+    """A header is a library's if it is torch's, or lies outside the project and uses no torch."""
+
+    def __init__(self, command: CompileCommand) -> None:
+        system = {os.path.realpath(folder) for folder in command.system_dirs}
+        own = [folder for folder in command.include_dirs if os.path.realpath(folder) not in system]
+        self._folders, self._torch_headers = [*own, *command.system_dirs], command.torch_headers
+        bodies = " ".join(split_macro(word)[1] for word in command.macros)
+        self.words = marked_words(f"#define {bodies}")
+        self.defined: set[str] = set()
+        self.included: set[str] = set()
+        """The libraries' headers that its own code names."""
+        self.computes_includes = False
+        self._libraries: list[str] = []
+        self._seen: set[str] = set()
+        self._read_own(command.source)
+
+    @property
+    def names(self) -> set[str]:
+        return {word[1:] for word in self.words if word.startswith(".")}
+
+    def library_texts(self, skipped: Collection[str]) -> Iterator[str]:
+        """Of those headers and all that they may include, apart from `skipped`."""
+        waiting, seen = [*self._libraries], set(skipped)
+        while waiting:
+            if (path := os.path.normpath(waiting.pop())) not in seen:
+                seen.add(path)
+                yield (text := preprocessed.read(path))
+                found = (item.find(path, self._folders) for item in includes.included_by(text))
+                waiting += filter(None, found)
+
+    def _read_own(self, source: str) -> None:
+        waiting = [source]
+        while waiting:
+            path = waiting.pop()
+            if (real := os.path.realpath(path)) in self._seen:
+                continue
+            self._seen.add(real)
+            text = includes.without_comments(preprocessed.read(path))
+            self.words |= marked_words(_STRING.sub(" ", includes.without_includes(text)))
+            self.defined.update(_DEFINE.findall(text))
+            for item in includes.included_by(text):
+                self.computes_includes |= not item.name
+                found = item.find(path, self._folders)  # None for a standard header too
+                if found and self._is_own(found):
+                    waiting.append(found)
+                elif found:
+                    self.included.add(item.name)
+                    self._libraries.append(found)
+
+    def _is_own(self, path: str) -> bool:
+        if path.startswith(self._torch_headers):
+            return False
+        is_outside = path.startswith("/") or "-packages/" in os.path.realpath(path)
+        return not is_outside or bool(_USES_TORCH.search(preprocessed.read(path)))

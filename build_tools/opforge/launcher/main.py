@@ -1,0 +1,234 @@
+"""Runs one compile or link. Its arguments are the file of settings, and the command."""
+
+import os
+import re
+import signal
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from opforge.base import files, process
+from opforge.base.context import Context, Environ
+from opforge.base.errors import OpforgeError
+from opforge.base.log import COLOUR_CODE
+from opforge.cxx import depfile
+from opforge.cxx.command import Command
+from opforge.inputs import state
+from opforge.inputs.probe_cache import ProbeCache
+from opforge.inputs.record import Record
+from opforge.launcher import caches, inputs
+from opforge.launcher.inputs import CompileInputs
+from opforge.launcher.settings import COLOUR, COMPILER_VARIABLES, STARTED, LaunchSettings
+from opforge.launcher.spelling import Spelling
+from opforge.toolchain import compiler
+
+_WRITES_MORE_FILES = re.compile(
+    r"--?(coverage|save-temps|keep|gsplit-dwarf|f(test-coverage|profile-|time-trace|stack-usage"
+    r"|dump-)|Map).*"
+)
+_PLACE_IN_A_MESSAGE = re.compile(rf"(?m)((?:^|from )(?:{COLOUR_CODE.pattern})*)([^\s:/][^:(\n]*)")
+
+
+def key_of(command: Command, folder: str, environ: Environ) -> str:
+    """Hashes what a command's result depends on, apart from files."""
+    variables = [environ.get(name) for name in COMPILER_VARIABLES]
+    programs = [process.which(word, environ) for word in command.program]
+    return state.fingerprint(command.without("-o", "-MF", "-MT"), programs, folder, variables)
+
+
+def writes_more_files(command: Command, folder: str) -> bool:
+    """Besides its output, as for coverage. No cache or copy can stand in for such a command."""
+    return any(_WRITES_MORE_FILES.fullmatch(item.name) for item in command.expanded(folder))
+
+
+class Launch:
+    def __init__(self, command: Command, settings: LaunchSettings, environ: Environ) -> None:
+        self._given, self._settings, self._folder = command, settings, os.getcwd()
+        # A wrapper may lead to ccache, which would then serve objects that nobody has checked.
+        self._users_environ, self._environ = environ, {**environ, "CCACHE_DISABLE": "1"}
+        self._spelling = Spelling(settings, self._folder)
+        self._command = self._spelling.command(command) if command.source else command
+        self._output = self._absolute(command.output)
+        self._file = settings.record_file(self._output)
+        self._depfile = self._file.with_suffix(".d")
+        self._key = key_of(command, self._folder, environ)
+        self._started, self._status = 0, 0
+        self._compiler = compiler.ABSENT
+        self._rows: list[state.Row] = []
+        self._notes: dict[str, Any] = {}
+        self.messages = ""
+
+    def run(self) -> int:
+        earlier = Record.load(self._file) or Record("", [])
+        environ = self._settings.environ_for_records(self._environ)
+        if started := self._environ.get(STARTED):
+            with open(started, "ab") as file:
+                file.write(os.fsencode(f"{self._output}\n"))
+        self._file.parent.mkdir(exist_ok=True)
+        self._file.write_bytes(b"")
+        self._started = self._file.stat().st_ctime_ns
+        self._notes["needs_all_headers"] = earlier.notes.get("needs_all_headers", False)
+        before = [state.renewed(row, environ) for row in earlier.rows]
+        self._identify_compiler()
+        files.remove(Path(self._output))  # a process may have loaded it
+        self._link() if self._given.is_link else self._compile_or_restore()
+        self._depfile.unlink(missing_ok=True)
+        if self._status == 0:
+            edited = {*state.Checker(environ).changes(before)} - {self._output}
+            if edited:
+                self._notes["lost"] = []
+            rows = [*self._rows, *map(state.outdated, edited)]
+            rows += [state.describe(state.STAMP, path) for path in self._compiler.programs]
+            rows.append(state.describe(state.CONTENT, self._output))
+            Record(self._key, rows, **self._notes).save(self._file)
+        return self._status if self._status >= 0 else 128 - self._status
+
+    def _identify_compiler(self) -> None:
+        folder = files.user_cache(self._environ)
+        if files.is_writable(folder):
+            folder.mkdir(parents=True, exist_ok=True)
+        cache = ProbeCache(folder if files.is_writable(folder) else Path(self._settings.folder))
+        try:
+            self._compiler = compiler.of_command(self._command, self._environ, cache)
+        except OpforgeError:  # the command itself will say what is wrong, if anything is
+            programs = (process.which(word, self._environ) for word in self._command.program)
+            self._compiler = compiler.ABSENT._replace(programs=[*filter(None, programs)])
+
+    def _link(self) -> None:
+        command, options = self._command, []
+        if self._compiler.lists_link_inputs and not command.is_nvcc:
+            options = ["-Xlinker", f"--dependency-file={self._depfile}"]
+        self._status, self.messages = self._execute([*command.words, *options])
+        reported = depfile.of_linker(self._depfile)
+        self._rows = inputs.of_link(
+            command, self._folder, reported, self._compiler, self._settings, self._environ
+        )
+        self._rows += map(state.outdated, self._edited(state.files_in(self._rows)))
+
+    def _compile_or_restore(self) -> None:
+        program, command = self._settings.cache_program, self._command
+        if not (program and self._compiler.identity) or writes_more_files(command, self._folder):
+            self._compile([])
+        elif caches.is_sccache(program):
+            declared = state.files_in(self._settings.declared_rows(is_link=False))
+            key = state.fingerprint(self._cache_key(), sorted(declared.values()))
+            self._environ["SCCACHE_C_CUSTOM_CACHE_BUSTER"] = key
+            found = self._compile([program])
+            if found and found.embeds_files:  # its preprocessor does not see those
+                self._compile([])
+        else:
+            for more in ({}, {"CCACHE_RECACHE": "1"}):
+                environ = {**self._users_environ, **more}
+                entry = caches.through_ccache(
+                    program, self._cache_key(), command, self._file, self._compile_entry, environ
+                )
+                if entry is None or self._accept(entry):
+                    return
+            self._compile([])  # ccache itself has failed
+
+    def _cache_key(self) -> str:
+        words = self._command.without("-o")[len(self._command.program) :]
+        words += [self._environ.get(name, "") for name in COMPILER_VARIABLES]
+        # nvcc's line information has absolute paths, which no option maps.
+        has_paths = self._command.has("-lineinfo", "--generate-line-info", "-G", "--device-debug")
+        return state.fingerprint(
+            self._compiler.identity,
+            [self._spelling.portable(f"{word}/") for word in words],
+            self._settings.header_savings,
+            _torch_release(self._settings),
+            self._folder if has_paths else "",
+        )
+
+    def _compile_entry(self) -> tuple[caches.Entry, list[str]] | None:
+        self._notes["cache"] = "miss"
+        found = self._compile(caches.users_prefix(self._settings.cache_program, self._environ))
+        if found is None or len(found.rows) != len(self._rows):
+            return None
+        portable = self._spelling.portable
+        entry = {"read": [*map(portable, self._read)], "messages": portable(self.messages)}
+        near = (self._spelling.relative(path) for path in self._read)
+        own = [path for path in near if not path.startswith(("/", f"{self._spelling.torch}/"))]
+        return entry | {"digest": self._digest(found)}, own
+
+    def _accept(self, entry: caches.Entry) -> bool:
+        """Whether an object from the cache was made from what is here now."""
+        self._read = [*map(self._spelling.local, entry.get("read", ()))]
+        if not self._read or self._digest(self._observe()) != entry["digest"]:
+            return False
+        self._notes["cache"], self.messages = "hit", self._spelling.local(entry["messages"])
+        return True
+
+    def _digest(self, found: CompileInputs) -> str:
+        return state.fingerprint(sorted((self._spelling.portable(p), s) for p, s in found.facts))
+
+    def _compile(self, prefix: list[str]) -> CompileInputs | None:
+        """None if it fails."""
+        command, settings = self._command, self._settings
+        options = [*self._spelling.options(command, self._compiler.family), "-MD", "-MF"]
+        options.append(self._spelling.relative(str(self._depfile)))
+        if self._environ.get(COLOUR) and not command.is_nvcc:
+            options.append("-fdiagnostics-color=always")
+        words = [*command.words, *options]
+
+        def execute(words: list[str]) -> tuple[int, str, list[str]]:
+            if prefix and caches.is_sccache(prefix[0]):
+                words = caches.through_sccache(prefix[0], words)
+            else:
+                words = [*prefix, *words]
+            return *self._execute(words), depfile.of_compiler(self._depfile)
+
+        # With a prefix, another process or machine compiles, which could not read their files.
+        if settings.header_savings and self._compiler.identity and not prefix:
+            from opforge.launcher.headers.saving import HeaderSaver
+
+            saver = HeaderSaver(settings, self._spelling, self._compiler, self._environ)
+            self._status, self.messages, read = saver.compile(words, execute, self._notes)
+        else:
+            self._status, self.messages, read = execute(words)
+        self._read = [*dict.fromkeys(map(self._absolute, read))]
+        return self._observe() if self._status == 0 else None
+
+    def _observe(self) -> CompileInputs:
+        """A file that the compiler names, and that cannot be found, counts as edited."""
+        found = CompileInputs(
+            self._command, self._read, self._compiler, self._settings, self._environ
+        )
+        read = state.files_in(found.rows)
+        lost = {*self._read, self._absolute(self._command.source)} - read.keys()
+        self._notes["lost"] = sorted(lost)
+        edited = self._edited([*read, *found.unread])
+        self._rows = [*found.rows, *map(state.outdated, (*edited, *lost))]
+        return found
+
+    def _edited(self, paths: Iterable[str]) -> list[str]:
+        return state.changed_since(self._started, paths)
+
+    def _execute(self, words: list[str]) -> tuple[int, str]:
+        result = process.attempt(words, env=self._environ)
+        return result.returncode, result.stdout + result.stderr
+
+    def _absolute(self, path: str) -> str:
+        return depfile.as_spelled(self._folder, path)
+
+
+def _torch_release(settings: LaunchSettings) -> str:
+    """So that the objects for two releases of torch do not take each other's place."""
+    header = f"{settings.torch}/include/torch/headeronly/version.h"
+    return state.state_of(state.describe(state.CONTENT, header))
+
+
+def main(arguments: list[str]) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # the compiler is signalled too
+    context, command = Context.of_this_process(), Command(arguments[1:])
+    if not (command.source or command.is_link):
+        os.execvp(arguments[1], arguments[1:])
+    launch = Launch(command, LaunchSettings.load(arguments[0]), context.environ)
+    status = launch.run()
+
+    def with_real_path(match: re.Match[str]) -> str:
+        return match[1] + os.path.abspath(match[2]) if os.path.isfile(match[2]) else match[0]
+
+    if text := _PLACE_IN_A_MESSAGE.sub(with_real_path, launch.messages.rstrip("\n")):
+        context.log.diagnostic(text if context.environ.get(COLOUR) else COLOUR_CODE.sub("", text))
+    sys.exit(status)

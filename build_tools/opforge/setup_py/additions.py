@@ -1,0 +1,69 @@
+"""All that opforge changes in the commands of a setup.py. docs/setup-py.md lists it."""
+
+import os
+import re
+from collections.abc import Iterator
+
+from opforge.cxx.command import DEPFILE_OPTIONS, Command
+from opforge.plan.linking import without_fast_math
+from opforge.setup_py.description import CompilerCall
+from opforge.toolchain.survey import Toolchain
+
+_OF_TORCH = re.compile(r"(-l(:lib)?|.*/lib)(c10|torch)(_\w+)?(\.so)?")
+
+
+def links_torch(command: Command) -> bool:
+    return any(map(_OF_TORCH.fullmatch, command.words))
+
+
+def applied_to(call: CompilerCall, toolchain: Toolchain) -> Command:
+    command = Command(call.command.without(*DEPFILE_OPTIONS))
+    if command.source:
+        return Command([*command.program, *_of_compile(command, toolchain)])
+    if call.library is None:
+        return command
+    target, words = toolchain.target, without_fast_math(_with_gpu_libraries(command, toolchain))
+    # Some builds of Python give every module a run path to their own folder.
+    of_python = f"-Wl,-rpath,{os.path.dirname(os.path.dirname(target.python.include))}/lib"
+    words = [word for word in words if word != of_python]
+    if links_torch(command):
+        folder = os.path.dirname(call.library["file"])
+        words.append(f"-Wl,-rpath,{target.platform.run_path(folder, 'torch/lib')}")
+    # glibc 2.41 refuses an executable stack. Only C may need one, for its nested functions.
+    if not call.library["has_c"]:
+        words.insert(0, "-Wl,-z,noexecstack")
+    return Command([*command.program, *words])
+
+
+def _of_compile(command: Command, toolchain: Toolchain) -> Iterator[str]:
+    """As system headers, torch's can be lean. NVIDIA's packages complete a small toolkit."""
+    of_torch = f"{os.path.realpath(toolchain.target.torch.prefix)}/include"
+    folders = [*map(os.path.realpath, command.values("-I"))]
+    for item in command.arguments:
+        real = os.path.realpath(item.value) if item.name == "-I" else ""
+        if real in (of_torch, f"{of_torch}/torch/csrc/api/include"):
+            yield from (
+                "-isystem",
+                f"{toolchain.target.torch.prefix}/include{real[len(of_torch) :]}",
+            )
+        else:
+            yield from item.words
+    toolkit = toolchain.toolkit
+    if toolkit and (command.is_nvcc or os.path.realpath(f"{toolkit.folder}/include") in folders):
+        for folder in toolchain.gpu_libraries.include_folders.values():
+            yield from ("-isystem", folder)
+
+
+def _with_gpu_libraries(command: Command, toolchain: Toolchain) -> Iterator[str]:
+    """A Python package has a library only under its versioned name, and a driver may be absent."""
+    at_hand, toolkit, searched = (
+        toolchain.gpu_libraries.by_option,
+        toolchain.toolkit,
+        command.values("-L"),
+    )
+    for item in command.arguments:
+        name = item.name + item.value
+        is_missing = not any(os.path.exists(f"{f}/lib{item.value}.so") for f in searched)
+        yield from [at_hand[name].file] if name in at_hand and is_missing else item.words
+    if toolkit and toolkit.accelerator.driver_option in command.words:
+        yield from (f"-L{folder}" for folder in toolkit.library_folders)

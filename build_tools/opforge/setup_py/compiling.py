@@ -1,0 +1,245 @@
+"""Carries out the compiles and links that a running setup.py asks for.
+
+Each result is kept in the build folder, and setup.py gets a copy, which it may change or remove.
+"""
+
+import json
+import os
+import shlex
+import shutil
+import socketserver
+import tempfile
+import threading
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from opforge.base import files, process
+from opforge.base.context import Context
+from opforge.compile import launching, programs, steps
+from opforge.compile.narration import Narrator
+from opforge.compile.steps import UNFINISHED, Step, StepKind
+from opforge.compile.timeline import Timeline
+from opforge.cxx.command import Command
+from opforge.inputs import state
+from opforge.inputs.record import Record
+from opforge.launcher.main import key_of, writes_more_files
+from opforge.launcher.settings import LAUNCHER, LaunchSettings
+from opforge.plan.model import BuildPlan
+from opforge.setup_py.description import CompilerCall
+
+Outcome = tuple[int, str]
+"""An exit status, and the compiler's messages."""
+
+_KEPT_PER_USED, _FEWEST_KEPT = 4, 64  # results of earlier runs, so that switching back is quick
+
+
+class CompileService:
+    def __init__(
+        self,
+        plan: BuildPlan,
+        settings: LaunchSettings,
+        prepare: Callable[[list[dict[str, Any]]], list[CompilerCall]],
+        narrator: Narrator,
+        timeline: Timeline,
+        context: Context,
+    ) -> None:
+        """`prepare` turns what the driver sends into the calls to make. It may raise."""
+        self._plan, self._settings, self._prepare = plan, settings, prepare
+        self._narrator, self._timeline, self._context = narrator, timeline, context
+        self._results, self._variables = plan.build_dir / "objects", dict[str, str]()
+        self._jobs, self._running, self._turn = int(plan.jobs.value), 0, threading.Condition()
+        self._in_use: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
+        self._failed_ahead: dict[str, Outcome] = {}
+        self._compile_commands: dict[str, dict[str, str]] = {}
+        self._stale: set[str] = set()
+        self.problem: Exception | None = None
+        """What has kept it from serving."""
+        self.failures: list[tuple[Step, Outcome]] = []
+        self.has_last_call_failed = False
+        self.lost: list[str] = []
+        """Files that a compiler reports having read, and that cannot be found."""
+        self.rows: set[state.Row] = set()
+        self.delivered: set[str] = set()
+        self.steps_run: Counter[StepKind] = Counter()
+        self.cache_counts: Counter[str] = Counter()
+
+    @contextmanager
+    def serving(self) -> Iterator[str]:
+        """Yields the path of a socket, in a folder that only this user may enter."""
+        service, folder = self, self._plan.build_dir
+
+        class Handler(socketserver.StreamRequestHandler):
+            def handle(self) -> None:
+                reply = service._answer(json.loads(self.rfile.readline()))
+                self.wfile.write(f"{json.dumps(reply)}\n".encode())
+
+        with (
+            tempfile.TemporaryDirectory(prefix="opforge-") as private,
+            _short_path(private) as short,
+            socketserver.ThreadingUnixStreamServer(f"{short}/socket", Handler) as server,
+            launching.attended(
+                self._plan, self._narrator, self.cache_counts, self._context
+            ) as more,
+        ):
+            self._variables = {**more, programs.OWNER: str(folder)}
+            threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+            try:
+                yield f"{short}/socket"
+            except BaseException:
+                self.problem = InterruptedError()
+                programs.kill_leftovers(folder)
+                raise
+            finally:
+                server.shutdown()
+        results = sorted(self._results.glob("*"), key=files.mtime, reverse=True)
+        for unused in results[max(_KEPT_PER_USED * len(self._in_use), _FEWEST_KEPT) :]:
+            for output in unused.iterdir():
+                files.remove(self._settings.record_file(str(output)))
+            files.remove(unused)
+
+    def _answer(self, message: dict[str, Any]) -> Outcome:
+        try:
+            with self._turn:
+                calls = self._prepare(message["calls"])
+                self._list_for_editors([call for call in calls if call.command.source])
+                if message["jobs"].isdecimal() and int(message["jobs"]):
+                    self._jobs = int(message["jobs"])
+            return self._run_all(calls, is_ahead=message["is_ahead"])
+        except Exception as problem:
+            self.problem = self.problem or problem
+            return 1, ""
+
+    def _run_all(self, calls: list[CompilerCall], *, is_ahead: bool) -> Outcome:
+        """The compiles run side by side, and then the links in their order."""
+        checker, failed = self._checker(), list[Outcome]()
+
+        def run(call: CompilerCall) -> str:
+            if failed or self.problem:
+                return ""
+            outcome = self._run(call, checker if call.command.source else self._checker(), is_ahead)
+            failed.extend([outcome] if outcome[0] else [])
+            return outcome[1]
+
+        compiles = [call for call in calls if call.command.source]
+        for call in compiles if len(compiles) > 1 else ():  # so that progress has its total
+            self._reason_to_run(call, checker)
+        with ThreadPoolExecutor(self._jobs) as pool:
+            messages = [*pool.map(run, compiles)]
+        messages += [run(call) for call in calls if call.command.is_link and not is_ahead]
+        self.has_last_call_failed = bool(failed) and not is_ahead
+        return failed[0] if failed else (int(bool(self.problem)), "".join(messages))
+
+    def _run(self, call: CompilerCall, checker: state.Checker, is_ahead: bool) -> Outcome:
+        key, step = self._step(call)
+        if is_ahead and step.main_output == call.output:
+            return 0, ""
+        with self._in_use[key]:
+            outcome = self._failed_ahead.pop(key, None)
+            if outcome is None and (reason := self._reason_to_run(call, checker)):
+                outcome = self._launch(call, step, reason)
+        if outcome and outcome[0]:
+            if is_ahead:  # the real call, which follows at once, need not fail anew
+                self._failed_ahead[key] = outcome
+            else:
+                self.failures.append((step, outcome))
+        elif not is_ahead:
+            self._deliver(step, call.output)
+        return outcome or (0, "")
+
+    def _step(self, call: CompilerCall) -> tuple[str, Step]:
+        """A command that writes further files beside its output has to write that in place."""
+        command = call.command
+        key = key_of(command, call.folder, call.environ)
+        kept = f"{self._results}/{key}/{os.path.basename(call.output)}"
+        outputs = [call.output] if writes_more_files(command, call.folder) else [kept, call.output]
+        inputs = [*map(call.path, filter(None, [command.source])), *map(call.path, command.inputs)]
+        return key, Step("compile" if command.source else "link", outputs, inputs)
+
+    def _reason_to_run(self, call: CompilerCall, checker: state.Checker) -> steps.Reason | None:
+        key, step = self._step(call)
+        record = Record.load(self._settings.record_file(step.main_output))
+        is_known = record and record.key == key and step.main_output != call.output
+        reason = steps.reason_to_run(step, record, checker) if record and is_known else UNFINISHED
+        self._stale.update([key] if reason else [])
+        return reason
+
+    def _launch(self, call: CompilerCall, step: Step, reason: steps.Reason) -> Outcome:
+        output, log = step.main_output, self._context.log
+        os.makedirs(os.path.dirname(output), exist_ok=True)
+        words = [*call.command.without("-o"), "-o", output]
+        launcher = ["sh", f"{self._settings.folder}/{LAUNCHER}"]
+        with self._job():
+            self._narrator.expect(step, reason)
+            started, environ = time.monotonic(), call.environ | self._variables
+            result = process.attempt([*launcher, *words], cwd=Path(call.folder), env=environ)
+        record, messages = (
+            Record.load(self._settings.record_file(output)),
+            result.stdout + result.stderr,
+        )
+        notes = record.notes if record else {}
+        with self._turn:
+            self.steps_run[step.kind] += 1
+            self.cache_counts.update(filter(None, [notes.get("cache")]))
+            self.lost += notes.get("lost", ())
+            done = self.steps_run.total()
+            if not self.problem:
+                self._narrator.end(f"{done}/{max(done, len(self._stale))}", step, shlex.join(words))
+                for line in messages.splitlines():
+                    log.diagnostic(line)
+            self._timeline.add(self._narrator.title(step), started, time.monotonic(), step, notes)
+        return result.returncode, messages
+
+    def _deliver(self, step: Step, requested: str) -> None:
+        record = Record.load(self._settings.record_file(step.main_output))
+        if step.main_output != requested:
+            os.utime(os.path.dirname(step.main_output))  # when it was last used
+            os.makedirs(os.path.dirname(requested), exist_ok=True)
+            files.remove(Path(requested))  # a process may have loaded it
+            shutil.copy(step.main_output, requested)
+        with self._turn:
+            self.rows.update(record.rows if record else [state.outdated(step.main_output)])
+            self.delivered.add(requested)
+
+    @contextmanager
+    def _job(self) -> Iterator[None]:
+        """setup.py may ask from several threads at once."""
+        with self._turn:
+            self._turn.wait_for(lambda: self._running < self._jobs)
+            self._running += 1
+        try:
+            yield
+        finally:
+            with self._turn:
+                self._running -= 1
+                self._turn.notify()
+
+    def _list_for_editors(self, compiles: list[CompilerCall]) -> None:
+        """The launcher reads the list too, to see whether a precompiled header would pay."""
+        for call in compiles:
+            output = f"{self._results}/{self._step(call)[0]}/{os.path.basename(call.output)}"
+            self._compile_commands[output] = {
+                "directory": str(self._plan.project.root),
+                "command": shlex.join(Command(call.command.without("-o")).words),
+                "file": call.path(call.command.source),
+                "output": output,
+            }
+        text = json.dumps([*self._compile_commands.values()], indent=2)
+        files.write_if_changed(self._plan.build_dir / "compile_commands.json", text)
+
+    def _checker(self) -> state.Checker:
+        return state.Checker(self._settings.environ_for_records(self._context.environ))
+
+
+@contextmanager
+def _short_path(folder: str) -> Iterator[str]:
+    """A socket's path may have only about a hundred bytes."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        yield f"/proc/{os.getpid()}/fd/{descriptor}"
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,120 @@
+"""Runs a setup.py, and answers with what it built and what it looked at.
+
+Its one argument is a JSON file with the request. With "describes", setuptools stops once it has
+worked out the commands of the extensions, and nothing is compiled.
+"""
+
+from __future__ import annotations
+
+import importlib
+import json
+import os
+import sys
+from typing import Any
+
+from opforge.inputs import script
+from opforge.inputs.watcher import Watcher
+from opforge.setup_py.driver import pretence
+from opforge.setup_py.driver.interception import Described, Interception
+
+
+class Driver:
+    def __init__(self, request: dict[str, Any]) -> None:
+        self.request, self.watcher = request, Watcher()
+        self.answer: dict[str, Any] = {"extensions": [], "packages": [], "requirements": []}
+        self.interception = Interception(request, self.watcher)
+
+    def run(self) -> None:
+        self._follow_setuptools()
+        self.interception.install()
+        if "gpu" in self.request:
+            pretence.pretend_on_import(self.request["gpu"])
+        arguments = ["setup.py", *self.request["arguments"]]
+        script.run(arguments, self.watcher, self.request["report"], self.answer)
+
+    def _follow_setuptools(self) -> None:
+        setuptools: Any = importlib.import_module("setuptools")
+        build = importlib.import_module("distutils.command.build").build
+        run_commands, finalize_build = setuptools.Distribution.run_commands, build.finalize_options
+
+        def run_and_note(distribution: Any) -> None:
+            try:
+                if self.request["describes"]:
+                    self._describe(distribution)
+                else:
+                    run_commands(distribution)
+            finally:
+                with self.watcher.paused():
+                    self._note(distribution)
+            if self.request["describes"]:
+                sys.exit()  # the lines after setup() would expect a finished build
+
+        def finalize_in_usual_folders(command: Any) -> None:
+            """An editable build takes new temporary ones, which would change every command."""
+            if str(command.build_temp).endswith(".build-temp"):
+                command.build_temp = command.build_lib = None
+                command.build_platlib = command.build_purelib = None
+            finalize_build(command)
+
+        def note_requirements(distribution: Any, requirements: Any) -> list[Any]:
+            """setuptools would install `setup_requires` into the project."""
+            lines = requirements.splitlines() if isinstance(requirements, str) else requirements
+            texts = (str(line).strip() for line in lines)
+            self.answer["requirements"] += [text for text in texts if text and text[0] != "#"]
+            if not set(self.answer["requirements"]) <= set(self.request["requirements"]):
+                sys.exit("it needs more requirements")
+            return []
+
+        # Older releases of setuptools took sources by absolute paths, and many projects rely on it.
+        vars(importlib.import_module("setuptools.command.build_py"))["assert_relative"] = os.fspath
+        build.finalize_options = finalize_in_usual_folders
+        setuptools.Distribution.fetch_build_eggs = note_requirements
+        setuptools.Distribution.run_commands = run_and_note
+
+    def _describe(self, distribution: Any) -> None:
+        """A bdist_wheel of the project's own may download a wheel, so it does not run."""
+        if folder := self.request.get("metadata"):
+            command = distribution.get_command_obj("dist_info")
+            setattr(command, "output_dir" if hasattr(command, "output_dir") else "egg_base", folder)
+            distribution.run_command("dist_info")
+        try:
+            if any(extension.sources for extension in distribution.ext_modules or ()):
+                distribution.run_command(self.request.get("command", "build_ext"))
+        except Described:
+            pass
+        except (Exception, SystemExit):
+            if not self.interception.has_skipped:  # otherwise it misses what was not built
+                raise
+
+    def _note(self, distribution: Any) -> None:
+        answer, interception = self.answer, self.interception
+        # The answer is written to disk, and a variable may be a secret.
+        answer["calls"] = [{**call, "environ": {}} for call in interception.calls]
+        answer["archives"], answer["jobs"] = interception.archives, os.environ.get("MAX_JOBS", "")
+        answer["name"], answer["version"] = distribution.get_name(), distribution.get_version()
+        answer["dependencies"] = [*map(str, distribution.install_requires or ())]
+        if distribution.ext_modules:
+            builder = distribution.get_command_obj("build_ext")
+            builder.ensure_finalized()
+            builder.inplace = True
+            answer["extensions"] += [
+                {
+                    "name": (name := builder.get_ext_fullname(extension.name)),
+                    "file": builder.get_ext_filename(name),
+                    "in_place": os.path.abspath(builder.get_ext_fullpath(extension.name)),
+                }
+                for extension in distribution.ext_modules
+            ]
+        folder_of = distribution.get_command_obj("build_py")
+        folder_of.package_dir = distribution.package_dir or {}
+        for top in dict.fromkeys(name.partition(".")[0] for name in distribution.packages or ()):
+            answer["packages"].append([top, os.path.abspath(folder_of.get_package_dir(top))])
+        for name in distribution.py_modules or ():
+            path = os.path.join(folder_of.get_package_dir(""), f"{name}.py")
+            answer["packages"].append([f"{name}.py", os.path.abspath(path)])
+
+
+def main(arguments: list[str]) -> None:
+    with open(arguments[0], "rb") as file:
+        request = json.load(file)
+    Driver(request).run()
