@@ -109,8 +109,7 @@ def aten_tests(session: nox.Session) -> None:
 @nox.session
 def published_projects(session: nox.Session) -> None:
     """Build published setup.py projects, and compare with their own. It needs a CUDA torch."""
-    files = (f"tests/integration/test_published_{name}.py" for name in ("setup_py", "builds"))
-    tool_tests(session, "-m", "slow", *files, *session.posargs)
+    tool_tests(session, "-m", "slow", "tests/integration/setup_py", *session.posargs)
 
 
 @nox.session
@@ -228,8 +227,8 @@ def stress(session: nox.Session) -> None:
     """Compare rebuilds with clean builds over many random changes: `-- [STEPS [SEED]]`."""
     steps, seed = [*session.posargs, *["500", "1"][len(session.posargs) :]][:2]
     session.env.update(OPFORGE_TEST_STEPS=steps, OPFORGE_TEST_SEED=seed)
-    folder = "tests/integration/rebuilds"
-    tool_tests(session, "-m", "", "-k", "equals_a_clean_build or damaged", folder)
+    folders = ("tests/integration/rebuilds", "tests/integration/setup_py")
+    tool_tests(session, "-m", "", "-k", "equals_a_clean_build or damaged", *folders)
 
 
 @nox.session

@@ -12,6 +12,8 @@ import pytest
 import tomlkit
 
 from opforge.base.context import Context
+from opforge.inputs import state
+from opforge.inputs.record import Record
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 PROJECTS = REPOSITORY / "tests" / "projects"
@@ -71,6 +73,15 @@ def make_environment(folder, torch_python):
 def members(wheel):
     with zipfile.ZipFile(wheel) as archive:
         return {name: archive.read(name) for name in archive.namelist()}
+
+
+def compile_notes(project, **env):
+    """What the launcher has noted of each object in the build folder, by its source's name."""
+    folder, found = Path(project.info(**env)["build_dir"]), {}
+    for record in filter(None, map(Record.load, folder.glob("records/*"))):
+        output = os.path.basename(state.path_of(record.rows[-1]))
+        found[output.removesuffix(".o")] = record.notes
+    return found
 
 
 class Project:

@@ -11,7 +11,8 @@ from harness import context, make_environment, members
 from opforge.package import editable
 from opforge.package.dist_info import Identity
 from opforge.package.wheel import metadata_of, pack_editable
-from opforge.workflows.building import BuildRequest, plan_without_building
+from opforge.workflows import declared
+from opforge.workflows.building import BuildRequest
 from opforge.workflows.clean import clean
 
 pytestmark = pytest.mark.long
@@ -105,7 +106,7 @@ def was_killed(action, moment, target):
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_link_that_is_cut_short_is_finished_or_removed(linkable, tmp_path):
     python, empty = linkable.python, everything_in(linkable.python)
-    plan = plan_without_building(BuildRequest(linkable.root, str(python), flags={}), context())
+    plan = declared.plan(BuildRequest(linkable.root, str(python), flags={}), context())
     wheel = pack_editable(
         plan, metadata_of(plan, Identity(), os.environ), tmp_path / "wheel", os.environ
     )

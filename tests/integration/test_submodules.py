@@ -8,7 +8,8 @@ import pytest
 from harness import PROJECTS, Project, context, need, run
 from opforge.base.errors import ConfigError
 from opforge.package.dist_info import Identity
-from opforge.workflows.wheel import build_sdist
+from opforge.workflows.building import BuildRequest
+from opforge.workflows.declared import build_sdist
 
 LOCAL = {"GIT_ALLOW_PROTOCOL": "file"}
 
@@ -39,7 +40,9 @@ def clone(tmp_path):
 
 def packed(project):
     with tarfile.open(
-        build_sdist(project.root, project.root / "dist", Identity(), context())
+        build_sdist(
+            BuildRequest(project.root, None, {}), project.root / "dist", Identity(), context()
+        )
     ) as tar:
         return {name.partition("/")[2] for name in tar.getnames()}
 

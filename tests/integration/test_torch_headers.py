@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import tomlkit
 
-from harness import Project, make_environment, need, run
+from harness import Project, compile_notes, make_environment, need, run
 from integration.rebuilds.support import Compiler
 from opforge.launcher.headers import store
 
@@ -122,8 +122,7 @@ def test_a_second_checkout_hits_the_cache_and_shares_the_header(project, tmp_pat
 
 
 def headers_of(project, name):
-    (note,) = project.root.glob(f"build/opforge/*/CMakeFiles/**/{name}.cpp.o.headers")
-    return note.read_text().split("\n")[0]
+    return compile_notes(project)[f"{name}.cpp"]["headers"][0]
 
 
 @pytest.mark.parametrize("compiler", ["g++", CLANG])

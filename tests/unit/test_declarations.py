@@ -2,7 +2,7 @@
 
 import pytest
 
-from opforge.launcher.headers.declarations import marked_words, statements, ways_to
+from opforge.launcher.headers.declarations import identifiers_reaching, marked_words, statements
 from opforge.launcher.headers.preprocessed import words_in
 
 KEPT = """
@@ -24,7 +24,9 @@ extern "C" { extern int verbosity; }
 
 
 def can_tell(code):
-    ways = ways_to([*statements(HIDDEN)], [*statements(KEPT)], words_in(f"{KEPT} swap"))
+    ways = identifiers_reaching(
+        [*statements(HIDDEN)], [*statements(KEPT)], words_in(f"{KEPT} swap")
+    )
     return any(marked_words(code).issuperset(way.split()) for way in ways)
 
 

@@ -11,7 +11,9 @@ def scan(tmp_path):
     def scan(source, header="", *options):
         (tmp_path / "own.h").write_text(header)
         (tmp_path / "a.cpp").write_text(source)
-        return preamble.scan(parse(["c++", *options, "-o", "a.o", "-c", str(tmp_path / "a.cpp")]))
+        return preamble.scan(
+            parse(["c++", *options, "-o", "a.o", "-c", str(tmp_path / "a.cpp")], "torch")
+        )
 
     return scan
 

@@ -21,7 +21,7 @@ from opforge.toolchain.compiler import Compiler
 
 _INCLUDE_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
 _OPTION_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "HIPCC_COMPILE_FLAGS_APPEND")
-_USES_THE_DATE = ("__DATE__", "__TIME")
+_USES_THE_DATE = ("__DATE__", "__TIME__", "__TIMESTAMP__")
 _EMBEDS = (".incbin", '.include "', '.include \\"')
 _ASSEMBLER_READS = re.compile(r'\.(incbin|include)(?:\s|\\t)*\\?"([^"\\\n]+)')
 # Options that name a file which the compiler reads, and which it lists in no depfile.

@@ -79,7 +79,7 @@ def test_a_new_header_costs_a_clean_build_only_the_files_that_it_can_affect(chec
         return cache_counts(demo.rebuild())[1]
 
     assert misses_after_adding("csrc/include/unused.h", "int unused;") == 0
-    assert misses_after_adding("csrc/answer.h", "constexpr int kAnswer = 7;") == 2
+    assert misses_after_adding("csrc/answer.h", "constexpr int kAnswer = 7;") == 1
     assert demo.call() == 7
     demo.write("csrc/include/stdint.h", "#error hidden")  # which only a library includes
     demo.opforge("clean")

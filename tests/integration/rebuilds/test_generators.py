@@ -9,7 +9,7 @@ from harness import context
 from opforge.package.dist_info import Identity
 from opforge.workflows import watch
 from opforge.workflows.building import BuildRequest
-from opforge.workflows.wheel import build_sdist
+from opforge.workflows.declared import build_sdist
 
 pytestmark = pytest.mark.long
 
@@ -97,7 +97,9 @@ def test_one_that_starts_a_program_runs_every_time(project):
 
 
 def test_an_sdist_holds_the_script_and_not_its_output(project, tmp_path):
-    with tarfile.open(build_sdist(project.root, tmp_path, Identity(), context())) as archive:
+    with tarfile.open(
+        build_sdist(BuildRequest(project.root, None, {}), tmp_path, Identity(), context())
+    ) as archive:
         names = archive.getnames()
     assert "demo-1.0/tools/generate.py" in names
     assert not [name for name in names if "parts" in name]

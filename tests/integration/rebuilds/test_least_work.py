@@ -47,7 +47,7 @@ def test_the_second_run_starts_nothing_and_writes_nothing(demo, own_target):
     short_cut, events, modules = observed()
     assert events == []
     assert [name for name in modules if name.startswith("opforge.")] == [
-        "opforge.cli.idle",
+        *("opforge.inputs", "opforge.inputs.state", "opforge.inputs.record", "opforge.cli.idle"),
         "opforge.cli",
     ]
     # Under other variables it has to look, and leaves a new note for the short cut.

@@ -245,14 +245,12 @@ def test_links_to_ccache_on_path(demo, tmp_path, use_ccache):
     assert rebuilt(demo, CXX=wrapper, **env) == 7
 
 
-def test_ninjas_log_loses_the_record_of_an_embedded_file(demo):
-    embedding = 'asm(".data\\n.hidden blob\\nblob: .incbin \\"blob.bin\\"\\n.text");'
-    returning(demo, "blob[0]", f'{embedding}\nextern "C" const char blob[];')
-    write(demo.root / "csrc/include/blob.bin", bytes([1]))
-    demo.rebuild()
-    (log,) = demo.root.glob("build/opforge/*/.ninja_deps")
-    log.write_bytes(log.read_bytes()[:-1])
-    write(demo.root / "csrc/include/blob.bin", bytes([2]), "old")
+def test_a_copy_that_pragma_once_skipped_is_edited(demo):
+    returning(demo, "VALUE", '#include "first.h"\n#include "copy.h"')
+    for name in ("first.h", "copy.h"):
+        write(demo.root / "csrc" / name, "#pragma once\n#define VALUE 1\n", "old")
+    assert rebuilt(demo) == 1
+    demo.write("csrc/copy.h", "#undef VALUE\n#define VALUE 2\n")
     assert rebuilt(demo) == 2
 
 

@@ -69,7 +69,7 @@ def _preamble(plan: BuildPlan) -> Iterator[str]:
     yield f"cmake_minimum_required(VERSION {defaults.table('build')['cmake']})"
     yield from (command("set", Raw(name), *values) for name, values in _variables(plan).items())
     yield f"project(extension LANGUAGES {' '.join(plan.languages) or 'NONE'})"
-    for language in plan.languages:
+    for language in dict.fromkeys(("C", *plan.languages)):  # the project's own code may enable C
         yield command("set", Raw(f"CMAKE_{language}_COMPILER_LAUNCHER"), "sh", LAUNCHER)
     yield "enable_testing()"
     yield "include(Opforge)"

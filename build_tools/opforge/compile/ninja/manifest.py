@@ -18,15 +18,8 @@ _LINK_VARIABLES = ("LINK_FLAGS", "LINK_PATH", "LINK_LIBRARIES")
 def leave_depfiles_to_us(build_dir: Path) -> None:
     """ninja would misread some paths in them, and rebuild when a header is merely touched."""
     for file in (build_dir / name for name in FILES):
-        text = re.sub(rb"(?m)^  deps = .*\n", b"", file.read_bytes())
-        files.write_if_changed(
-            file,
-            re.sub(
-                rb"(?m)^  depfile = (?=[^$])",
-                b"  DEP_FILE = ",
-                text.replace(b"  depfile = $DEP_FILE\n", b""),
-            ),
-        )
+        text = re.sub(rb"(?m)^  (deps = .*|depfile = \$DEP_FILE)\n", b"", file.read_bytes())
+        files.write_if_changed(file, text.replace(b"\n  depfile = ", b"\n  our_depfile = "))
 
 
 def read_steps(build_dir: Path) -> list[Step]:
@@ -44,9 +37,13 @@ def read_steps(build_dir: Path) -> list[Step]:
         if (rule := words[colon + 1]) != "phony":
             outputs = [*dict.fromkeys(map(absolute, words[:colon]))]
             inputs = [*map(absolute, words[colon + 2 :])]
-            depfile = absolute(variables["DEP_FILE"].strip('"')) if "DEP_FILE" in variables else ""
+            depfile = variables.get("our_depfile") or variables.get("DEP_FILE", "")
             options = " ".join(variables.get(name, "") for name in _LINK_VARIABLES)
-            steps.append(Step(_kind(rule), outputs, inputs, depfile, _unescaped(options)))
+            steps.append(
+                Step(
+                    _kind(rule), outputs, inputs, depfile and absolute(depfile), _unescaped(options)
+                )
+            )
     return steps
 
 
