@@ -13,20 +13,16 @@ from opforge.base import defaults
 
 PACKAGE = REPOSITORY / "build_tools/opforge"
 SOURCES = {str(path.relative_to(PACKAGE)): path.read_text() for path in PACKAGE.rglob("*.py")}
-# These run in another Python.
+# These run in the target's Python: the scripts alone, the packages with each other.
 SCRIPTS = {
-    "adopt/describe_setup.py",
-    "adopt/guards.py",
-    "adopt/serve_runs.py",
-    "setup_py/pretence.py",
-    "codegen/run_script.py",
     "doctor/observe_import.py",
-    "setup_py/driver.py",
     "toolchain/locate_packages.py",
     "toolchain/describe_target.py",
     "verify/contract/observe_dispatcher.py",
     "verify/inspect_install.py",
 }
+PORTABLE = ("cxx/", "inputs/", "setup_py/driver/")
+IN_THE_TARGET = SCRIPTS | {name for name in SOURCES if name.startswith(PORTABLE)}
 
 
 def files_with(pattern, outside=()):
@@ -43,14 +39,11 @@ def test_the_root_holds_only_entry_points():
 
 
 def test_cuda_is_named_only_where_users_or_stored_files_name_it():
-    assert files_with(
-        "(?i)cuda|nvcc|nvidia", outside=("toolchain/accelerators/", "adopt/", "setup_py/")
-    ) == {
+    know_compilers = ("toolchain/accelerators/", "adopt/", "setup_py/", "launcher/", "cxx/")
+    assert files_with("(?i)cuda|nvcc|nvidia", outside=know_compilers) == {
         "cli/parser.py",
-        "compile/headers/command.py",
-        "compile/headers/lean.py",
-        "compile/headers/preamble.py",
-        "compile/headers/preprocessed.py",
+        "inputs/programs.py",
+        "toolchain/compiler.py",
         "doctor/gpu.py",
         "doctor/observe_import.py",
         "package/record.py",
@@ -61,17 +54,33 @@ def test_cuda_is_named_only_where_users_or_stored_files_name_it():
 
 
 def test_only_the_entry_points_take_the_environment_and_the_streams_from_the_process():
-    assert files_with(r"os\.(environ|getenv|putenv)|sys\.stderr") - SCRIPTS == {
+    assert files_with(r"os\.(environ|getenv|putenv)|sys\.stderr") - IN_THE_TARGET == {
         "base/context.py",
         "cli/idle.py",
     }
     assert files_with(r"(?m)^\s*print\(") - SCRIPTS == {"base/log.py"}
-    entry_points = {"backend.py", "base/launch.py", "cli/running.py"}
+    entry_points = {"backend.py", "cli/running.py", "codegen/protos.py", "launcher/main.py"}
     assert files_with(r"Context\.of_this_process") == entry_points
 
 
 def test_no_stage_compares_the_name_of_an_abi():
     assert not files_with(r"""[=!]= ["'](stable|aten)["']""", outside=("project/",))
+
+
+def test_one_module_watches_python_code():
+    assert files_with("addaudithook") == {"inputs/watcher.py"}
+
+
+def test_three_modules_ask_what_kind_of_project_it_is():
+    assert files_with(r"\.is_setup_py") == {
+        "project/loading.py",
+        "project/work_folders.py",
+        "workflows/routes.py",
+    }
+
+
+def test_one_package_finds_include_lines():
+    assert files_with(r"re\.\w+\(.*#\S*( \\t\]\*)?\S*include") == {"cxx/includes.py"}
 
 
 def test_one_package_knows_ninjas_files():
@@ -124,6 +133,16 @@ def test_a_script_stands_alone(script):
     # Python puts a script's folder first on its path.
     neighbours = {path.stem for path in (PACKAGE / script).parent.iterdir()}
     assert not neighbours & sys.stdlib_module_names
+
+
+@pytest.mark.parametrize("name", sorted(IN_THE_TARGET - SCRIPTS))
+def test_what_runs_in_the_target_needs_only_the_oldest_pythons_library(name):
+    tree = ast.parse(SOURCES[name], feature_version=(3, 9))
+    modules = [n.module for n in ast.walk(tree) if isinstance(n, ast.ImportFrom)]
+    modules += [a.name for n in ast.walk(tree) if isinstance(n, ast.Import) for a in n.names]
+    for module in modules:
+        is_ours = f"{module.removeprefix('opforge.').replace('.', '/')}/".startswith(PORTABLE)
+        assert is_ours or module.partition(".")[0] in sys.stdlib_module_names
 
 
 def test_the_tools_dependencies_agree_with_its_pins():

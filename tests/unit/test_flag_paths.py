@@ -1,7 +1,7 @@
 import pytest
 
 from opforge.cxx import flag_paths
-from opforge.plan import standards
+from opforge.plan.options import not_below
 from opforge.toolchain.accelerators.cuda import options
 
 
@@ -34,7 +34,7 @@ def test_exactly_the_paths_are_found(expected):
     ],
 )
 def test_a_variable_does_not_lower_the_projects_standard(given, needed, kept):
-    assert standards.not_below(given.split(), needed) == kept.split()
+    assert not_below(given.split(), needed) == kept.split()
 
 
 def test_nvcc_gets_the_preprocessors_options_in_its_own_spelling():

@@ -4,7 +4,6 @@ from pathlib import Path
 
 import pytest
 
-from harness import context
 from opforge.base.errors import ConfigError
 from opforge.codegen.operators import generate, spec
 from opforge.plan.abi import BY_NAME
@@ -146,7 +145,7 @@ def test_files_saved_on_windows_read_the_same(load):
 
 
 def run_generator(ops_yaml, out):
-    generate.main([str(ops_yaml), "pkg", "stable", str(out)], context())
+    generate.main([str(ops_yaml), "pkg", "stable", str(out)])
     return {str(path.relative_to(out)): path for path in out.rglob("*") if path.is_file()}
 
 

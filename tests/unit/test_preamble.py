@@ -64,4 +64,4 @@ def test_torch_h_includes_python_only_in_a_module(scan):
 
 @pytest.mark.parametrize("options", [["-include", "x.h"], ["@file"], ["-iquote", "."], ["-Wp,-DX"]])
 def test_a_command_that_hides_part_of_its_input(options):
-    assert parse(["c++", *options, "-o", "a.o", "-c", "a.cpp"]) is None
+    assert parse(["c++", *options, "-o", "a.o", "-c", "a.cpp"], "torch") is None

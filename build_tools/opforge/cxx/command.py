@@ -61,7 +61,7 @@ _COMPILER = re.compile(r"(.*-)?(g?cc|[gc]\+\+|clang(\+\+)?|nvcc|hipcc|ic[cx]|icp
 _DRAFTS = {"98": 3, "0x": 11, "1y": 14, "1z": 17, "2a": 20, "2b": 23, "2c": 26}
 
 
-class Argument(NamedTuple):
+class CompilerArgument(NamedTuple):
     name: str
     """The option in its short spelling, or "" for an input file."""
     value: str
@@ -69,7 +69,7 @@ class Argument(NamedTuple):
     """As it was written."""
 
 
-def arguments(words: Iterable[str]) -> list[Argument]:
+def arguments(words: Iterable[str]) -> list[CompilerArgument]:
     found, remaining = [], iter(words)
     for word in remaining:
         name, equals, value = word.partition("=")
@@ -79,15 +79,17 @@ def arguments(words: Iterable[str]) -> list[Argument]:
         elif not _TAKES_A_VALUE.fullmatch(name):
             is_option = word.startswith(("-", "@")) and word != "-"
             found.append(
-                Argument(name, value, (word,)) if is_option else Argument("", word, (word,))
+                CompilerArgument(name, value, (word,))
+                if is_option
+                else CompilerArgument("", word, (word,))
             )
             continue
         following = () if value or equals else (next(remaining, ""),)
-        found.append(Argument(name, value or "".join(following), (word, *following)))
+        found.append(CompilerArgument(name, value or "".join(following), (word, *following)))
     return found
 
 
-def words_of(items: Iterable[Argument]) -> list[str]:
+def words_of(items: Iterable[CompilerArgument]) -> list[str]:
     return [word for item in items for word in item.words]
 
 
@@ -165,17 +167,19 @@ class Command:
         """Its words, less these options."""
         return [*self.program, *words_of(i for i in self.arguments if i.name not in names)]
 
-    def options(self) -> list[Argument]:
+    def options(self) -> list[CompilerArgument]:
         """All but the words that name its files."""
         files = ("", "-c", "-o", *DEPFILE_OPTIONS)
         return [item for item in self.arguments if item.name not in files]
 
-    def expanded(self, folder: str) -> list[Argument]:
+    def expanded(self, folder: str) -> list[CompilerArgument]:
         """Its arguments, each followed by those that it passes on or reads from a file."""
         return [*_expanded(self.arguments, folder, ())]
 
 
-def _expanded(items: list[Argument], folder: str, entered: tuple[str, ...]) -> Iterator[Argument]:
+def _expanded(
+    items: list[CompilerArgument], folder: str, entered: tuple[str, ...]
+) -> Iterator[CompilerArgument]:
     for item in items:
         yield item
         file = os.path.join(folder, item.value if item.name == "-optf" else item.words[0][1:])

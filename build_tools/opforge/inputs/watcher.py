@@ -24,7 +24,8 @@ Listener = Callable[[str, Any], None]
 _OURS = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + "/"
 _STANDARD_LIBRARY = (sysconfig.get_path("stdlib") + "/", "<frozen")
 _NO_FILES = ("/proc/", "/sys/", "/dev/")
-_SHOW_SIZE_AND_TIMES = ("stat", "lstat", "getsize", "getmtime", "getctime")
+_SHOW_TIMES = ("getmtime", "getctime", "newer")
+_SHOW_SIZE_OR_TIMES = ("stat", "lstat", "getsize")
 # Python's events for changing files, with the places of the paths among their details.
 _WRITES = {
     **dict.fromkeys(("os.remove", "os.rmdir", "os.mkdir", "os.chmod", "os.truncate"), (0,)),
@@ -183,10 +184,12 @@ class Watcher:
         return functools.update_wrapper(noting, function)
 
     def _uses_size_or_times(self) -> bool:
-        """A build tool compares times to skip work, and opforge has it skip none."""
+        """Libraries call `stat` for much else, such as to tell a file from a folder."""
         frame: Any = sys._getframe(2)
+        if frame.f_code.co_name in _SHOW_TIMES:
+            return True
         while (file := frame.f_code.co_filename).startswith(_STANDARD_LIBRARY):
-            if is_installed(file) or frame.f_code.co_name not in _SHOW_SIZE_AND_TIMES:
+            if is_installed(file) or frame.f_code.co_name not in _SHOW_SIZE_OR_TIMES:
                 return False
             frame = frame.f_back
         return self._watches_opforge or is_project_code(file)

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from opforge.base import process
 from opforge.base.context import Environ
 from opforge.cxx import depfile, includes
-from opforge.cxx.command import SEARCH_OPTIONS, Argument, Command
+from opforge.cxx.command import SEARCH_OPTIONS, Command, CompilerArgument
 from opforge.cxx.includes import Include
 from opforge.inputs import state
 from opforge.inputs.state import Row
@@ -198,7 +198,7 @@ def _files_in(listing: Row) -> list[str]:
     return [os.path.join(folder, n) for n, is_dir in state.listed_in(listing).items() if not is_dir]
 
 
-def _option_files(items: Sequence[Argument], folder: str) -> list[Row]:
+def _option_files(items: Sequence[CompilerArgument], folder: str) -> list[Row]:
     named = [item.words[0][1:] for item in items if item.name.startswith("@")]
     named += [item.value for item in items if item.value and _FILE_OPTION.fullmatch(item.name)]
     named += [
@@ -208,7 +208,7 @@ def _option_files(items: Sequence[Argument], folder: str) -> list[Row]:
     return [state.describe(state.CONTENT, path) for path in paths]
 
 
-def _values(items: Sequence[Argument], *names: str) -> list[str]:
+def _values(items: Sequence[CompilerArgument], *names: str) -> list[str]:
     return [item.value for item in items if item.name in names]
 
 

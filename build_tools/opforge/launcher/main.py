@@ -129,6 +129,8 @@ class Launch:
 
     def _cache_key(self) -> str:
         words = self._command.without("-o")[len(self._command.program) :]
+        # setuptools adds the include folder of a virtual environment, which is mostly empty.
+        words = [word for word in words if not (word.startswith("-I/") and _is_empty(word[2:]))]
         words += [self._environ.get(name, "") for name in COMPILER_VARIABLES]
         # nvcc's line information has absolute paths, which no option maps.
         has_paths = self._command.has("-lineinfo", "--generate-line-info", "-G", "--device-debug")
@@ -210,6 +212,10 @@ class Launch:
 
     def _absolute(self, path: str) -> str:
         return depfile.as_spelled(self._folder, path)
+
+
+def _is_empty(folder: str) -> bool:
+    return not any(names for _, _, names in os.walk(folder, followlinks=True))
 
 
 def _torch_release(settings: LaunchSettings) -> str:

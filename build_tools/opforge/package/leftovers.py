@@ -44,8 +44,9 @@ def caches(project: Project) -> list[Path]:
 
 
 def state(project: Project) -> list[Path]:
+    """In the user's cache, the list of what a build read stays for the next `clean --ignored`."""
     folder = project.state_root
-    if folder.is_symlink():
+    if folder.is_symlink() or project.stand_in:
         return [folder / name for name in ("placed.json", "linked.json", "lock")]
     return [folder] if folder.is_dir() else []
 

@@ -10,13 +10,13 @@ from typing import NamedTuple
 from opforge.base.context import Context, Environ
 from opforge.base.errors import ConfigError, OpforgeError
 from opforge.base.git import Git
+from opforge.cxx import includes
 from opforge.project.globs import walk
 from opforge.project.model import Project
 
 _SUBMODULE_MODE, _LINK_MODE = "160000", "120000"
 _CMAKE_FILE = re.compile(r"(.*/)?CMakeLists\.txt|.*\.cmake")
 _CODE_FILE = re.compile(r".*\.(c|cc|cpp|cxx|cu|cuh|h|hh|hpp|hxx|inc|inl)")
-_INCLUDE = re.compile(r"(?m)^\s*#\s*include\s*(\S+)")
 
 
 class _EmptySubmodule(NamedTuple):
@@ -144,7 +144,7 @@ def _words_in_build_files(project: Project) -> set[str]:
     texts = [str(project.document["tool"]["opforge"])]
     for name in walk(root, [root / "build"]):
         if _CODE_FILE.fullmatch(name):
-            texts += _INCLUDE.findall(_text(root / name))
+            texts += [item.name for item in includes.included_by(_text(root / name))]
         elif settings.cmake and _CMAKE_FILE.fullmatch(name):
             texts.append(re.sub(r"#.*", "", _text(root / name)))
     return {

@@ -101,11 +101,7 @@ class RecipeMaker(NamedTuple):
                 options += [w for w in written if language == "CXX" or not w.startswith("-std=")]
                 options += preprocessor
             last = split_words(f"{language}FLAGS", variables)
-            # conda's compilers export a -std= that must not lower the project's.
-            needed = standard_in(options) or 0
-            by_language[language] = options + [
-                w for w in last if (standard_in([w]) or needed) >= needed
-            ]
+            by_language[language] = options + not_below(last, standard_in(options))
         return by_language
 
     def _visibility(self, binary: _Binary) -> tuple[str, ...]:
@@ -142,3 +138,8 @@ class RecipeMaker(NamedTuple):
         chosen = [f"-fsanitize={kind}" for flag, kind in _SANITIZERS.items() if self.flags[flag].on]
         shared = ["-fno-sanitize-recover=all", "-fno-omit-frame-pointer", "-g1"]
         return [*chosen, *shared] if chosen else []
+
+
+def not_below(words: list[str], standard: int | None) -> list[str]:
+    """Drops a lower -std= than the project's, as conda's compilers export one."""
+    return [word for word in words if (standard_in([word]) or 99) >= (standard or 0)]

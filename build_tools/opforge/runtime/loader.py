@@ -66,8 +66,8 @@ def build_info() -> dict[str, Any]:
     loaded = {item["name"]: handle for item in info["libraries"] if (handle := _handle(item))}
     info["loaded"] = list(loaded)
     info["isa"] = None
-    if loaded:
-        active_isa = next(iter(loaded.values())).opforge_isa
+    # A library that a setup.py has linked lacks the function.
+    if active_isa := getattr(next(iter(loaded.values()), None), "opforge_isa", None):
         active_isa.restype = ctypes.c_char_p
         info["isa"] = active_isa().decode()
     return info

@@ -4,13 +4,19 @@ import re
 from collections.abc import Iterable
 
 from opforge.base.versions import release_of
-from opforge.cxx.command import ARCHITECTURE_OPTIONS, DEPFILE_OPTIONS, Argument, Command, arguments
+from opforge.cxx.command import (
+    ARCHITECTURE_OPTIONS,
+    DEPFILE_OPTIONS,
+    Command,
+    CompilerArgument,
+    arguments,
+)
 from opforge.toolchain.accelerators.interface import Accelerator
 
 _CODE = re.compile(r"(sm|compute)_(\d+)(\d[af]?)")
 
 
-def named_by(items: Iterable[Argument], *, with_bare_ptx: bool = False) -> tuple[str, ...]:
+def named_by(items: Iterable[CompilerArgument], *, with_bare_ptx: bool = False) -> tuple[str, ...]:
     """Those for which these options ask, as torch's variables spell them."""
     machine_code, ptx = [], []
     for option, value, _ in (item for item in items if item.name in ARCHITECTURE_OPTIONS):

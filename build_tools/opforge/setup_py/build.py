@@ -46,7 +46,8 @@ class SetupBuild:
         seen = machine.describe(
             project, plan.choices, plan.toolchain, plan.purpose, context.environ
         )
-        tools = SetupTools(plan.build_dir, plan.target, requirements.declared(project.document))
+        declared = requirements.declared(project.document)
+        tools = SetupTools(plan.build_dir / plan.purpose, plan.target, declared)
         self.runner = SetupRunner(
             plan, settings, seen, tools, self._before_compiling, context, explain=explain
         )

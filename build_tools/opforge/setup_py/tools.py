@@ -11,7 +11,12 @@ from opforge.project import requirements
 from opforge.toolchain.environments import VirtualEnvironment
 from opforge.toolchain.target import Target
 
-_WITH_PKG_RESOURCES = "setuptools<81"
+_WITH_EDITABLE_WHEELS = "setuptools>=64"
+# What the last line of a failed run may say, and the requirement that helps.
+_REMEDIES = {
+    "No module named 'pkg_resources'": "setuptools<81",
+    "invalid command 'editable_wheel'": _WITH_EDITABLE_WHEELS,
+}
 
 
 class SetupTools:
@@ -27,8 +32,11 @@ class SetupTools:
 
     @property
     def requirements(self) -> list[str]:
-        wanted = dict.fromkeys([*self._declared, *self.asked_for])
-        return [text for text in wanted if requirements.name_of(text) not in ("opforge", "torch")]
+        asked, left_out = self.asked_for, ["opforge", "torch"]
+        left_out += ["setuptools"] if _WITH_EDITABLE_WHEELS in asked else []
+        declared = (text for text in self._declared if requirements.name_of(text) not in left_out)
+        others = (text for text in asked if requirements.name_of(text) != "torch")
+        return [*dict.fromkeys([*declared, *others])]
 
     def added_to(self, environ: Environ, context: Context) -> dict[str, str]:
         """Installs what is missing, and returns the variables under which the target has it."""
@@ -49,8 +57,7 @@ class SetupTools:
     def learn(self, setup_requires: Sequence[str], output: Sequence[str]) -> bool:
         """Whether the run that printed `output` lacked something which the next one will have."""
         known, asked = self.asked_for, [*setup_requires]
-        if output and "No module named 'pkg_resources'" in output[-1]:
-            asked.append(_WITH_PKG_RESOURCES)
+        asked += [text for sign, text in _REMEDIES.items() if sign in "".join(output[-1:])]
         new = [text for text in dict.fromkeys(asked) if text not in known]
         files.save_state(self._notes, 1, {"requirements": [*known, *new]})
         return bool(new)

@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -113,9 +114,10 @@ class Strip(build_ext):
 commands["build_ext"] = Strip
 """
     plain.edit("setup.py", "# MORE", more)
-    assert answer_after(plain) == "101 1"
+    plain.rebuild()
     plain.edit("csrc/module.c", "(ANSWER)", "(-ANSWER)")
-    assert answer_after(plain) == "-101 1"
+    plain.rebuild()
+    assert plain.evaluate(ASK) == "-101 1"
     assert b".symtab" not in members(plain.wheel())["plain/_C.abi3.so"]
 
 
@@ -202,6 +204,24 @@ def test_what_setup_py_needs_is_installed_apart_from_the_target(plain):
     installed = sorted(plain.python.parents[1].rglob("*"))
     assert answer_after(plain) == "101 1"
     assert sorted(plain.python.parents[1].rglob("*")) == installed
+
+
+def test_a_setuptools_too_old_for_editable_wheels_builds_only_the_wheel(plain):
+    plain.write("pyproject.toml", '[build-system]\nrequires = ["setuptools==59.8.0", "wheel"]')
+    plain.edit("setup.py", "self.editable_mode", 'getattr(self, "editable_mode", False)')
+    assert answer_after(plain) == "101 1"
+    assert b"bdist_wheel" in members(plain.wheel())["plain-2.0.dist-info/WHEEL"]
+
+
+def test_the_oldest_python_runs_the_driver(plain, tmp_path):
+    pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
+    if not (python := next(pyenv.glob("versions/3.9*/bin/python"), None)):
+        pytest.skip("pyenv has no Python 3.9")
+    run(python, "-m", "venv", "--without-pip", tmp_path / "old")
+    torch = tmp_path / "old/lib/python3.9/site-packages/torch"
+    Project(torch, None).write("version.py", "__version__, cuda = '2.8.0', None")
+    (torch / "__init__.py").touch()
+    assert answer_after(Project(plain.root, tmp_path / "old/bin/python")) == "101 1"
 
 
 def test_a_front_end_builds_it_from_an_sdist(plain, tmp_path):
