@@ -94,5 +94,9 @@ def pip(
             context.log.progress(line[:100])
 
     env = process.for_other_python(context.environ, PIP_DISABLE_PIP_VERSION_CHECK="1")
-    if process.stream(command, on_line, env=env, cwd=Path("/")) != 0:
+    status = process.stream(command, on_line, env=env, cwd=Path("/"))
+    if status and "pip does not support python" in "".join(output):  # then only its own can
+        command = [str(python), "-m", "pip", *arguments]
+        status = process.stream(command, on_line, env=env, cwd=Path("/"))
+    if status:
         raise process.failed(command, output, failure, fix)

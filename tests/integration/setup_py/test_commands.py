@@ -217,7 +217,7 @@ def test_the_oldest_python_runs_the_driver(plain, tmp_path):
     pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
     if not (python := next(pyenv.glob("versions/3.9*/bin/python"), None)):
         pytest.skip("pyenv has no Python 3.9")
-    run(python, "-m", "venv", "--without-pip", tmp_path / "old")
+    run(python, "-m", "venv", tmp_path / "old")
     torch = tmp_path / "old/lib/python3.9/site-packages/torch"
     Project(torch, None).write("version.py", "__version__, cuda = '2.8.0', None")
     (torch / "__init__.py").touch()

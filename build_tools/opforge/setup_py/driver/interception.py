@@ -126,7 +126,10 @@ class Interception:
             os._exit(0)
 
         def before_each_function(frame: Any, event: str, _: object) -> None:
-            if event == "call" and is_project_code(frame.f_code.co_filename):
+            file, name = frame.f_code.co_filename, frame.f_code.co_name
+            # Python makes the methods of named tuples and data classes from text.
+            is_generated = file == "<string>" and name.startswith(("<lambda>", "__"))
+            if event == "call" and is_project_code(file) and not is_generated:
                 end()
 
         self._only_notes, self.calls, self._skip = True, [], end  # type: ignore[method-assign]
