@@ -7,6 +7,7 @@ import pytest
 
 from compatibility.stored import files_in, releases_with, site_packages
 from harness import run
+from opforge.inputs.record import Record
 
 PLACED = "src/stored/include/stored/limits.h"
 SPARE_RECORD = "src/stored/_opforge_placed.json"
@@ -109,15 +110,12 @@ def test_a_build_folder_of_another_version_is_rebuilt(smallest):
 
     # Under another version the same keys may mean anything. Read as they are now, these records
     # would say that the build is complete and that it depends on no file.
-    top = project.root / "build/opforge"
-    documents = {p: json.loads(p.read_text()) for p in [*top.glob("*.json"), *top.glob("*/*.json")]}
-    records = {p: d for p, d in documents.items() if isinstance(d, dict) and "version" in d}
-    assert records, "the build folder no longer has JSON records with a version; adapt this test"
+    paths = [path for path in project.root.glob("build/opforge/**/*") if path.is_file()]
+    records = {path: record for path in paths if (record := Record.load(path))}
+    assert records, "the build folder no longer has such records; adapt this test"
     for path, record in records.items():
-        for key, value in record["state"].items():
-            if isinstance(value, dict):
-                record["state"][key] = {}
-        path.write_text(json.dumps(record | {"version": 999}))
+        Record(record.key, [], **record.notes).save(path)
+        path.write_bytes(b"opforge 999" + path.read_bytes().removeprefix(b"opforge "))
     source = project.root / "answer.cpp"
     stat = source.stat()
     project.edit("answer.cpp", "41", "42")

@@ -30,7 +30,8 @@ def built(release, tmp_path_factory, make_full_environment):
     """It is rebuilt with an argument that changes both the library and the generated module."""
     folder = tmp_path_factory.mktemp("unchanged") / "project"
     project = release.checkout(folder, make_full_environment(), "unchanged")
-    project.output = project.opforge("rebuild", "-C", "SETUP_ARGS=--thousand").output
+    project.cache = {"XDG_CACHE_HOME": folder.with_name("cache")}
+    project.output = project.opforge("rebuild", SETUP_ARGS="--thousand", **project.cache).output
     return project
 
 
@@ -66,7 +67,7 @@ def test_info_keeps_its_json(built):
 
 def test_clean_after_that_rebuild_leaves_nothing_of_either_build(release, built, tmp_path):
     """No test after this one can use `built`."""
-    built.opforge("clean")
+    built.opforge("clean", **built.cache)
     written = files_in(release.project("unchanged", tmp_path / "project").root)
     left = files_in(built.root)
     assert {name: left[name] for name in left if "__pycache__" not in name} == written

@@ -10,6 +10,7 @@ import pytest
 from harness import Project, context, members, need, run
 from opforge.base import process
 from opforge.base.errors import ConfigError
+from opforge.compile import engine
 from opforge.package import git_version, packing, sdist
 from opforge.package.dist_info import Identity
 from opforge.project.loading import load
@@ -110,7 +111,7 @@ def test_the_folder_of_a_version_file_is_made(tagged):
 def test_another_version_is_written_before_a_wheel_compiles(tagged, monkeypatch, tmp_path):
     template = '"generated/version.h"\nversion_file_template = "#define VERSION {version}"'
     tagged.edit("pyproject.toml", f'"{FILE}"', template)
-    monkeypatch.setattr(wheel_workflow, "compile_plan", Mock(side_effect=InterruptedError))
+    monkeypatch.setattr(engine, "build", Mock(side_effect=InterruptedError))
     request = BuildRequest(tagged.root, str(tagged.python), {"USE_CUDA": "0"})
     with pytest.raises(InterruptedError):
         wheel_workflow.build_wheel(request, tmp_path, Identity(version="7.0"), context())

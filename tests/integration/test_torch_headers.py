@@ -145,7 +145,8 @@ def test_a_file_gets_the_parts_that_could_change_its_meaning(project, compiler):
     shared = {"include-dirs": [str(project.root.parent / "library")]}
     project.configure(libraries={name: {"sources": [f"{name}.cpp"], **shared} for name in cases})
     project.rebuild(CXX=compiler, USE_PCH=0)
-    found = {name: (answer(project, name), headers_of(project, name)) for name in cases}
+    notes = compile_notes(project, CXX=compiler, USE_PCH=0)
+    found = {name: (answer(project, name), notes[f"{name}.cpp"]["headers"][0]) for name in cases}
     assert found == {name: case[2:] for name, case in cases.items()}
     project.torch.edit("include/torch/nn.h", "#define", "#error changed\n#define")
     assert (

@@ -27,7 +27,9 @@ _WRITES_MORE_FILES = re.compile(
     r"--?(coverage|save-temps|keep|gsplit-dwarf|f(test-coverage|profile-|time-trace|stack-usage"
     r"|dump-)|Map).*"
 )
-_PLACE_IN_A_MESSAGE = re.compile(rf"(?m)((?:^|from )(?:{COLOUR_CODE.pattern})*)([^\s:/][^:(\n]*)")
+_PLACE_IN_A_MESSAGE = re.compile(
+    rf"(?m)^((?:(?:In file included)? +from )?(?:{COLOUR_CODE.pattern})*)([^\s:/][^:(\n]*)"
+)
 
 
 def key_of(command: Command, folder: str, environ: Environ) -> str:

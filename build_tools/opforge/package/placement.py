@@ -19,6 +19,9 @@ from opforge.toolchain.platforms import LIBRARY_SUFFIXES
 
 _FORMAT = 2
 _SPARE = "_opforge_placed.json"
+_ADOPTED = "the project's own build"
+
+_Sources = dict[Path, Path | bytes]
 
 
 class _PlacedFile(NamedTuple):
@@ -68,6 +71,10 @@ class Placement:
         return self.paths - {path for path in orphans if remover.reason_to_keep(path)}
 
     @property
+    def adopted(self) -> set[Path]:
+        return {path for path in self.paths if self._entries[path].source == _ADOPTED}
+
+    @property
     def records(self) -> list[Path]:
         return [path for path in self._spares if ownership.is_ours(path)]
 
@@ -76,6 +83,11 @@ class Placement:
     ) -> list[Path]:
         """Make the placed files exactly `members` and `spared`. Returns the paths that changed."""
         wanted = {self._project.in_place(member): source for member, source in members.items()}
+        return self._update(wanted, spared, remover, log)
+
+    def _update(
+        self, wanted: _Sources, spared: Collection[Path], remover: Remover, log: Logger
+    ) -> list[Path]:
         wanted = {path: source for path, source in wanted.items() if not self._is(path, source)}
         outdated = {p: source for p, source in wanted.items() if not self._is_current(p, source)}
         obsolete = sorted(self._entries.keys() - wanted.keys() - set(spared))
@@ -90,15 +102,23 @@ class Placement:
         return [*written, *removed]
 
     def adopt(
-        self, built: list[Path], spared: Collection[Path], remover: Remover, log: Logger
+        self,
+        built: list[Path],
+        offered: _Sources,
+        spared: Collection[Path],
+        remover: Remover,
+        log: Logger,
     ) -> list[Path]:
-        """`update`, for files that the project's own build has put in place."""
+        """`update`, after a build that has placed files itself. The offered ones fill gaps."""
+        free = (path for path in offered if path in self.paths or not os.path.lexists(path))
+        wanted = {path: offered[path] for path in free if self._is_inside(path)}
         for path in filter(self._is_inside, built):
-            self._entries[path] = _PlacedFile("", str(files.signature(path)), files.sha256(path))
+            signature = str(files.signature(path))
+            self._entries[path] = _PlacedFile(_ADOPTED, signature, files.sha256(path))
         vars(self).pop("paths", None)
-        spares, removed = self.records, self.update({}, [*built, *spared], remover, log)
+        spares, changed = self.records, self._update(wanted, [*built, *spared], remover, log)
         self.remove([], [], remover)
-        return [*removed, *spares]
+        return [*changed, *wanted, *spares, *self.records]
 
     def removable(self, paths: Iterable[Path], remover: Remover) -> list[Path]:
         present = (path for path in paths if os.path.lexists(path))
@@ -116,7 +136,7 @@ class Placement:
         unused = [path for path in self.records if path != self._spare or not self._has_spare]
         remover.remove(unused, packages)
 
-    def _write(self, sources: dict[Path, Path | bytes], remover: Remover) -> list[Path]:
+    def _write(self, sources: _Sources, remover: Remover) -> list[Path]:
         marks = {path: _mark(source) for path, source in sources.items()}
         new = {path: _digest(source) for path, source in sources.items()}
         old = {path: _digest(path) for path in sources}
@@ -140,8 +160,9 @@ class Placement:
 
     @property
     def _has_spare(self) -> bool:
-        """Not where opforge keeps out of the tree."""
-        return bool(self._entries) and self._project.stand_in is None
+        """Where opforge keeps out of the tree, only for files that it has copied there."""
+        is_inside = self._project.stand_in is None
+        return any(is_inside or entry.source != _ADOPTED for entry in self._entries.values())
 
     def _claim(self, path: Path) -> Claim:
         is_library = path.suffix in LIBRARY_SUFFIXES

@@ -98,7 +98,9 @@ class SetupBuild:
         of_others = [p for p in placement.paths if _TAGGED.search(p.name) and suffix not in p.name]
         read = {*map(Path, state.files_in(result.report.rows))} - placement.paths - {*built}
         remover = Remover(project.root, self._context.environ, read)
-        changed = placement.adopt(built, of_others, remover, self._context.log)
+        left = members_in(result.out / "left").items()
+        offered = {path: file for name, file in left if (path := project.root / name) not in built}
+        changed = placement.adopt(built, offered, of_others, remover, self._context.log)
         result.report.written |= {*map(str, (*changed, *self.link_members().values()))}
 
     def remember(self, result: SetupResult) -> None:

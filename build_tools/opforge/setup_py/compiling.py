@@ -14,7 +14,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -76,7 +76,8 @@ class CompileService:
         class Handler(socketserver.StreamRequestHandler):
             def handle(self) -> None:
                 reply = service._answer(json.loads(self.rfile.readline()))
-                self.wfile.write(f"{json.dumps(reply)}\n".encode())
+                with suppress(BrokenPipeError):  # setup.py was interrupted
+                    self.wfile.write(f"{json.dumps(reply)}\n".encode())
 
         with (
             tempfile.TemporaryDirectory(prefix="opforge-") as private,

@@ -115,6 +115,7 @@ class SetupRunner:
             "arguments": [command, "--dist-dir", str(out), *self._arguments],
             "describes": describes,
             "metadata": str(out),
+            "out": str(out),
             "report": str(report),
             "requirements": self._tools.asked_for,
         }
@@ -150,7 +151,9 @@ class SetupRunner:
             if may_fail or self._tools.learn(found.answer["requirements"] if found else [], output):
                 return None
             raise self._failure(service, output or [f"exit status {status}"])
+        found.written = {path for path in found.written if not path.startswith(str(out))}
         found.written |= {*changed, *service.delivered, *archives}
+        found.rows = [row for row in found.rows if not state.path_of(row).startswith(str(out))]
         found.rows += service.rows
         found.rows += [state.describe(state.VARIABLE, n, environ) for n in COMPILER_VARIABLES]
         found.unknown_programs += [f"a failing {step.kind}" for step, _ in service.failures]

@@ -92,7 +92,8 @@ def build_wheel(
         _show_timings(request, plan, build, context)
         # A pattern for package data may match the libraries of an earlier build in place.
         made = {extension["file"] for extension in result.description.extensions}
-        placed, members = Placement(plan.project).paths, members_in(unpacked(result.out))
+        placement, members = Placement(plan.project), members_in(unpacked(result.out))
+        placed = {*placement.records, *placement.adopted}
         for member in [m for m in members.keys() - made if plan.project.in_place(m) in placed]:
             del members[member]
         # setup.py may have moved a library.

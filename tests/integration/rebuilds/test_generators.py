@@ -7,7 +7,6 @@ import pytest
 
 from harness import context
 from opforge.package.dist_info import Identity
-from opforge.workflows import watch
 from opforge.workflows.building import BuildRequest
 from opforge.workflows.declared import build_sdist
 
@@ -126,9 +125,3 @@ def test_the_usual_recipe_works_in_a_projects_cmake(demo, output):
     demo.edit("sub/make.py", "% 1", "% 2")
     demo.rebuild()
     assert demo.call("made") == 2
-
-
-def test_watching_goes_on_over_the_inputs_of_one_that_failed(project):
-    project.write("values/one.txt", "one")
-    request = BuildRequest(project.root, str(project.python), {}, link=False)
-    assert str(project.root / "values/one.txt") in watch._build(request, context())

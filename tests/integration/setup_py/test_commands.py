@@ -159,6 +159,19 @@ commands["build_py"] = Copy
             assert plain.evaluate(script, PYTHONDONTWRITEBYTECODE=1) == str(value)
 
 
+def test_a_module_that_is_written_only_for_wheels_is_placed_but_replaces_nothing(plain):
+    plain.edit("setup.py", '"src" if self.editable_mode else self.build_lib', "self.build_lib")
+    assert answer_after(plain) == "101 1"
+    plain = Project(plain.root.rename(plain.root.with_name("moved")), plain.python)
+    assert answer_after(plain, EXTRA=1) == "102 2"
+    held = members(plain.wheel())
+    assert (held["plain/made.py"], "plain/_opforge_placed.json" in held) == (b"VALUE = 1", False)
+    plain.opforge("clean")
+    assert not (plain.root / "src/plain/made.py").exists()
+    plain.write("src/plain/made.py", "VALUE = 'mine'")
+    assert answer_after(plain) == "101 mine"
+
+
 def test_an_optional_extension_may_fail(plain):
     plain.write("broken.c", "#error")
     more = 'extensions.append(Extension("plain.broken", ["broken.c"], optional=True))'
@@ -383,8 +396,9 @@ def test_after_an_interrupt_nothing_runs_on_and_the_users_folders_are_back(plain
     compiler.path.write_text(compiler.path.read_text().replace('/c++ "$@"', '/cc "$@"'))
     compiler.once("before", "module.c", f"echo $$ > {marker}; sleep 100")
     plain.write("build/lib.mine/notes.txt", "")
+    variables = {"CC": str(compiler.path), "USE_CCACHE": "0"}
     command = opforge_command("rebuild", plain.root, "--python", plain.python)
-    with subprocess.Popen(command, env=os.environ | {"CC": str(compiler.path)}) as build:
+    with subprocess.Popen(command, env=os.environ | variables) as build:
         wait_for(lambda: marker.exists() and marker.read_text())
         build.send_signal(ending)
         assert build.wait(30) in (130, -9)

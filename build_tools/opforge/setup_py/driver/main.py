@@ -9,6 +9,7 @@ from __future__ import annotations
 import importlib
 import json
 import os
+import shutil
 import sys
 from typing import Any
 
@@ -22,7 +23,7 @@ class Driver:
     def __init__(self, request: dict[str, Any]) -> None:
         self.request, self.watcher = request, Watcher()
         self.answer: dict[str, Any] = {"extensions": [], "packages": [], "requirements": []}
-        self.interception = Interception(request, self.watcher)
+        self.interception, self._build_lib = Interception(request, self.watcher), ""
 
     def run(self) -> None:
         self._follow_setuptools()
@@ -43,6 +44,8 @@ class Driver:
                     self._describe(distribution)
                 else:
                     run_commands(distribution)
+                    with self.watcher.paused():
+                        self._keep_what_was_left(distribution)
             finally:
                 with self.watcher.paused():
                     self._note(distribution)
@@ -51,10 +54,14 @@ class Driver:
 
         def finalize_in_usual_folders(command: Any) -> None:
             """An editable build takes new temporary ones, which would change every command."""
-            if str(command.build_temp).endswith(".build-temp"):
+            if is_editable := str(command.build_temp).endswith(".build-temp"):
                 command.build_temp = command.build_lib = None
                 command.build_platlib = command.build_purelib = None
             finalize_build(command)
+            if is_editable and command.distribution.has_ext_modules():
+                self._build_lib = os.path.abspath(command.build_lib)
+                for package in command.distribution.packages or ():
+                    os.makedirs(os.path.join(self._build_lib, *package.split(".")), exist_ok=True)
 
         def note_requirements(distribution: Any, requirements: Any) -> list[Any]:
             """setuptools would install `setup_requires` into the project."""
@@ -70,6 +77,17 @@ class Driver:
         build.finalize_options = finalize_in_usual_folders
         setuptools.Distribution.fetch_build_eggs = note_requirements
         setuptools.Distribution.run_commands = run_and_note
+
+    def _keep_what_was_left(self, distribution: Any) -> None:
+        """A command may write a module only where wheels are staged. It belongs in place too."""
+        build_py = distribution.get_command_obj("build_py")
+        for folder, _, names in os.walk(self._build_lib):
+            package = folder[len(self._build_lib) + 1 :].replace("/", ".")
+            place = os.path.relpath(build_py.get_package_dir(package) or ".")
+            for name in names if "__pycache__" not in folder and place[:2] != ".." else ():
+                kept = os.path.join(self.request["out"], "left", place, name)
+                os.makedirs(os.path.dirname(kept), exist_ok=True)
+                shutil.copy(os.path.join(folder, name), kept)
 
     def _describe(self, distribution: Any) -> None:
         """A bdist_wheel of the project's own may download a wheel, so it does not run."""
