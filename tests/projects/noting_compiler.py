@@ -10,9 +10,7 @@ import sys
 
 real, *words = sys.argv[1:]
 output = words[words.index("-o") + 1] if "-o" in words[:-1] else ""
-is_a_trial = (
-    "CMakeFiles/" in os.getcwd() + "/" or "cmTC_" in output or "runtime/library.cpp" in output
-)
+is_a_trial = "CMakeFiles/" in os.getcwd() + "/" or "cmTC_" in output or output == os.devnull
 if is_a_trial or not ({"-c", "-shared"} & set(words) and output):
     os.execv(real, [real, *words])
 notes = os.environ["NOTES"]
@@ -21,4 +19,5 @@ with open(f"{notes}/commands", "a") as log:
 shutil.copy(f"{notes}/empty.{'so' if '-shared' in words else 'o'}", output)
 for option in {"-MF", "--dependency-output"} & set(words):
     with open(words[words.index(option) + 1], "w") as depfile:
-        depfile.write(f"{output}:\n")
+        sources = (word for word in words if word.endswith((".c", ".cc", ".cpp", ".cu")))
+        depfile.write(f"{output}: {' '.join(sources)}\n")

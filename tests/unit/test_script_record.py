@@ -71,7 +71,7 @@ def test_an_edit_while_it_runs_shows(tmp_path):
     shell(tmp_path, "touch file")
     unseen_write = "import ctypes; ctypes.CDLL(None).system(b'echo more >> file')"
     record = record_of(tmp_path, f"open('file').read(); {unseen_write}")
-    assert scripts.changed_meanwhile(record, os.environ) == str(tmp_path / "project/file")
+    assert scripts.changed_meanwhile(record, tmp_path, os.environ) == str(tmp_path / "project/file")
 
 
 @pytest.mark.parametrize(("code", "notices"), [("list(os.environ)", True), ("", False)])

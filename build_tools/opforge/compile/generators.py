@@ -51,7 +51,7 @@ class _Generator:
         self.command = [*runner, str(self.report), *plan.generators[name]]
         self._build_folders = (f"{plan.project.build_root}/", f"{plan.project.real_build_root}/")
         self._packages = tuple(f"{self.output.parent}/{name}/" for name in plan.external_links)
-        self._declared = declared_inputs(plan.project)
+        self._root, self._declared = plan.project.root, declared_inputs(plan.project)
         self._key = state.fingerprint(self.command, self._declared)
 
     def reason_to_run(self) -> Reason | None:
@@ -82,7 +82,7 @@ class _Generator:
             report.written.update(f"{folder}/{name}" for name in names)
         self.record = report.as_record(self._key, rows)
         self.record.save(self._file)
-        return scripts.changed_meanwhile(self.record, self._environ)
+        return scripts.changed_meanwhile(self.record, self._root, self._environ)
 
     def _counts(self, path: str) -> bool:
         """Of the build folders, only what leads to a package."""

@@ -55,7 +55,14 @@ def reason_to_run(record: Record | None, key: str, environ: Environ) -> Reason |
     return Reason("changed", changed[0]) if changed else None
 
 
-def changed_meanwhile(record: Record, environ: Environ) -> str | None:
+def changed_meanwhile(record: Record, root: Path, environ: Environ) -> str | None:
     """For a new record. Where other programs ran, they may have made the change."""
-    changed = [] if record.notes["programs"] else state.Checker(environ).changes(record.rows)
+
+    def counts(row: state.Row) -> bool:
+        """Tools look through folders like /tmp in search of a repository, and those never rest."""
+        path = Path(os.path.normpath(state.path_of(row)))
+        return row.startswith(state.CONTENT) or path.is_relative_to(root)
+
+    rows = filter(counts, record.rows)
+    changed = [] if record.notes["programs"] else state.Checker(environ).changes(rows)
     return next(iter(changed), None)

@@ -79,7 +79,8 @@ class SetupBuild:
                 published = self._publish_compile_commands()  # most needed after a failure
             result.report.written |= published
             record = result.report.as_record("", [])
-            edited = scripts.changed_meanwhile(record, self.runner.environ(self.runner.machine))
+            environ = self.runner.environ(self.runner.machine)
+            edited = scripts.changed_meanwhile(record, self._plan.project.root, environ)
             if edited is None:
                 return result
             reason = Reason("changed during the build", edited)

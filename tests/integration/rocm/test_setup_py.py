@@ -1,11 +1,11 @@
-"""A setup.py takes its ROCm branch, and opforge does the translating."""
+"""A setup.py takes its ROCm branch, where torch translates the sources."""
 
 import json
 
 import pytest
 
 from harness import members
-from integration.rebuilds.support import compiled, steps, tree
+from integration.rebuilds.support import compiled
 
 pytestmark = pytest.mark.slow
 
@@ -32,14 +32,12 @@ def test_its_rocm_branch_is_followed(project, call):
     project.write("setup.py", SETUP)
     project.write("csrc/plain.cpp", "")
     project.write("gpu/include/shared.h", "constexpr int kShared = FOR_AMD;\n")
-    before = tree(project.root / "gpu")
     project.rebuild(USE_ROCM=1)
-    assert tree(project.root / "gpu") == before
 
     project.write("gpu/include/factor.cuh", "constexpr int kFactor = 30;\n")
     result = project.rebuild(USE_ROCM=1)
-    assert (compiled(result), "run setup.py" in result.output) == (["gpu/kernel.cu"], False)
-    assert steps(project.rebuild(USE_ROCM=1)) == {}
+    assert compiled(result) == ["gpu/kernel.hip"]
+    assert "Up to date" in project.rebuild(USE_ROCM=1).output
     (library,) = project.root.glob("src/demo/_gpu*.so")
     assert call(project, "factor", library) == 37
 

@@ -172,6 +172,13 @@ def test_a_module_that_is_written_only_for_wheels_is_placed_but_replaces_nothing
     assert answer_after(plain) == "101 mine"
 
 
+def test_a_parent_folder_that_never_rests_stops_no_build(plain, tmp_path):
+    compiler = Compiler(tmp_path / "cc")
+    (tmp_path / "cc.before").write_text(f"mktemp -p {tmp_path} > /dev/null")
+    plain.edit("setup.py", "# MORE", 'os.listdir("..")')
+    assert plain.rebuild(CC=compiler.path).output.count("run setup.py") == 1
+
+
 def test_an_optional_extension_may_fail(plain):
     plain.write("broken.c", "#error")
     more = 'extensions.append(Extension("plain.broken", ["broken.c"], optional=True))'

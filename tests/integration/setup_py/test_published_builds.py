@@ -3,10 +3,13 @@
 `nox -s published_projects` runs this. It takes about an hour on two cores.
 """
 
+import json
+from pathlib import Path
+
 import pytest
 
 import machine_code
-from harness import PROJECTS, Project, make_environment, members, need, run
+from harness import PROJECTS, Project, compile_notes, make_environment, members, need, run
 from integration.rebuilds.support import Compiler
 from real_projects import pip, unpack_from_index
 
@@ -64,14 +67,18 @@ def test_lean_headers_change_no_machine_code(requirement, project, tmp_path):
     def objects(**flags):
         project.opforge("clean")
         project.wheel(**variables, **flags)
-        (folder,) = project.root.glob("build/opforge/c*/CMakeFiles")
-        paths = folder.glob("*.dir/**/*.o")
-        notes = [path.read_text() for path in folder.rglob("*.o.headers")]
-        return {p.relative_to(folder): machine_code.own_functions(p) for p in paths}, notes
+        folder = Path(project.info(**variables, **flags)["build_dir"])
+        listed = json.loads((folder / "compile_commands.json").read_text())
+        notes = [
+            note["headers"]
+            for note in compile_notes(project, **variables).values()
+            if "headers" in note
+        ]
+        return {i["file"]: machine_code.own_functions(i["output"]) for i in listed}, notes
 
     whole, _ = objects(USE_LEAN_HEADERS=0)
     lean, notes = objects()
-    assert any("lean" in note for note in notes)
+    assert any("lean" in str(note) for note in notes)
     assert any(lean.values())
     # The whole headers bring more functions, which only their own code calls.
     for file, functions in lean.items():

@@ -48,11 +48,10 @@ runpy.run_path(__import__("os").path.abspath("setup.py"), run_name="__main__")
 """
 # The files of a step, torch's own folders, and what docs/setup-py.md says that opforge adds.
 NOT_COMPARED = re.compile(
-    r"(?:-o|-MF|-MT|--dependency-output|-isystem|-x) \S+|-ccbin[= ]\S+|\S+\.(?:o|c|cc|cpp|cu)"
+    r"(?:-o|-MF|-MT|--dependency-output|-isystem) \S+|\S+\.(?:o|c|cc|cpp|cu)"
     r"|-c|-M?MD|--generate-dependencies-with-compile|-shared|-[IL]\S*torch/(?:include\S*|lib)"
-    r"|-I\S*/tools/include|-Iruntime|-ffile-prefix-map=\S+|(?:-Xcompiler=)?(?:-fPIC|-fno-canonical-system-headers)"
-    r"|-forward-unknown-to-host-compiler|-Wl,(?:-rpath|-z,noexecstack|--disable-new-dtags|-L\.)\S*"
-    r"|-Wl,--(?:dependency-file|push-state|exclude-libs,libcudart_static)\S*"
+    r"|(?:-Xcompiler=)?(?:-ffile-prefix-map=\S+|-fno-canonical-system-headers)"
+    r"|-Wl,(?:-rpath|-z,noexecstack)\S*|-Xlinker --dependency-file\S*"
 )
 
 
@@ -81,9 +80,8 @@ def noted(notes, root):
     (notes / "commands").unlink()
     found = {}
     for compiler, *words in map(json.loads, lines):
-        text = re.sub(rf"{re.escape(str(root))}/|(\.\./){{3}}", "", " ".join(words))
-        text = re.sub(rf"{re.escape(str(root))}|(?<= -[IL])\.(?= )", "", text)
-        text = re.sub(r"-I\S*/tools(-\w+)?/(?=include|lib/)", "-I/tools/", text)
+        text = re.sub(rf"{re.escape(str(root))}/|(?<=\s|I)(\.\./)+", "", " ".join(words))
+        text = re.sub(rf"{re.escape(str(root))}|(?<= -[IL])\.\.?(?= )", "", text)
         if "-shared" in words:
             subject = os.path.basename(words[words.index("-o") + 1])
         else:
@@ -117,15 +115,20 @@ def test_the_commands_and_the_wheel_agree(requirement, cuda_python, stand_ins, t
         pytest.skip("its setup.py fails by itself from Python 3.13 on")
     if requirement.startswith(("torchpairwise", "tvdcn")):
         pytest.skip("its own build demands an older torch")
+    (stand_ins["NOTES"] / "commands").unlink(missing_ok=True)
     root = unpack_from_index(requirement, tmp_path / "project")
-    wheel = Project(root, cuda_python).wheel(USE_CUDA="1", **stand_ins)
+    cache = tmp_path / "cache"
+    wheel = Project(root, cuda_python).wheel(USE_CUDA="1", XDG_CACHE_HOME=cache, **stand_ins)
     ours = noted(stand_ins["NOTES"], root)
-    # The environment in which opforge has installed what this setup.py needs.
-    tools = shutil.move(next(root.glob("build/opforge/setup/tools-*")), tmp_path / "tools")
+    # Where opforge has installed what this setup.py needs, and the target lacks.
+    tools = sorted(
+        cache.glob("opforge/projects/**/tools-*/lib/*/site-packages"), key=os.path.getmtime
+    )
     shutil.rmtree(root)
     unpack_from_index(requirement, root)
     asking = dict.fromkeys(("FORCE_CUDA", "USE_CUDA", "TORCH_NO_COMPILER_WRAPPER"), "1")
-    run(Path(tools, "bin/python"), "-c", OWN_BUILD_BESIDE_A_GPU, cwd=root, **stand_ins, **asking)
+    asking |= {"PYTHONPATH": tools[-1]} if tools else {}
+    run(cuda_python, "-c", OWN_BUILD_BESIDE_A_GPU, cwd=root, **stand_ins, **asking)
     (own,) = (root / "own").iterdir()
     theirs = noted(stand_ins["NOTES"], root)
     differences = list(difflib.unified_diff(theirs, ours, n=1))
