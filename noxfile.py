@@ -249,14 +249,15 @@ def lint(session: nox.Session) -> None:
 
 @nox.session
 def bench(session: nox.Session) -> None:
-    """Run all benchmarks, or `-- builds|kernels|migrated [ARGS]`."""
+    """Run all benchmarks, or `-- builds|kernels|unchanged|migrated [ARGS]`."""
     chosen, *arguments = session.posargs or ["both"]
-    if chosen not in ("both", "builds", "kernels", "migrated"):
-        session.error(f"there is no benchmark '{chosen}'; use builds, kernels or migrated")
+    if chosen not in ("both", "builds", "kernels", "unchanged", "migrated"):
+        session.error(f"there is no benchmark '{chosen}'; see `nox --list`")
     target = built_target(session)
-    if chosen in ("both", "migrated"):
+    if chosen in ("both", "unchanged", "migrated"):
         install(session, "test")
-        tool(session, "python", "tests/benchmarks/migrated.py", "--python", target, *arguments)
+        options = ["--python", target, *(["--migrate"] if chosen == "migrated" else [])]
+        tool(session, "python", "tests/benchmarks/published.py", *options, *arguments)
     if chosen in ("both", "builds"):
         install(session, "bench")
         tool(session, "python", "tests/benchmarks/builds.py", "--python", target, *arguments)

@@ -63,11 +63,12 @@ def with_setuptools(folder, python, variables):
     return Checkout("setuptools", root, [python, "setup.py", "build_ext", "--inplace"], own)
 
 
-def with_opforge(folder, python, variables):
+def with_opforge(folder, python, variables, migrate):
     """The checkouts beside each other share their caches, which begin empty."""
     root = real_projects.unpack_from_index(REQUIREMENT, folder)
     target = make_environment(folder.with_name(f"{folder.name}-env"), python)
-    opforge("migrate", root, "--python", target)
+    if migrate:
+        opforge("migrate", root, "--python", target)
     caches = {"CCACHE_DIR": folder.parent / "ccache", "XDG_CACHE_HOME": folder.parent / "cache"}
     own = {"USE_CCACHE": "1", "USE_CUDA": "0"} | caches | variables
     return Checkout("opforge", root, opforge_command("rebuild", "--python", target), own)
@@ -85,22 +86,22 @@ def edited(checkouts, name):
     return map(median_of, zip(*rounds, strict=True))
 
 
-def for_the_cpu(scratch, python):
-    both = with_setuptools(scratch / "own", python, {}), with_opforge(scratch / "first", python, {})
+def for_the_cpu(scratch, python, migrate):
+    first = with_opforge(scratch / "first", python, {}, migrate)
+    both = with_setuptools(scratch / "own", python, {}), first
     yield row("First build, empty caches", *(item.build("cold") for item in both))
     yield row("Nothing changed", *(item.build("no-op", NO_OP_RUNS) for item in both))
     yield row("One source edited", *edited(both, "csrc/cpu/scatter_cpu.cpp"))
-    second = with_opforge(scratch / "second", python, {})
+    second = with_opforge(scratch / "second", python, {}, migrate)
     (second.root / "csrc/unused.h").write_text("int unused();\n")
     built = second.build("second checkout")
     hits = re.search(r"cache: (.*)\)", built.output)[1]
     yield f"Second checkout with an unused header: {hits}", "", seconds(built.wall), "", "", ""
 
 
-def with_cuda(scratch, python):
-    both = [
-        make(scratch / make.__name__, python, WITH_CUDA) for make in (with_setuptools, with_opforge)
-    ]
+def with_cuda(scratch, python, migrate):
+    first = with_opforge(scratch / "first", python, WITH_CUDA, migrate)
+    both = with_setuptools(scratch / "own", python, WITH_CUDA), first
     yield row("With CUDA: first build, empty caches", *(item.build("cold") for item in both))
     yield row("With CUDA: one kernel edited", *edited(both, "csrc/cuda/scatter_cuda.cu"))
 
@@ -109,13 +110,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--python", required=True, help="an interpreter with torch")
     parser.add_argument("--cuda-python", default=os.environ.get("OPFORGE_TEST_CUDA_PYTHON"))
+    parser.add_argument("--migrate", action="store_true", help="do not build with its setup.py")
     arguments, rows = parser.parse_args(), []
     for part, python in ((for_the_cpu, arguments.python), (with_cuda, arguments.cuda_python)):
         if python is None:
             print("For the CUDA rows, set OPFORGE_TEST_CUDA_PYTHON to a Python with a CUDA torch.")
             continue
         with tempfile.TemporaryDirectory(prefix="opforge-bench-") as scratch:
-            rows += part(Path(scratch), python)
+            rows += part(Path(scratch), python, arguments.migrate)
     header = ("Case", "setuptools", "opforge", "Quicker by", "In CPU time", "Largest process")
     print(table(header, rows))
 
