@@ -37,17 +37,12 @@ def applied_to(call: CompilerCall, toolchain: Toolchain) -> Command:
 
 def _of_compile(command: Command, toolchain: Toolchain) -> Iterator[str]:
     """As system headers, torch's can be lean. NVIDIA's packages complete a small toolkit."""
-    of_torch = f"{os.path.realpath(toolchain.target.torch.prefix)}/include"
+    headers = f"{toolchain.target.torch.prefix}/include"
+    of_torch = {os.path.realpath(f): f for f in (headers, f"{headers}/torch/csrc/api/include")}
     folders = [*map(os.path.realpath, command.values("-I"))]
     for item in command.arguments:
         real = os.path.realpath(item.value) if item.name == "-I" else ""
-        if real in (of_torch, f"{of_torch}/torch/csrc/api/include"):
-            yield from (
-                "-isystem",
-                f"{toolchain.target.torch.prefix}/include{real[len(of_torch) :]}",
-            )
-        else:
-            yield from item.words
+        yield from ("-isystem", of_torch[real]) if real in of_torch else item.words
     toolkit = toolchain.toolkit
     if toolkit and (command.is_nvcc or os.path.realpath(f"{toolkit.folder}/include") in folders):
         for folder in toolchain.gpu_libraries.include_folders.values():

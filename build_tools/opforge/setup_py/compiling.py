@@ -155,7 +155,7 @@ class CompileService:
     def _step(self, call: CompilerCall) -> tuple[str, Step]:
         """A command that writes further files beside its output has to write that in place."""
         command = call.command
-        key = key_of(command, call.folder, call.environ)
+        key = key_of(command, call.folder, call.environ | self._variables)
         kept = f"{self._results}/{key}/{os.path.basename(call.output)}"
         outputs = [call.output] if writes_more_files(command, call.folder) else [kept, call.output]
         inputs = [*map(call.path, filter(None, [command.source])), *map(call.path, command.inputs)]

@@ -36,7 +36,7 @@ def test_its_rocm_branch_is_followed(project, call):
 
     project.write("gpu/include/factor.cuh", "constexpr int kFactor = 30;\n")
     result = project.rebuild(USE_ROCM=1)
-    assert compiled(result) == ["gpu/kernel.hip"]
+    assert compiled(result) == ["gpu/kernel.hip"], result.output
     assert "Up to date" in project.rebuild(USE_ROCM=1).output
     (library,) = project.root.glob("src/demo/_gpu*.so")
     assert call(project, "factor", library) == 37
