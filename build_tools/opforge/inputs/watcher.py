@@ -19,7 +19,10 @@ from typing import Any
 from opforge.inputs import state
 
 Listener = Callable[[str, Any], None]
-"""Gets "write" and a path, "start" and a command, or another of Python's events and its details."""
+"""Gets "write" and a path, "start" and a command, or another of Python's events and its details.
+
+Before each look at a path or a variable, it also gets the kind of row and its subject.
+"""
 
 _OURS = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + "/"
 _STANDARD_LIBRARY = (sysconfig.get_path("stdlib") + "/", "<frozen")
@@ -126,8 +129,10 @@ class Watcher:
         return not self._is_on or getattr(self._thread, "is_paused", False)
 
     def _note_path(self, kind: str, path: object) -> None:
-        if (whole := _absolute(path)) and not whole.startswith(_NO_FILES):
-            self.note(kind, whole)
+        if whole := _absolute(path):
+            self._tell(kind, whole)
+            if not whole.startswith(_NO_FILES):
+                self.note(kind, whole)
 
     def _note_read(self, path: object) -> None:
         file = _absolute(path) or ""
@@ -166,6 +171,8 @@ class Watcher:
             self._tell(event, details)
 
     def _tell(self, event: str, subject: object) -> None:
+        if not self.listeners or self._is_paused:
+            return
         with self.paused():
             for listener in self.listeners:
                 listener(event, subject)
@@ -201,6 +208,7 @@ class Watcher:
 
         def noting_iter(mapping: Any) -> Any:
             if is_called_by_project():
+                self._tell(state.VARIABLE, "*")
                 self.note(state.VARIABLE, "*")
             else:
                 being_copied.update(iterate(mapping))
@@ -210,6 +218,7 @@ class Watcher:
             if name in being_copied and not is_called_by_project():
                 being_copied.discard(name)
             elif os.fsdecode(name) not in state.SET_BY_THE_SHELL:
+                self._tell(state.VARIABLE, os.fsdecode(name))
                 self.note(state.VARIABLE, os.fsdecode(name))
             return getitem(mapping, name)
 
