@@ -92,6 +92,11 @@ def switch_variables(project: Project, choices: Choices) -> dict[str, str]:
     return by_default | {name: str(int(switch.on)) for name, switch in choices.switches.items()}
 
 
+def is_cuda_switch(variable: str) -> bool:
+    """Whether it is named like FORCE_CUDA."""
+    return bool(_switches_in(f"'{variable}'".encode(), is_amd=False))
+
+
 def without_nvcc(folder: str, scratch: Path) -> str:
     """A folder that holds nvcc is replaced by one with links to its other programs."""
     if not os.path.exists(f"{folder}/nvcc"):
