@@ -181,7 +181,8 @@ class Interception:
                 self.has_skipped = self._only_notes
                 return (0, "") if self._only_notes else self._ask(calls, is_ahead=False)
             is_work = bool(self._building or _BUILDS.search(" ".join(words)))
-            is_work = is_work or any(Command(part).names_a_compiler for part in _parts(words))
+            compilers = (part for part in map(Command, _parts(words)) if part.names_a_compiler)
+            is_work = is_work or any(self._has_real_input(part, folder) for part in compilers)
             if self._only_notes and is_work and not programs.is_question(words, folder):
                 self._skip()
                 return 0, ""
@@ -194,13 +195,15 @@ class Interception:
         """A compiler that is only being tried, on a file that was written for that, is not."""
         if not (command.source or command.is_link) or (by_project and not command.names_a_compiler):
             return False
+        return bool(self._building) or self._has_real_input(command, folder)
+
+    def _has_real_input(self, command: Command, folder: str) -> bool:
         paths = [os.path.normpath(os.path.join(folder, path)) for path in command.inputs]
         made = {os.path.normpath(os.path.join(c["folder"], c["output"])) for c in self.calls}
         own = (path for path in paths if path.startswith(f"{self._root}/"))
-        is_real = any(
+        return any(
             path.endswith(".o") == (path in made) for path in {*own} - self._watcher.written
         )
-        return bool(self._building) or is_real
 
     def _is_archiving(self, words: list[str], folder: str) -> bool:
         """For build_clib, whose archives hold only objects of which opforge has records."""
