@@ -1,197 +1,192 @@
-"""Reads one setuptools extension into the lists of a library."""
+"""Reads the commands of a setup.py's extensions into the lists of libraries."""
 
 import os
 import re
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
-from opforge.adopt import options
-from opforge.adopt.worlds import Extension, Observation
-from opforge.project.globs import SOURCE_SUFFIXES, walk
+from opforge.adopt.paths import PathSpeller
+from opforge.cxx.command import (
+    ARCHITECTURE_OPTIONS,
+    DEPFILE_OPTIONS,
+    SEARCH_OPTIONS,
+    CompilerArgument,
+    Command,
+    arguments,
+    standard_in,
+    words_of,
+)
+from opforge.project.globs import SOURCE_SUFFIXES
+from opforge.setup_py.architectures import named_by
+from opforge.setup_py.description import BuiltExtension
+from opforge.setup_py.simulation.setup_run import SetupRun
 from opforge.toolchain.target import Target
 
-Lists = dict[str, list[str]]
-"""The lists of one library, by their keys in pyproject.toml."""
+Words = tuple[str, ...]
+"""One path, one macro, or one option with its value."""
+Lists = dict[str, list[Words]]
+"""Those of one library, by their keys in pyproject.toml."""
 
-PROVIDED_LIBRARIES = re.compile(r"c10(_cuda)?|torch(_cpu|_cuda|_python)?|cudart(_static)?")
-_PROVIDED_FOLDERS = re.compile(r"/usr/local/cuda[^/]*(/.*)?|/.*-packages/pybind11/include")
-_IN_A_PACKAGE = re.compile(r"(/.*-packages)/([A-Za-z_]\w*)(/.*)?")
-_HEADER = re.compile(r".*\.(h\w*|cuh)")
-_C_LINKAGE = re.compile(rb'extern\s*"C"|BEGIN_DECLS')
+KEYS = ("sources", "include-dirs", "defines", "cxx-flags", "cuda-flags", "link-flags")
+
+_NO_HALF = ("HALF_OPERATORS", "HALF_CONVERSIONS", "BFLOAT16_CONVERSIONS", "HALF2_OPERATORS")
+_SUPPLIED = re.compile(
+    r"-O3|-fPIC|--compiler-options '-fPIC'|--expt-relaxed-constexpr"
+    r"|-D(NDEBUG|_GLIBCXX_USE_CXX11_ABI|Py_LIMITED_API|TORCH_API_INCLUDE_EXTENSION_H"
+    rf"|TORCH_EXTENSION_NAME|PYBIND11_(COMPILER_TYPE|STDLIB|BUILD_ABI)|__CUDA_NO_({'|'.join(_NO_HALF)})__)(=.*)?"
+    r"|-l(c10(_cuda)?|torch(_cpu|_cuda|_python)?|cudart(_static)?)|-Wl,--enable-new-dtags"
+)
+_SEVERAL_WORDS = re.compile(
+    r"-[\w-]+ \S+|-(?!Xcompiler=|-compiler-options=)[^\s\"']+( +-[^\s\"']+)+"
+)
+_NATIVE = re.compile(r"-m(arch|cpu)=native")
+_RUN_PATH = re.compile(r"-Wl,(?:--enable-new-dtags,)?(?:--?rpath[,=]|-R,?)([^,]+)")
 
 
-def uses_cuda(extension: Extension) -> bool:
-    """BuildExtension also compiles the kernels of a CppExtension."""
-    has_kernels = any(path.endswith(".cu") for path in extension["sources"])
-    return has_kernels or "cudart" in extension["libraries"]
+class Extension(NamedTuple):
+    file: str
+    uses_cuda: bool
+    lists: Lists
+    """Empty if opforge cannot build it."""
+    architectures: tuple[str, ...] = ()
+    """Empty if no command names any."""
 
 
 class ExtensionReader:
-    def __init__(self, root: Path, seen: Observation, target: Target, notes: list[str]) -> None:
-        self.root, self._notes, self._torch = root, notes, target.torch
-        self._platform = target.platform
-        self._provided = [target.torch.folder, target.python.include]
-        self._setup_py = (root / "setup.py").read_text(errors="replace")
-        self.packages: dict[str, str] = {}
-        """The folders of the Python packages that the lists name as `{NAME}`."""
-        self._written = {root / name for name in seen.written}
-        self._shipped_folders = {
-            os.path.dirname(os.path.normpath(root / source)): os.path.dirname(member)
-            for member, source in seen.runs[0].files.items()
-        }
+    def __init__(self, root: Path, run: SetupRun, target: Target, setup_py: str) -> None:
+        self._root, self._run, self._target = root, run, target
+        self._usual = {(item.name, item.value) for item in arguments(run.usual_options)}
+        self.notes: list[str] = []
+        """What the lists do not carry over."""
+        self.paths = PathSpeller(root, run, target, setup_py, self.notes)
 
-    def mentions(self, pattern: str) -> bool:
-        return bool(re.search(pattern, self._setup_py))
-
-    def can_build(self, extension: Extension) -> bool:
-        sources = [path for path in extension["sources"] if not _HEADER.fullmatch(path)]
-        reasons = [] if sources else ["it lists no sources"]
-        for path in sources:
-            file = Path(os.path.normpath(self.root / path))
-            if path.endswith(".pyx"):
-                reasons.append(f"{path} needs Cython; install it and migrate again")
-            elif not path.endswith(SOURCE_SUFFIXES):
-                reasons.append(f"opforge cannot compile {path}")
-            elif not (file.is_file() or file in self._written):
-                hint = "; install Cython" if file.with_suffix(".pyx").exists() else ""
-                reasons.append(f"there is no {path}{hint}")
-        self._notes += [f"the extension {extension['name']}: {why}" for why in reasons[:1]]
-        return not reasons
-
-    def read(self, extension: Extension) -> Lists:
-        sources = [self.path(p) for p in extension["sources"] if p.endswith(SOURCE_SUFFIXES)]
-        has_kernels = any(path.endswith(".cu") for path in sources)
-        undefined = [f"-U{name}" for name in extension["undef_macros"]]
-        include_dirs = list(extension["include_dirs"])
-        cxx = self._flags([*undefined, *extension["cxx"]], include_dirs)
-        cuda = self._flags([*undefined, *extension["nvcc"]] if has_kernels else [], include_dirs)
-        folders = self._folders(include_dirs, "CPPFLAGS")
-        if extension["uses_ninja"] and self._takes_c_for_cxx(sources, folders):
-            cxx.append("-xc++")
-        defines = [n if v is None else f"{n}={v}" for n, v in extension["define_macros"]]
-        return {
-            "sources": sources,
-            "include-dirs": folders,
-            "defines": [item for item in defines if not options.PROVIDED.fullmatch(f"-D{item}")],
-            "cxx-flags": cxx,
-            "cuda-flags": cuda,
-            "link-flags": self._link_flags(extension, has_openmp="-fopenmp" in cxx),
-        }
-
-    def _flags(self, words: list[str], include_dirs: list[str]) -> list[str]:
-        """Folders move to `include_dirs`, because compilers do not run in the project's."""
-        kept = []
-        for option in options.paired(words):
-            if folder := options.FOLDER.fullmatch(" ".join(option)):
-                include_dirs.append(folder[1])
-            elif option[0] == "-include" and (self.root / option[-1]).is_file():
-                include_dirs.append(".")
-                kept += ["-include", self.path(option[-1])]
+    def read(self) -> dict[str, Extension]:
+        built, found = {item.name: item for item in self._run.description.built()}, {}
+        for declared in self._run.description.extensions:
+            name = declared["name"]
+            extension = Extension(declared["file"], self._run.uses_cuda(name), {})
+            if obstacle := next(self._obstacles(name, built.get(name)), None):
+                self.notes.append(f"the extension {name}: {obstacle}")
             else:
-                kept += options.kept(option, self._torch.cxx_standard, self._notes)
-        return kept
+                options = (item for call in built[name].compiles for item in call.command.arguments)
+                named = named_by(options, with_bare_ptx=True)
+                extension = extension._replace(lists=self._lists(built[name]), architectures=named)
+            found[name.replace("/", ".")] = extension
+        return found
 
-    def _takes_c_for_cxx(self, sources: list[str], folders: list[str]) -> bool:
-        """torch's ninja build compiles `.c` as C++, so C++ calls it without `extern "C"`."""
-        callers = [self.root / path for path in sources if not path.endswith(".c")]
-        if len(callers) in (0, len(sources)):
-            return False
-        near = {self.root / folder for folder in (*folders, *map(os.path.dirname, sources))}
-        headers = [f / name for f in near for name in walk(f) if _HEADER.fullmatch(name)]
-        texts = (file.read_bytes() for file in (*callers, *headers) if file.is_file())
-        return not any(map(_C_LINKAGE.search, texts))
+    def _obstacles(self, name: str, built: BuiltExtension | None) -> Iterator[str]:
+        compiled = [call.command.source for call in built.compiles] if built else []
+        for path in map(self.paths.relative, compiled or self._run.sources[name]):
+            if not path.endswith((*SOURCE_SUFFIXES, ".pyx")):
+                yield f"opforge cannot compile {path}"
+            elif not self.paths.exists(path):
+                needs_cython = (self._root / path).with_suffix(".pyx").exists()
+                yield f"there is no {path}{'; install Cython' * needs_cython}"
+        if not compiled:
+            yield "setuptools compiles nothing for it"
 
-    def _link_flags(self, extension: Extension, *, has_openmp: bool) -> list[str]:
-        words = [
-            *extension["extra_objects"],
-            *(f"-L{folder}" for folder in extension["library_dirs"]),
-            *(f"-Wl,-rpath,{folder}" for folder in extension["runtime_library_dirs"]),
-            *(f"-l{name}" for name in dict.fromkeys(extension["libraries"])),
-            *(
-                word
-                for word in extension["extra_link_args"]
-                if word != "-fopenmp" or not has_openmp
-            ),
+    def _lists(self, built: BuiltExtension) -> Lists:
+        """The first file for each compiler stands for the others."""
+        lists: Lists = {key: [] for key in KEYS}
+        commands = sorted(
+            (call.command for call in built.compiles), key=lambda c: c.language == "c"
+        )
+        first = {_key_of(command): command for command in reversed(commands)}
+        # setuptools puts `define_macros` before the output, and `extra_compile_args` after it.
+        leading = [self._split(command)[0] for command in first.values()]
+        macros = [i for i in leading[0] if i.name == "-D" and all(i in other for other in leading)]
+        lists["defines"] = [(i.value,) for i in macros if not _SUPPLIED.fullmatch(f"-D{i.value}")]
+        for key, command in sorted(first.items(), reverse=True):
+            before, after = self._split(command)
+            own = [*(item for item in before if item not in macros), *after]
+            lists[key] = [*self._compile_options(own, lists["include-dirs"])]
+        for command in commands:
+            lists["sources"].append((self.paths.spelled(command.source),))
+            like = first[_key_of(command)]
+            (before, after), (usual, more) = self._split(command), self._split(like)
+            extra = {*before, *after} - {*usual, *more}
+            if extra or (command.language == like.language and {*more} - {*after}):
+                self.notes.append(f"the options of {lists['sources'][-1][0]}, which has its own")
+        if any(c.source.endswith(".c") and c.language == "c++" for c in commands):
+            lists["cxx-flags"].append(("-xc++",))
+        if (nvcc := first.get("cuda-flags")) and nvcc.is_nvcc:  # opforge defines them, like torch
+            names = (f"__CUDA_NO_{name}__" for name in _NO_HALF)
+            lists["cuda-flags"][:0] = [(f"-U{n}",) for n in names if n not in nvcc.values("-D")]
+        lists["include-dirs"] = [*dict.fromkeys(lists["include-dirs"])]
+        lists["link-flags"] = [*self._link_options(built, ("-fopenmp",) in lists["cxx-flags"])]
+        return lists
+
+    def _split(self, command: Command) -> tuple[list[CompilerArgument], list[CompilerArgument]]:
+        """Its arguments before the output, less Python's own, and those after it."""
+        place = [item.name for item in command.arguments].index("-o")
+        skipped = ("-c", *DEPFILE_OPTIONS)
+        before = [
+            item
+            for item in command.arguments[:place]
+            if item.name not in skipped and (item.name, item.value) not in self._usual
+            if item.value != command.source or item.name
         ]
-        for path in extension["extra_objects"]:
-            if not path.startswith("-") and not (self.root / path).exists():
-                self._notes.append(f"the code that makes {path}: it must exist before a build")
-        flags = []
-        for option in options.paired(words):
-            word = "".join(option)
-            if word.startswith("-L"):
-                flags += [f"-L{folder}" for folder in self._folders([word[2:]], "LDFLAGS")]
-            elif word.startswith("-Wl,"):
-                flags += self._for_linker(word, os.path.dirname(extension["file"]))
-            elif word.startswith("-l") and PROVIDED_LIBRARIES.fullmatch(word[2:]):
+        words = words_of(command.arguments[place + 1 :])
+        # setup.py files often put several words in one string.
+        parts = (word.split() if _SEVERAL_WORDS.fullmatch(word) else [word] for word in words)
+        return before, arguments(word for part in parts for word in part if word)
+
+    def _compile_options(self, items: Iterable[CompilerArgument], folders: list[Words]) -> Iterator[Words]:
+        """Folders move to `folders`, because compilers do not run in the project's."""
+        of_torch = self._target.torch.cxx_standard
+        for item in items:
+            name, value, words = item
+            if name in SEARCH_OPTIONS:
+                folders += [(path,) for path in self.paths.searched(value, "CPPFLAGS")]
+            elif name == "-include" and self.paths.exists(value):
+                folders.append((".",))
+                yield name, self.paths.spelled(value)
+            elif name == "-ccbin":
+                note = "-ccbin: nvcc uses the C++ compiler, or CUDAHOSTCXX"
+                self.notes += [] if (name, value) in self._usual else [note]
+            elif _NATIVE.search(" ".join(words)):
+                self.notes.append(
+                    "-march=native: its wheels crash on other processors; set CXXFLAGS"
+                )
+                passed = re.findall(r"[^\s,\"']+", value) if name == "-Xcompiler" else []
+                yield from ((f"-Xcompiler={w}",) for w in passed if not _NATIVE.fullmatch(w))
+            elif (standard := standard_in(words)) and standard <= of_torch:  # torch refuses older
+                yield from [(f"-std=gnu++{of_torch}",)] * value.startswith("gnu")
+            elif name not in ARCHITECTURE_OPTIONS and not _SUPPLIED.fullmatch(" ".join(words)):
+                yield words
+
+    def _link_options(self, built: BuiltExtension, has_openmp: bool) -> Iterator[Words]:
+        before, after = self._split(built.link.command)
+        objects = {call.output for call in built.compiles}
+        of_cflags = ("-D", "-U", "-std", *SEARCH_OPTIONS)  # setuptools gives those to the link too
+        before = [i for i in before if i.name not in of_cflags and not _NATIVE.search(i.words[0])]
+        for name, value, words in (*dict.fromkeys(before), *after):
+            text = "".join(words)
+            if name == "-L":
+                yield from ((f"-L{path}",) for path in self.paths.searched(value, "LDFLAGS"))
+            elif run_path := _RUN_PATH.fullmatch(text):
+                folders = (self.paths.at_run_time(f, built.file) for f in run_path[1].split(":"))
+                yield from ((f"-Wl,-rpath,{folder}",) for folder in folders if folder)
+            elif text == "-fopenmp":
+                yield from [] if has_openmp else [words]
+            elif _SUPPLIED.fullmatch(text) or self._target.torch.folder in text:
                 continue
-            elif self._torch.folder not in word:
-                flags += [self.path(w) if self._is_file(w) else w for w in option]
-        return flags
+            elif name:
+                yield from self._with_linkers_files(words)
+            elif os.path.normpath(built.link.path(value)) not in objects:
+                if not self.paths.exists(value):
+                    self.notes.append(f"the code that makes {value}: it must exist before a build")
+                yield (self.paths.if_file(value),)
 
-    def _for_linker(self, word: str, library_folder: str) -> list[str]:
+    def _with_linkers_files(self, words: Words) -> list[Words]:
         """The linker runs elsewhere, and opforge resolves only a path that is a whole word."""
-        if search := re.fullmatch(r"-Wl,(?:--?rpath[,=]|-R,?)([^,]+)", word):
-            folders = [self._at_run_time(item, library_folder) for item in search[1].split(":")]
-            return [f"-Wl,-rpath,{folder}" for folder in folders if folder]
-        parts = word.split(",")[1:]
-        if not any(self._is_file(part.rpartition("=")[2]) for part in parts):
-            return [] if self._torch.folder in word else [word]
+        parts = words[0].split(",")[1:] if words[0].startswith("-Wl,") else []
         pieces = [piece for part in parts for piece in part.split("=", 1)]
-        return [w for p in pieces for w in ("-Xlinker", self.path(p) if self._is_file(p) else p)]
+        if any(map(self.paths.is_file, pieces)):
+            return [tuple(w for p in pieces for w in ("-Xlinker", self.paths.if_file(p)))]
+        return [tuple(map(self.paths.if_file, words))]
 
-    def _at_run_time(self, folder: str, library_folder: str) -> str | None:
-        if folder.startswith("$"):
-            return folder
-        whole = Path(os.path.normpath(self.root / folder))
-        if self._is_provided(whole) or _IN_A_PACKAGE.fullmatch(str(whole)):
-            return None
-        if (shipped := self._shipped_folders.get(str(whole))) is not None:
-            return self._platform.run_path(library_folder, shipped)
-        return None if self._is_this_machines(whole, "LDFLAGS") else str(whole)
 
-    def _is_this_machines(self, path: Path, variable: str) -> bool:
-        """Whether it lies outside the project, and setup.py has looked it up and not written it."""
-        if self._is_own(path) or _IN_A_PACKAGE.fullmatch(str(path)):
-            return False
-        if self.mentions(re.escape("/".join(path.parts[1:3]))):
-            return False
-        self._notes.append(f"how setup.py finds {path}: name it in {variable} when you build")
-        return True
-
-    def _is_own(self, path: Path) -> bool:
-        is_near = path.is_relative_to(self.root.parent) and self.root.parent != Path("/")
-        return is_near or path.is_relative_to(self.root)
-
-    def _is_file(self, word: str) -> bool:
-        return not word.startswith("-") and os.path.isfile(self.root / word)
-
-    def _is_provided(self, folder: Path) -> bool:
-        is_below = any(map(folder.is_relative_to, self._provided))
-        return is_below or bool(_PROVIDED_FOLDERS.fullmatch(str(folder)))
-
-    def is_needed(self, folder: Path) -> bool:
-        headers = (file for file in self._written if _HEADER.fullmatch(file.name))
-        exists = folder.is_dir() or any(file.is_relative_to(folder) for file in headers)
-        return exists and not self._is_provided(folder)
-
-    def _folders(self, folders: list[str], variable: str) -> list[str]:
-        """`variable` is the one through which a user can add a folder."""
-
-        needed = [folder for folder in folders if self.is_needed(self.root / folder)]
-        needed = [f for f in needed if not self._is_this_machines(self.root / f, variable)]
-        return list(dict.fromkeys(map(self.path, needed)))
-
-    def path(self, path: str) -> str:
-        """As pyproject.toml is to spell it."""
-        whole = Path(os.path.normpath(self.root / path))
-        if in_package := _IN_A_PACKAGE.fullmatch(str(whole)):
-            site, name, below = in_package.groups("")
-            self.packages[name] = f"{site}/{name}"
-            return f"{{{name}}}{below}"
-        if os.path.isabs(path) and not self._is_own(whole):
-            self._notes.append(f"how setup.py finds {whole}: that path is now written out")
-            return str(whole)
-        relative = os.path.relpath(whole, self.root)
-        if not whole.is_relative_to(self.root):
-            self._notes.append(f"an sdist: it cannot hold {relative}, which is outside the project")
-        return relative
+def _key_of(command: Command) -> str:
+    return "cuda-flags" if command.language in ("cu", "hip") else "cxx-flags"

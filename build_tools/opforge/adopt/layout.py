@@ -8,7 +8,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from opforge.adopt.worlds import Observation
+from opforge.adopt.observation import Observation
 from opforge.base.errors import ConfigError
 from opforge.base.log import some
 from opforge.package.contents import BUILT_FILES
@@ -37,7 +37,7 @@ def find(
     version_files: Collection[str],
 ) -> Layout:
     """Each build writes `version_files` anew, and ships them."""
-    shipped = {m: p for m, p in _shipped(root, seen, libraries).items() if p not in version_files}
+    shipped = {m: p for m, p in _shipped(seen, libraries).items() if p not in version_files}
     written = {name: data for name, data in seen.written.items() if name not in version_files}
     layout = Layout(new_files=_generated(root, written, set(shipped.values()), notes))
     places = {top: place for top, place in _places(shipped).items() if _can_import(top)}
@@ -49,12 +49,17 @@ def find(
         # Such a project is used in place, and its __init__.py needs the modules beside it.
         modules = [f"{package}/{name}" for name in walk(root / package) if name.endswith(".py")]
         shipped |= {path: path for path in modules}
-    own = underscored(seen.runs[0].metadata["name"] or "")
+    own = underscored(seen.runs[0].metadata.get("name", ""))
     present: dict[str, str] = {}
     # The first package gets the loader, so one with a library or the project's name leads.
     for top in sorted(places, key=lambda top: (top not in owners, top.lower() != own, top)):
         place = places[top]
         if Path(place).name != top:
+            if os.path.lexists(root / top) and (root / top).resolve() != (root / place).resolve():
+                raise ConfigError(
+                    f"package_dir installs {place} as {top}, but {root / top} is something else",
+                    fix=f"give the folder its package's name: move it to src/{top}",
+                )
             layout.links[top] = place
         layout.packages.append(top if top in layout.links else place)
         present |= _files(root, top, place, layout.new_files)
@@ -100,16 +105,12 @@ def _graft(
     return None
 
 
-def _shipped(root: Path, seen: Observation, libraries: Collection[str]) -> dict[str, str]:
+def _shipped(seen: Observation, libraries: Collection[str]) -> dict[str, str]:
     """Paths in the wheel, to paths in the project; less what an earlier build left behind."""
     first, *later = seen.runs
     modules = {m: path for run in later for m, path in run.files.items() if m.endswith(".py")}
     left_behind = ["*.pyc", *(f"{name.replace('.', '/')}.*so" for name in libraries)]
-    return {
-        member: os.path.relpath(root / path, root)
-        for member, path in (modules | first.files).items()
-        if not _matches(member, left_behind)
-    }
+    return {m: path for m, path in (modules | first.files).items() if not _matches(m, left_behind)}
 
 
 def _places(shipped: dict[str, str]) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""Turns setuptools' extensions into `[tool.opforge.libraries]`."""
+"""Turns a setup.py's extensions into `[tool.opforge.libraries]`."""
 
 import glob
 import os
@@ -9,109 +9,88 @@ from pathlib import Path
 from typing import Any
 
 from opforge.adopt import conditions
-from opforge.adopt.extension import ExtensionReader, Lists, uses_cuda
-from opforge.adopt.worlds import Extension, Observation, Toggle, WorldKind
+from opforge.adopt.extension import KEYS, Lists, Words
+from opforge.adopt.observation import Extensions, Observation, Toggle
 from opforge.base.versions import release_of
 from opforge.plan.abi import targeted_torch
-from opforge.project.globs import walk
 from opforge.project.settings import FIRST_STABLE_TORCH
+from opforge.setup_py.simulation.world import WorldKind
 
 _FEWEST_FILES_FOR_A_PATTERN = 3
 
 
-def convert(
-    root: Path, seen: Observation, reader: ExtensionReader, notes: list[str]
-) -> dict[str, Any]:
+def convert(root: Path, seen: Observation, notes: list[str]) -> dict[str, Any]:
     """The keys of [tool.opforge] that say what is compiled."""
     toggles = conditions.usable_toggles(seen, notes)
     with_cuda, listed = _extensions(seen, "cuda", toggles), _extensions(seen, "cpu", toggles)
-    without = {
-        n: e for n, e in (listed if seen.usual("cpu") else with_cuda).items() if not uses_cuda(e)
-    }
+    candidates = listed if seen.machines("cpu") else with_cuda
+    without = {name: item for name, item in candidates.items() if not item.uses_cuda}
     with_cuda = {name: listed[name] for name in listed.keys() - without.keys()} | with_cuda
-    libraries = {}
-    for name in sorted(without | with_cuda):
+    libraries: dict[str, dict[str, Any]] = {}
+    for name, extension in sorted((without | with_cuda).items()):
         cpu, cuda = without.get(name), with_cuda.get(name)
-        extension = (without | with_cuda)[name]
-        if cpu and cuda and not reader.can_build(cuda):
+        if cpu and cuda and not cuda.lists:
             extension = cuda = cpu
-        if not reader.can_build(cpu or extension):
+        if not (cpu or extension).lists:
             continue
         when = conditions.of_library(name, seen, toggles)
-        if not cpu or (seen.usual("cuda") and not cuda):
+        if not cpu or (seen.machines("cuda") and not cuda):
             when.insert(0, "USE_CUDA" if cuda else "NO_CUDA")
-        given: dict[WorldKind, Extension | None] = {"cpu": cpu, "cuda": cuda}
-        forms = {kind: reader.read(item) for kind, item in given.items() if item}
-        additions = conditions.additions(name, forms, seen, toggles, reader.read)
+        forms = {k: dict(e.lists) for k, e in zip(conditions.KINDS, (cpu, cuda), strict=True) if e}
+        additions = conditions.additions(name, forms, seen, toggles)
         lists: dict[str, Any] = _either(*forms.values()) if cpu and cuda else forms.popitem()[1]
-        libraries[name.replace("/", ".")] = {
+        tag = os.path.basename(extension.file).removesuffix(".so").partition(".")[2]
+        libraries[name] = {
             "when": when[0] if len(when) == 1 else when,
-            "python-module": _module_kind(extension["file"]),
+            "python-module": {"": "untagged", "abi3": "abi3"}.get(tag, True),
             "cuda-archs": conditions.architectures(name, seen, notes),
             **lists,
             "add-when": lists.get("add-when", {}) | additions,
         }
-    if not any(map(uses_cuda, with_cuda.values())):
-        _note_unused_kernels(root, seen, notes)
     abi = _choose_abi(list(libraries.values()))
     common = _take_shared(list(libraries.values())) if len(libraries) > 1 else {}
-    libraries = _tidy(root, libraries)
-    runs = [*seen.of_kind("cpu").values(), *seen.of_kind("cuda").values()]
+    libraries, used = _as_written(root, libraries), set[str]()
+    for table in libraries.values():
+        stated = table.get("when", [])
+        used |= {*([stated] if isinstance(stated, str) else stated), *table.get("add-when", ())}
     return abi | {
-        "libraries-optional": not all(run.extensions for run in runs),
-        "flags": conditions.declarations(toggles, libraries),
-        "common": _tidy(root, common),
+        "libraries-optional": not all(e for world, e in seen.built.items() if world.kind != "rocm"),
+        "flags": conditions.declarations(toggles, used),
+        "common": _as_written(root, common),
         "libraries": libraries,
     }
 
 
-def _extensions(seen: Observation, kind: WorldKind, toggles: list[Toggle]) -> dict[str, Extension]:
+def _extensions(seen: Observation, kind: WorldKind, toggles: list[Toggle]) -> Extensions:
     """Each as it is in the first world of this kind that has it."""
-    runs = [*seen.machines(kind).values()]
-    runs += [toggle.runs[kind] for toggle in toggles if kind in toggle.runs]
-    return {name: item for run in reversed(runs) for name, item in run.by_name.items()}
+    runs = [*seen.machines(kind).values(), *(seen.usual(kind, toggle) or {} for toggle in toggles)]
+    return {name: item for found in reversed(runs) for name, item in found.items()}
 
 
-def _target_set_by(option: str) -> tuple[int, int] | None:
+def _target_set_by(words: Words) -> tuple[int, int] | None:
     """None for an option that sets other things too, since it has to stay."""
-    is_alone = option.removeprefix("-D").startswith("TORCH_TARGET_VERSION=") and " " not in option
-    return targeted_torch(option) if is_alone else None
+    text = "".join(words)
+    is_alone = text.removeprefix("-D").startswith("TORCH_TARGET_VERSION=") and " " not in text
+    return targeted_torch(text) if is_alone else None
 
 
 def _choose_abi(tables: list[dict[str, Any]]) -> dict[str, Any]:
     """Under TORCH_TARGET_VERSION torch offers only its stable headers, so no wheel need pin it."""
-    keys = ("defines", "cxx-flags", "cuda-flags")
-    found = [
-        [version for key in keys for item in table[key] if (version := _target_set_by(item))]
-        for table in tables
-    ]
-    versions = {version for its_own in found for version in its_own}
+    found = [{*map(_target_set_by, (w for k in KEYS for w in t[k]))} - {None} for t in tables]
+    versions = {version for its_own in found for version in its_own if version}
     if not all(found) or len(versions) != 1 or min(versions) < release_of(FIRST_STABLE_TORCH):
         return {"abi": "aten"}
     for table in tables:
-        for key in keys:
-            table[key] = [item for item in table[key] if not _target_set_by(item)]
+        table |= {key: [w for w in table[key] if not _target_set_by(w)] for key in KEYS}
         # Such code often exports its PyInit function only because nothing is hidden.
-        table["cxx-flags"].insert(0, "-fvisibility=default")
+        table["cxx-flags"].insert(0, ("-fvisibility=default",))
     return {"abi": "stable", "min-torch": "{}.{}".format(*min(versions))}
-
-
-def _note_unused_kernels(root: Path, seen: Observation, notes: list[str]) -> None:
-    if seen.usual("cuda") and any(name.endswith(".cu") for name in walk(root)):
-        notes.append(
-            "the .cu files: setup.py built none, even with CUDA; does a variable ask for them?"
-        )
-
-
-def _module_kind(file: str) -> bool | str:
-    tag = os.path.basename(file).removesuffix(".so").partition(".")[2]
-    return {"": "untagged", "abi3": "abi3"}.get(tag, True)
 
 
 def _either(cpu: Lists, cuda: Lists) -> dict[str, Any]:
     """One library that setup.py builds in two ways. A build without CUDA ignores nvcc's part."""
     shared = _take_shared([cpu, cuda])
-    shared["sources"] = [p for p in cuda["sources"] if p in cpu["sources"] or p.endswith(".cu")]
+    shared["sources"] = [p for p in cuda["sources"] if p in cpu["sources"] or p[0].endswith(".cu")]
     shared["cuda-flags"] += cuda["cuda-flags"]
     for own in (cpu, cuda):
         own["sources"] = [path for path in own["sources"] if path not in shared["sources"]]
@@ -120,7 +99,7 @@ def _either(cpu: Lists, cuda: Lists) -> dict[str, Any]:
 
 
 def _take_shared(tables: Sequence[dict[str, Any]]) -> Lists:
-    """Move out the defines that all have, and what all the other lists of a key begin with."""
+    """Moves out the defines that all have, and what all the other lists of a key begin with."""
     defines = [item for item in tables[0]["defines"] if all(item in t["defines"] for t in tables)]
     for table in tables:
         table["defines"] = [item for item in table["defines"] if item not in defines]
@@ -133,16 +112,18 @@ def _take_shared(tables: Sequence[dict[str, Any]]) -> Lists:
     return shared
 
 
-def _tidy(root: Path, table: dict[str, Any]) -> dict[str, Any]:
-    tidied = {}
+def _as_written(root: Path, table: dict[str, Any]) -> dict[str, Any]:
+    """With plain lists of words, and without what is empty."""
+    written = {}
     for key, value in table.items():
         if isinstance(value, dict):
-            value = _tidy(root, value)
-        elif key == "sources":
-            value = _as_patterns(root, value)
+            value = _as_written(root, value)
+        elif key in KEYS:
+            value = [word for words in value for word in words]
+            value = _as_patterns(root, value) if key == "sources" else value
         if value:
-            tidied[key] = value
-    return tidied
+            written[key] = value
+    return written
 
 
 def _as_patterns(root: Path, sources: list[str]) -> list[str]:

@@ -11,11 +11,11 @@ from pathlib import Path
 
 import tomlkit
 
-from opforge.adopt import origin
 from opforge.base import defaults
 from opforge.base.errors import ConfigError
 from opforge.base.versions import python_tag
 from opforge.codegen.operators.cpp_types import RESERVED_WORDS
+from opforge.project import origin
 from opforge.project.globs import walk
 from opforge.project.model import underscored
 from opforge.project.settings import FIRST_STABLE_TORCH

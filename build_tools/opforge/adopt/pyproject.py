@@ -1,23 +1,17 @@
 """Edits a pyproject.toml, keeping the tables and comments that it has."""
 
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import tomlkit
 from tomlkit.items import InlineTable, Table
 
-from opforge.adopt import front_ends, origin
+from opforge.adopt import front_ends
+from opforge.adopt.version import VersionSource
+from opforge.project import origin
 
 _WIDTH = 100
 _INLINE = ("readme", "version", "dependencies")
-
-
-class VersionSource(NamedTuple):
-    """Where the version stays, if it is not to be written out."""
-
-    attribute: str | None = None
-    scm: dict[str, Any] | None = None
-    """The options to add to [tool.setuptools_scm]."""
 
 
 def updated(
@@ -37,8 +31,6 @@ def updated(
     build_system.pop("backend-path", None)
     tools = document.get("tool", {})
     directives = tools.get("setuptools", {}).get("dynamic", {})
-    if "version" not in document.get("project", {}).get("dynamic", ["version"]):
-        version = VersionSource()
     added: dict[str, Any] = {"version": {"attr": version.attribute}} if version.attribute else {}
     computed = {*directives, *added, *(["version"] if version.scm is not None else [])}
     if "project" in document:

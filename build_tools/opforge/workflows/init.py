@@ -4,10 +4,11 @@ import os
 import shlex
 from pathlib import Path
 
-from opforge.adopt import new_project, origin
+from opforge.adopt import new_project
 from opforge.base import ownership
 from opforge.base.errors import ConfigError
 from opforge.base.log import Logger
+from opforge.project import origin
 
 _KEPT_IF_PRESENT = ("README.md", ".gitignore")  # a new repository often has them
 

@@ -5,17 +5,18 @@ import time
 import tomllib
 from pathlib import Path
 
-from opforge.adopt import migration, origin, worlds
+from opforge.adopt import comparison, migration
 from opforge.adopt.layout import Layout
 from opforge.adopt.migration import Migration
-from opforge.adopt.stage import staged
 from opforge.base import ownership
 from opforge.base.context import Context
 from opforge.base.errors import ConfigError
 from opforge.base.log import Logger
 from opforge.inputs.probe_cache import ProbeCache
-from opforge.project import requirements
+from opforge.project import origin, requirements
 from opforge.project.loading import load
+from opforge.setup_py.simulation.simulator import simulating
+from opforge.toolchain.target import Target
 from opforge.toolchain.target_choice import existing_target
 
 
@@ -34,13 +35,13 @@ def migrate(root: Path, python: str | None, context: Context, *, dry_run: bool) 
         f"Running the project's own code: setup.py, on a copy, under {target.python.executable}"
     )
     declared = requirements.declared(tomllib.loads(before))
-    with staged(root, target, declared, context, confines_programs=dry_run) as stage:
-        change = migration.convert(stage, before, target)
+    with simulating(root, target, declared, context, dry_run=dry_run) as simulator:
+        change = migration.convert(simulator, before)
     if dry_run:
         _show_changes(before, change.pyproject, change.layout, log)
     else:
         _write(file, stored, change.pyproject, change.layout, log)
-    _show_losses(change, log)
+    _show_losses(change, target, log)
     origin.warn_if_local(log)
     what = (
         f"{file} ({change.library_count} {'library' if change.library_count == 1 else 'libraries'})"
@@ -72,13 +73,18 @@ def _write(file: Path, stored: bytes | None, text: str, found: Layout, log: Logg
     ownership.edit(file, stored, text)
 
 
-def _show_losses(change: Migration, log: Logger) -> None:
+def _show_losses(change: Migration, target: Target, log: Logger) -> None:
     log.say(f"Compared the new settings with setup.py in {len(change.worlds)} worlds")
-    log.field("machines", ", ".join(worlds.machines_among(change.worlds)))
+    plain = (w for w in change.worlds if not (w.gpu or w.variables or w.is_another_computer))
+    gpus = [world.gpu for world in change.worlds if world.gpu]
+    titles = [*map(comparison.title, plain), *([f"GPUs {gpus[0]} to {gpus[-1]}"] if gpus else [])]
+    log.field("machines", ", ".join([*titles, comparison.ANOTHER_COMPUTER]))
     if settings := dict.fromkeys(f"{n}={v}" for w in change.worlds for n, v in w.variables):
         log.field("variables", " ".join(settings))
+    here = f"{target.platform.name} and Python {target.python.version}"
+    log.field("not tried", f"arguments for setup.py, or any other system than {here}")
     log.say(
-        "  Apart from Python's own options (-g, -fwrapv, -Wall), "
+        "  Apart from Python's own options (-g, -fwrapv, -Wall) and what is not carried over, "
         + ("these differ:" if change.differences else "nothing differs.")
     )
     for difference in change.differences:

@@ -11,9 +11,6 @@ from typing import Literal
 from packaging.utils import InvalidName, canonicalize_name
 from packaging.version import InvalidVersion, Version
 
-from opforge.adopt import origin
-from opforge.adopt.outline import outline
-from opforge.adopt.stage import staged
 from opforge.base import files, ownership
 from opforge.base.context import Context, Environ
 from opforge.base.errors import ConfigError
@@ -25,7 +22,7 @@ from opforge.package.contents import Contents
 from opforge.package.dist_info import Identity
 from opforge.package.release_note import WheelSource
 from opforge.plan.abi import abi_of
-from opforge.project import flags, metadata, requirements, work_folders
+from opforge.project import flags, metadata, origin, requirements, work_folders
 from opforge.project.loading import load
 from opforge.project.model import Project
 from opforge.release import pypi, settings, summary, tags, variants
@@ -39,6 +36,8 @@ from opforge.release.publish import index, manifest, report
 from opforge.release.publish.publication import publish
 from opforge.release.settings import ReleaseSettings
 from opforge.setup_py.machine import switch_variables
+from opforge.setup_py.outline import outline
+from opforge.setup_py.simulation.simulator import simulating
 from opforge.toolchain import accelerators, platforms, target_choice
 from opforge.verify.contract import snapshot
 from opforge.workflows.cross_builder import CrossBuilder
@@ -150,8 +149,8 @@ def _outlined(
     choices = flags.read(project, {}, "command line", accelerators.built_in_flags(), context)
     own = switch_variables(project, choices)
     declared = requirements.declared(project.document)
-    with staged(project.root, target, declared, context.with_variables(own)) as stage:
-        project, shipped = outline(project, stage)
+    with simulating(project.root, target, declared, context.with_variables(own)) as simulator:
+        project, shipped = outline(project, simulator)
     # setuptools takes this list for the files that git would have named.
     listing = f"{re.sub('[^A-Za-z0-9.]+', '_', project.name)}.egg-info/SOURCES.txt"
     return project, {listing: "\n".join(shipped).encode()}

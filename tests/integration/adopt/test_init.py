@@ -7,7 +7,7 @@ import tomllib
 import pytest
 
 from harness import REPOSITORY, Project, need, opforge, run
-from opforge.adopt import origin
+from opforge.project import origin
 from opforge.release.builders import cibuildwheel
 
 

@@ -10,7 +10,7 @@ def test_choices_made_outside_the_extension_are_seen(old):
         """
 from torch.utils import cpp_extension
 cpp_extension.COMMON_NVCC_FLAGS.remove("-D__CUDA_NO_HALF_OPERATORS__")
-os.environ.update(TORCH_CUDA_ARCH_LIST="8.6", CFLAGS="-g1")
+os.environ.update(TORCH_CUDA_ARCH_LIST="8.6", CPPFLAGS="-fno-common -I.", CPATH="headers")
 
 class Build(BuildExtension):
     def build_extensions(self):
@@ -29,8 +29,9 @@ except:
     )
     old.write("setup.cfg", "[build_ext]\ndefine = FAST\nlibraries = m\n")
     output = old.migrate()
-    common = {"defines": ["FAST=1"], "cxx-flags": ["-fno-plt"], "link-flags": ["-lm"]}
-    assert old.settings["common"] == common
+    assert old.settings["common"] == {"defines": ["FAST=1"], "link-flags": ["-fno-common", "-lm"]}
+    assert old.settings["libraries"]["cpu"]["cxx-flags"] == ["-fno-common", "-fno-plt"]
+    assert old.settings["libraries"]["cpu"]["include-dirs"] == ["."]
     assert old.settings["libraries"]["gpu"] == {
         "when": "USE_CUDA",
         "python-module": True,
@@ -38,7 +39,7 @@ except:
         "sources": ["k.cu"],
         "cuda-flags": ["-U__CUDA_NO_HALF_OPERATORS__", "--use_fast_math"],
     }
-    assert "CFLAGS='-g1', which setup.py sets" in output
+    assert "CPATH='headers', which setup.py sets" in output
 
 
 def test_a_cuda_switch_that_is_on_by_default_and_a_second_call(old):

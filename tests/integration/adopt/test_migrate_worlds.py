@@ -164,7 +164,7 @@ def test_a_dry_run_stops_the_writes_of_other_programs(old, tmp_path):
     assert (tmp_path / "note.txt").exists()
 
 
-def test_what_no_world_can_show_is_read_from_the_text(old):
+def test_what_it_asks_of_the_machine_is_listed(old):
     old.create(
         """
 import datetime, platform, sys
@@ -172,6 +172,8 @@ variables, folders, flags = os.environ.copy(), ["one"], [f"-DDAY={datetime.date.
 is_known = platform.machine() != "vax"
 if is_known:
     flags.append("-fno-plt")
+subprocess.run(["uname", "-r"])
+Path("/proc/cpuinfo").read_text(), os.path.exists("/opt/absent/sdk.h")
 if variables.get("PK_TWO") == "1":
     folders.insert(0, "two")
 if "--more" in sys.argv:
@@ -185,5 +187,7 @@ setup(name="pk", ext_modules=[
     output = old.migrate()
     assert old.settings["libraries"]["pk"]["cxx-flags"] == ["-fno-plt"]
     assert "setup.py searches -Itwo -Ione, and opforge -Ione -Itwo" in output
-    for said in ("left out: -DDAY=", "always hold: -fno-plt", "given --more", "optional=True"):
+    for said in ("left out: -DDAY=", "always hold: uname -r\n", "optional=True"):
         assert said in output
+    assert "or copies from there: /opt/absent/sdk.h, /proc/cpuinfo\n" in output
+    assert f"arguments for setup.py, or any other system than linux-{os.uname().machine}" in output

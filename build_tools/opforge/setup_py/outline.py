@@ -2,54 +2,56 @@
 
 from dataclasses import replace
 
-from opforge.adopt import observe
-from opforge.adopt.extension import uses_cuda
-from opforge.adopt.stage import Stage
-from opforge.adopt.worlds import SetupRun
 from opforge.plan.abi import targeted_torch
 from opforge.project import requirements
 from opforge.project.model import Project
 from opforge.project.settings import LibrarySettings
+from opforge.setup_py.simulation.setup_run import SetupRun
+from opforge.setup_py.simulation.simulator import Simulator
 
 _SOURCES = ("setup.py",)
 
 
-def outline(project: Project, stage: Stage) -> tuple[Project, list[str]]:
+def outline(project: Project, simulator: Simulator) -> tuple[Project, list[str]]:
     """One library stands for its build without CUDA, and one for its build with it.
 
     Also returns the files that its wheel takes from the project.
     """
-    results = observe.usual_results(stage)
-    observe.require_a_run(stage, results)
+    results = simulator.usual_runs()
+    simulator.require_success(results)
     runs = {world.kind: run for world, run in results.items() if isinstance(run, SetupRun)}
     libraries: dict[str, LibrarySettings] = {}
+    floors: set[tuple[int, int] | None] = set()
     for kind, run in runs.items():
-        if run.extensions and any(map(uses_cuda, run.extensions)) == (kind == "cuda"):
-            linked = (f"-l{name}" for item in run.extensions for name in item["libraries"])
-            more = (word for item in run.extensions for word in item["extra_link_args"])
+        built = {extension.name: extension for extension in run.description.built()}
+        floors |= {
+            targeted_torch(str([c.command.words for c in e.compiles])) for e in built.values()
+        }
+        floors |= {None for name in run.sources if name not in built}
+        if run.sources and any(map(run.uses_cuda, run.sources)) == (kind == "cuda"):
+            linked = (name for item in built.values() for name in item.link.command.values("-l"))
             libraries[kind] = LibrarySettings(
                 sources=_SOURCES,
-                link_flags=(*linked, *more),
+                link_flags=tuple(f"-l{name}" for name in linked),
                 when="USE_CUDA" if kind == "cuda" else "NO_CUDA",
                 python_module="abi3" if run.limited_api else True,
             )
-    floors = {targeted_torch(str(item)) for run in runs.values() for item in run.extensions}
     is_stable = bool(floors) and None not in floors
     settings = replace(
         project.settings,
         libraries=libraries,
-        libraries_optional="cpu" in runs and not runs["cpu"].extensions,
+        libraries_optional="cpu" in runs and not runs["cpu"].sources,
         abi="stable" if is_stable else "aten",
         min_torch="{}.{}".format(*max(filter(None, floors))) if is_stable else None,
     )
     stated = next(iter(runs.values())).metadata
     table = {
-        "name": stated["name"] or project.name,
-        "version": str(stated["version"] or "0.0.0").partition("+")[0],
-        "description": " ".join((stated["description"] or "").split()),
-        "requires-python": str(stated["python_requires"] or ""),
+        "name": stated.get("name", project.name),
+        "version": stated["version"].partition("+")[0],
+        "description": stated.get("summary", ""),
+        "requires-python": stated.get("requires_python", ""),
     }
-    needed = [*requirements.declared(project.document), *stage.tools.asked_for, "wheel"]
+    needed = [*requirements.declared(project.document), *simulator.tools.asked_for, "wheel"]
     build_system = project.document["build-system"] | {"requires": needed}
     document = project.document | {"project": table, "build-system": build_system}
     shipped = {path for run in runs.values() for path in run.files.values()}

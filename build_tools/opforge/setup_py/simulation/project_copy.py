@@ -2,32 +2,53 @@
 
 import os
 import re
-import shlex
 import shutil
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from opforge.base import files, process
-from opforge.base.context import Environ
-from opforge.base.errors import ConfigError
+from opforge.base import files
 from opforge.project.globs import is_environment
 
 _LARGE_PARTS_OF_GIT = ("objects", "lfs", "modules")
-_GIT = """#!/bin/sh
-case " $* " in
-  *" submodule "*"update "* | *" submodule "*"init "* | *" submodule "*"sync "*) : >"$0.asked" ;;
-  *) exec {git} "$@" ;;
-esac
-"""
 
 
 class ProjectCopy:
     def __init__(self, original: Path, tree: Path) -> None:
-        self.original, self.folder = original, _copy_project(original, tree)
-        self._signatures = self._listing()
+        self.original, self.tree, self.folder = original, tree, _copy_project(original, tree)
+        self.signatures = self._listing()
+
+    @property
+    def empty_submodules(self) -> list[str]:
+        root, listing = self.original, self.original / ".gitmodules"
+        text = listing.read_text(errors="replace") if listing.is_file() else ""
+        paths = re.findall(r"(?m)^\s*path\s*=\s*(.*\S)", text) if (root / ".git").exists() else []
+        return [path for path in paths if (root / path).is_dir() and not os.listdir(root / path)]
+
+    def with_original_paths(self, text: str) -> str:
+        """What lies around the copy is named by way of the project, since it moves with that."""
+        text = text.replace(str(self.folder), str(self.original))
+        for depth, folder in enumerate(self.folder.parents[: len(self.original.parents)], 1):
+            text = text.replace(f"{folder}/", f"{self.original}{'/..' * depth}/")
+        return text
+
+    def without_new_links(self, path: str) -> str:
+        """A link that setup.py makes for the build is not in the project."""
+        name = os.path.relpath(self.folder / path, self.folder)
+        real = self.with_original_paths(os.path.realpath(self.folder / path))
+        is_new = not os.path.lexists(self.original / name)
+        target = os.path.relpath(real, self.original)
+        return target if is_new and not target.startswith("../") else name
+
+    def outside(self, paths: Iterable[str]) -> Iterator[str]:
+        """Those that are neither in the project or the scratch folder, nor on the way there."""
+        own = (self.original, self.tree.parent)
+        for path in map(Path, map(os.path.normpath, filter(os.path.isabs, paths))):
+            if not any(path.is_relative_to(top) or top.is_relative_to(path) for top in own):
+                yield str(path)
 
     def restore(self) -> dict[str, bytes]:
-        """Undo what a run has changed. Returns the files that it wrote."""
-        now, before = self._listing(), self._signatures
+        """Undoes what a run has changed. Returns the files that it wrote."""
+        now, before = self._listing(), self.signatures
         changed = sorted(name for name in now | before if now.get(name) != before.get(name))
         plain = (name for name in changed if now.get(name, "").startswith("file"))
         written = {n: (self.folder / n).read_bytes() for n in plain if ".egg-info/" not in n}
@@ -37,7 +58,7 @@ class ProjectCopy:
                 (self.folder / name).mkdir()
             elif name in before:
                 shutil.copy2(self.original / name, self.folder / name, follow_symlinks=False)
-        self._signatures = self._listing() if changed else now
+        self.signatures = self._listing() if changed else now
         return written
 
     def _listing(self) -> dict[str, str]:
@@ -93,23 +114,3 @@ def _copy_repository(original: Path, copy: Path) -> None:
                 shutil.copy2(entry, copy)
             elif entry.name in ("refs", "reftable", "info"):
                 shutil.copytree(entry, copy / entry.name)
-
-
-def guard_git(folder: Path, environ: Environ) -> None:
-    """Put a git there that leaves submodules alone: it would tie them to the copy for good."""
-    if git := process.first_on_path(["git"], environ):
-        files.write_if_changed(folder / "git", _GIT.format(git=shlex.quote(git)))
-        (folder / "git").chmod(0o755)
-
-
-def require_submodules(root: Path, folder: Path) -> None:
-    """Those that setup.py would have fetched through the git in `folder`."""
-    listing = root / ".gitmodules"
-    if not ((folder / "git.asked").exists() and listing.is_file() and (root / ".git").exists()):
-        return
-    paths = re.findall(r"(?m)^\s*path\s*=\s*(.*\S)", listing.read_text(errors="replace"))
-    if empty := [path for path in paths if (root / path).is_dir() and not os.listdir(root / path)]:
-        raise ConfigError(
-            f"setup.py fetches git submodules, and these are not there yet: {', '.join(empty)}",
-            fix="run `git submodule update --init --recursive` first",
-        )
