@@ -152,10 +152,43 @@ setup(name="pk", ext_modules=[CppExtension("pk", ["a.cpp"])])
     assert "pip install /absent" in output
 
 
-def test_a_dry_run_stops_the_writes_of_other_programs(old, tmp_path):
+def need_landlock():
     script = "import ctypes; print(ctypes.CDLL(None).syscall(444, None, 0, 1))"
     if int(run(sys.executable, "-c", script).stdout) < 3:
         pytest.skip("needs a kernel with Landlock")
+
+
+def test_large_data_is_read_and_shipped_but_neither_copied_nor_changed(old):
+    need_landlock()
+    old.create(
+        """
+from setuptools.command.build_py import build_py
+
+class Own(build_py):
+    def run(self):
+        super().run()
+        assert os.path.getsize(f"{self.build_lib}/pk/weights.pt") == 0
+
+assert os.path.islink("data/train.bin") and len(Path("data/train.bin").read_bytes()) == 2 << 20
+os.system("echo changed > data/train.bin")
+Path("data/train.bin").write_text("changed")
+setup(name="pk", packages=["pk"], package_data={"pk": ["*.pt"]}, cmdclass={"build_py": Own},
+      ext_modules=[CppExtension("pk._C", ["a.cpp"])])
+""",
+        *("a.cpp", "pk/__init__.py"),
+    )
+    for name in ("data/train.bin", "pk/weights.pt"):
+        old.write(name, "x" * (2 << 20))
+    output = old.migrate()
+    assert (old.root / "data/train.bin").read_text() == "x" * (2 << 20)
+    assert f"which was stopped: {old.root}/data/train.bin\n" in output
+    assert "nothing differs" in output
+    assert "the rest of its build" not in output
+    assert "exclude" not in old.settings
+
+
+def test_a_dry_run_stops_the_writes_of_other_programs(old, tmp_path):
+    need_landlock()
     code = (
         'os.system("rm ../note.txt")\nsetup(name="pk", ext_modules=[CppExtension("pk", ["a.cpp"])])'
     )

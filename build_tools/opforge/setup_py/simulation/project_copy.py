@@ -1,20 +1,30 @@
-"""Makes the copy of a project that its setup.py runs in, and may change."""
+"""Makes the copy of a project that its setup.py runs in, and may change. Large data is linked."""
 
 import os
 import re
 import shutil
+from collections import deque
 from collections.abc import Iterable, Iterator
+from itertools import filterfalse
 from pathlib import Path
 
 from opforge.base import files
-from opforge.project.globs import is_environment
+from opforge.base.context import Environ
+from opforge.project.globs import HEADER_SUFFIXES, SOURCE_SUFFIXES, is_environment
+from opforge.setup_py.simulation import repository_copy
 
-_LARGE_PARTS_OF_GIT = ("objects", "lfs", "modules")
+_CODE = (".py", ".pyx", ".pxd", *SOURCE_SUFFIXES, *HEADER_SUFFIXES)
+_LARGEST_DATA, _MOST_DATA = 1 << 20, 8 << 20  # the bytes that are copied, of one file and of all
+_MOST_LINKS = 1000
 
 
 class ProjectCopy:
-    def __init__(self, original: Path, tree: Path) -> None:
-        self.original, self.tree, self.folder = original, tree, _copy_project(original, tree)
+    def __init__(self, original: Path, tree: Path, environ: Environ) -> None:
+        self.original, self.tree, self.folder = original, tree, tree / original.relative_to("/")
+        surroundings, links = [*self._link_surroundings()], [*self._copy_or_link()]
+        self.writable = surroundings if links else ["/"]
+        """The folders that programs may write to, without reaching the project through a link."""
+        repository_copy.make(original, self.folder, links, environ)
         self.signatures = self._listing()
 
     @property
@@ -56,8 +66,10 @@ class ProjectCopy:
             files.remove(self.folder / name)
             if before.get(name) == "folder":
                 (self.folder / name).mkdir()
+            elif before.get(name, "").startswith("link "):
+                (self.folder / name).symlink_to(before[name].removeprefix("link "))
             elif name in before:
-                shutil.copy2(self.original / name, self.folder / name, follow_symlinks=False)
+                shutil.copy2(self.original / name, self.folder / name)
         self.signatures = self._listing() if changed else now
         return written
 
@@ -76,41 +88,50 @@ class ProjectCopy:
                     waiting.append(f"{name}/")
         return found
 
+    def _link_surroundings(self) -> Iterator[str]:
+        """So that `../README.md` exists. Yields what it links."""
+        for folder in reversed(self.original.parents):
+            mirror = self.tree / folder.relative_to("/")
+            mirror.mkdir()
+            for entry in os.listdir(folder) if os.access(folder, os.R_OK) else ():
+                if not self.original.is_relative_to(folder / entry):
+                    (mirror / entry).symlink_to(folder / entry)
+                    yield str(folder / entry)
 
-def _copy_project(root: Path, tree: Path) -> Path:
-    """The copy lies among links to the project's surroundings, so that `../README.md` exists."""
-    for folder in reversed(root.parents):
-        mirror = tree / folder.relative_to("/")
-        mirror.mkdir(exist_ok=True)
-        for entry in os.listdir(folder) if os.access(folder, os.R_OK) else ():
-            if not root.is_relative_to(folder / entry):
-                (mirror / entry).symlink_to(folder / entry)
+    def _copy_or_link(self) -> Iterator[str]:
+        """Copies the code, and small data from the top down. Yields the names that it links."""
+        waiting, room = deque([(self.original, False)]), _MOST_DATA
+        self.folder.mkdir()
+        while waiting:
+            folder, is_in_package = waiting.popleft()
+            # A search for package data need not follow a link to a folder.
+            is_in_package = is_in_package or (folder / "__init__.py").exists()
+            for path in filterfalse(self._is_left_out, sorted(folder.iterdir())):
+                name, size = str(path.relative_to(self.original)), path.lstat().st_size
+                is_code = path.is_symlink() or (name.endswith(_CODE) and path.is_file())
+                if is_code or (path.is_file() and size <= min(room, _LARGEST_DATA)):
+                    shutil.copy2(path, self.folder / name, follow_symlinks=False)
+                    room -= 0 if is_code else size
+                elif path.is_dir() and (is_in_package or not _is_data_set(path)):
+                    (self.folder / name).mkdir()
+                    waiting.append((path, is_in_package))
+                else:
+                    (self.folder / name).symlink_to(path)
+                    yield name
 
-    def is_left_out(path: Path) -> bool:
-        is_output = path in (root / "build", root / "dist") or path.name in (".git", ".nox", ".tox")
-        is_file = path.is_file() or path.is_dir()
-        is_unusable = not (path.is_symlink() or (is_file and os.access(path, os.R_OK)))
-        return is_output or is_unusable or is_environment(path) or tree.is_relative_to(path)
-
-    def left_out(folder: str, names: list[str]) -> list[str]:
-        return [name for name in names if is_left_out(Path(folder, name))]
-
-    copy = tree / root.relative_to("/")
-    shutil.copytree(root, copy, symlinks=True, ignore=left_out)
-    _copy_repository(root / ".git", copy / ".git")
-    return copy
+    def _is_left_out(self, path: Path) -> bool:
+        is_output = path.parent == self.original and path.name in ("build", "dist")
+        is_usable = (path.is_file() or path.is_dir()) and os.access(path, os.R_OK)
+        is_foreign = path.name in (".git", ".nox", ".tox") or is_environment(path)
+        is_scratch = self.tree.is_relative_to(path)
+        return is_output or is_foreign or is_scratch or not (is_usable or path.is_symlink())
 
 
-def _copy_repository(original: Path, copy: Path) -> None:
-    """Many ask git for their version. The index, references and settings are the copy's own."""
-    if original.is_file():
-        shutil.copyfile(original, copy)
-    elif original.is_dir():
-        copy.mkdir()
-        for entry in original.iterdir():
-            if entry.name in _LARGE_PARTS_OF_GIT:
-                (copy / entry.name).symlink_to(entry)
-            elif entry.is_file():
-                shutil.copy2(entry, copy)
-            elif entry.name in ("refs", "reftable", "info"):
-                shutil.copytree(entry, copy / entry.name)
+def _is_data_set(folder: Path) -> bool:
+    """Whether it has no code, and too many files to link one by one."""
+    count = 0
+    for _, _, names in os.walk(folder):
+        if any(name.endswith(_CODE) for name in names):
+            return False
+        count += len(names)
+    return count > _MOST_LINKS

@@ -44,7 +44,7 @@ class Simulator:
         self.has_tools = True
         self._scratch, self._switches = copy.tree.parent, set[str]()
         self._work, self._toolkit = self._scratch / "work", self._scratch / "toolkit"
-        self._writable = [str(self._scratch), "/dev", *(() if dry_run else ["/"])]
+        self._writable = [str(self._scratch), "/dev", *(() if dry_run else copy.writable)]
         self._environ = process.for_other_python(context.environ)
         self._server = ExitStack()
         self._ask: Callable[[str], str] | None = None
@@ -203,7 +203,7 @@ def simulating(
 ) -> Iterator[Simulator]:
     """`declared` is build-system.requires. In a `dry_run`, no program may write outside either."""
     with files.scratch_folder() as folder:
-        copy = ProjectCopy(root, folder.resolve() / "tree")
+        copy = ProjectCopy(root, folder.resolve() / "tree", context.environ)
         tools = SetupTools(folder.resolve() / "tools", target, declared)
         simulator = Simulator(copy, target, tools, context, dry_run)
         try:
