@@ -1,5 +1,6 @@
 """Plans a migrated project for each world, and lists where that differs from its setup.py."""
 
+import fnmatch
 import re
 from collections.abc import Iterator
 from itertools import filterfalse
@@ -124,8 +125,9 @@ class Comparison(NamedTuple):
             known = set(usual[name].splitlines())
             if lines := b"; ".join(line for line in data.splitlines() if line not in known):
                 yield f"only setup.py writes into {name}: {lines.decode(errors='replace')!r:.150}"
-        ours, theirs = {*contents.written(self.project, ())}, {*run.files, *run.made} - libraries
-        yield from _sentences("ships", theirs, ours)
+        ours, headers = {*contents.written(self.project, ())}, fnmatch.filter(run.made, "build/*")
+        yield from _sentences("generates", {*headers}, set())
+        yield from _sentences("ships", {*run.files, *run.made} - {*libraries, *headers}, ours)
         if changed := sorted(ours & {*run.made}):
             yield f"setup.py writes its own text into {some(changed)}"
 

@@ -19,7 +19,7 @@ from opforge.cxx.command import (
 )
 from opforge.project.globs import SOURCE_SUFFIXES
 from opforge.setup_py.architectures import named_by
-from opforge.setup_py.description import BuiltExtension
+from opforge.setup_py.description import BuiltExtension, CompilerCall
 from opforge.setup_py.simulation.setup_run import SetupRun
 from opforge.toolchain.target import Target
 
@@ -83,8 +83,8 @@ class ExtensionReader:
             elif not self.paths.exists(path):
                 needs_cython = (self._root / path).with_suffix(".pyx").exists()
                 yield f"there is no {path}{'; install Cython' * needs_cython}"
-        if not compiled:
-            yield "setuptools compiles nothing for it"
+        if not compiled or len(compiled) < len(self._run.sources[name]):
+            yield "it lists no sources, or setuptools does not compile them"
 
     def _lists(self, built: BuiltExtension) -> Lists:
         """The first file for each compiler stands for the others."""
@@ -159,6 +159,10 @@ class ExtensionReader:
     def _link_options(self, built: BuiltExtension, has_openmp: bool) -> Iterator[Words]:
         before, after = self._split(built.link.command)
         objects = {call.output for call in built.compiles}
+        for call in map(CompilerCall.of, self._run.description.calls):
+            if call.command.has("-dlink") and call.output in built.link.command.inputs:
+                objects.add(call.output)
+                self.notes.append(f"dlink of {built.name}: opforge links what -rdc=true compiles")
         of_cflags = ("-D", "-U", "-std", *SEARCH_OPTIONS)  # setuptools gives those to the link too
         before = [i for i in before if i.name not in of_cflags and not _NATIVE.search(i.words[0])]
         for name, value, words in (*dict.fromkeys(before), *after):

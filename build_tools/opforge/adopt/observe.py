@@ -16,7 +16,7 @@ from opforge.setup_py.simulation.world import PRETENDED, VARIABLES_OF_THE_MACHIN
 _HANDLED_VARIABLES = {*VARIABLES_OF_THE_MACHINE, "CC", "CXX", "HOME", "PATH"}
 _NEITHER_ON_NOR_OFF = "7"
 _ANSWERED_BY_EACH_WORLD = re.compile(
-    rf"(\S*/)?(nvcc|hipcc|nvidia-smi)\b.*|git submodule.*|/dev(/null)?"
+    rf"(\S*/)?((nvcc|hipcc) (-V|--version)|nvidia-smi)\b.*|git submodule.*|/dev(/null)?"
     rf"|{TOOLKIT_AS_SHOWN}(/bin.*|/lib(64)?|/include(/cuda.h)?|/version.\w+)?"
 )
 
@@ -109,7 +109,9 @@ def notes(simulator: Simulator, results: Results, toggles: list[Toggle]) -> Iter
     outside = filter(is_project_code, simulator.copy.outside(noted["paths"]))
     lists = {
         "the effect of changing": [f"{n} ({'set' if n in environ else 'unset'})" for n in names],
-        "the programs that setup.py starts, whose answers here now always hold:": noted["programs"],
+        "the programs that setup.py starts, and their effect on another machine:": noted[
+            "programs"
+        ],
         "what setup.py looks for outside the project, or copies from there:": [*outside],
         "what setup.py installs or changes outside its folder, which was stopped:": noted[
             "stopped"

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from opforge.cxx.command import words_of
 from opforge.plan.abi import targeted_torch
 from opforge.project import requirements
 from opforge.project.model import Project
@@ -29,10 +30,10 @@ def outline(project: Project, simulator: Simulator) -> tuple[Project, list[str]]
         }
         floors |= {None for name in run.sources if name not in built}
         if run.sources and any(map(run.uses_cuda, run.sources)) == (kind == "cuda"):
-            linked = (name for item in built.values() for name in item.link.command.values("-l"))
+            linked = (option for item in built.values() for option in item.link.command.options())
             libraries[kind] = LibrarySettings(
                 sources=_SOURCES,
-                link_flags=tuple(f"-l{name}" for name in linked),
+                link_flags=tuple(words_of(linked)),
                 when="USE_CUDA" if kind == "cuda" else "NO_CUDA",
                 python_module="abi3" if run.limited_api else True,
             )

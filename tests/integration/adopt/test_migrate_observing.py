@@ -2,6 +2,8 @@
 
 import pytest
 
+from harness import need
+
 pytestmark = pytest.mark.long
 
 
@@ -63,3 +65,49 @@ setup(name="other", ext_modules=[CppExtension("other", ["a.cpp"])])
     assert (
         "[tool.opforge.libraries.pk.add-when.USE_CUDA]" in (old.root / "pyproject.toml").read_text()
     )
+
+
+def test_its_own_commands_run_and_may_try_the_compiler(old):
+    need("cc", "ninja")
+    old.create(
+        """
+import tempfile
+from setuptools.command.build_py import build_py
+
+class Build(BuildExtension):
+    def run(self):
+        subprocess.check_call(["cmake", "--build", "library"])
+        os.stat("library/libmade.a")
+        super().run()
+
+    def build_extensions(self):
+        for flag in ("-fno-plt", "-fno-such-option"):
+            with tempfile.NamedTemporaryFile(suffix=".c") as file:
+                if subprocess.call(["cc", flag, "-c", file.name, "-o", os.devnull]) == 0:
+                    self.extensions[0].extra_compile_args["cxx"].append(flag)
+        super().build_extensions()
+
+class Fewer(build_py):
+    def find_package_modules(self, *arguments):
+        return [item for item in super().find_package_modules(*arguments) if item[1] != "secret"]
+
+flags = {"cxx": [], "nvcc": ["-rdc=true"]}
+extension = CUDAExtension("pk._C", ["a.cpp", "k.cu"], extra_compile_args=flags, dlink=True)
+setup(name="pk", packages=["pk"], ext_modules=[extension],
+      cmdclass={"build_ext": Build, "build_py": Fewer})
+os.remove("a.cpp")
+""",
+        *("a.cpp", "k.cu", "pk/__init__.py", "pk/secret.py"),
+    )
+    output = old.migrate()
+    assert old.settings["exclude"] == ["pk/secret.py"]
+    assert old.settings["libraries"]["pk._C"] == {
+        "when": "USE_CUDA",
+        "python-module": True,
+        "sources": ["a.cpp", "k.cu"],
+        "cxx-flags": ["-fno-plt"],
+        "cuda-flags": ["-rdc=true"],
+    }
+    programs = "cc -fno-such-option -c TEMPORARY.c -o /dev/null, cmake --build library\n"
+    for said in (programs, "what Build.run", "dlink of pk._C", "after its call of setup()"):
+        assert said in output

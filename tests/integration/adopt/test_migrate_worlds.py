@@ -220,7 +220,7 @@ setup(name="pk", ext_modules=[
     output = old.migrate()
     assert old.settings["libraries"]["pk"]["cxx-flags"] == ["-fno-plt"]
     assert "setup.py searches -Itwo -Ione, and opforge -Ione -Itwo" in output
-    for said in ("left out: -DDAY=", "always hold: uname -r\n", "optional=True"):
+    for said in ("left out: -DDAY=", "another machine: uname -r\n", "optional=True"):
         assert said in output
     assert "or copies from there: /opt/absent/sdk.h, /proc/cpuinfo\n" in output
     assert f"arguments for setup.py, or any other system than linux-{os.uname().machine}" in output

@@ -9,10 +9,11 @@ import shlex
 import sys
 import sysconfig
 import time
-from contextlib import suppress
 from pathlib import Path
+from types import FunctionType
 from typing import Any
 
+from opforge.cxx.command import Command
 from opforge.inputs import state
 from opforge.inputs.watcher import Watcher, is_called_by_project, is_project_code
 from opforge.setup_py.driver import guards, pretence
@@ -27,7 +28,7 @@ _UNSUPPORTED = ("scripts", "data_files", "headers", "libraries", "rust_extension
 _COMMANDS_OF_A_WHEEL = re.compile(r"build.*|bdist_wheel|egg_info|install.*|develop")
 # Once installed, the last three join every build.
 _BUILD_TOOLS = re.compile(r"(setuptools|distutils|torch|wheel|Cython|setuptools_scm|vcs_\w+)\b")
-_BETWEEN_A_VARIABLE_AND_ITS_READER = ("opforge.", "os", "collections.abc")
+_ONLY_PASS_A_VARIABLE_ON = re.compile(r"opforge\..*|os|collections\.abc")
 
 
 class _Programs(Interception):
@@ -42,7 +43,8 @@ class _Programs(Interception):
         if installs := _INSTALLS.search(text):
             self._answer["stopped"].append(installs[0])
             return 0, ""
-        if is_called_by_project():
+        is_trial_of_the_compiler = Command(words).source and not self._building
+        if is_trial_of_the_compiler or is_called_by_project():
             self._answer["programs"].append(text)
         return super()._stand_in(words, folder, environ) if self.has_build_begun else None
 
@@ -50,9 +52,9 @@ class _Programs(Interception):
 class SimulatedDriver(Driver):
     def __init__(self, request: dict[str, Any]) -> None:
         super().__init__(request)
-        self.answer.update(variables=[], paths=[], programs=[], stopped=[], notes=[])
+        self.answer.update(variables=[], paths=[], programs=[], stopped=[], notes=[], is_done=False)
         self.interception = self._programs = _Programs(request, self.watcher, self.answer)
-        self._has_returned = False
+        self._given: dict[str, Any] = {}
 
     def run(self) -> None:
         request = self.request
@@ -71,7 +73,7 @@ class SimulatedDriver(Driver):
             self.answer["variables"].append(subject)
         elif event in (state.PRESENCE, state.CONTENT, state.LISTING) and is_called_by_project():
             self.answer["paths"].append(f"{subject}/*" if event == state.LISTING else subject)
-        elif event in ("write", "start") and self._has_returned and is_called_by_project():
+        elif event in ("write", "start") and self.answer["is_done"] and is_called_by_project():
             self._stop_after_setup("what setup.py does after its call of setup()")
         elif event == "shutil.copyfile" and str(subject[0]).startswith(toolkit):
             self.answer["paths"].append(str(subject[0]))
@@ -83,7 +85,8 @@ class SimulatedDriver(Driver):
         sys.exit()
 
     def _setup(self, original: Any, **given: Any) -> None:
-        if self._has_returned:
+        """It returns, so that whatever follows shows. That is stopped before it has any effect."""
+        if self.answer["is_done"]:
             self._stop_after_setup("every call of setup() but the first: move its extensions there")
         options = given.get("use_scm_version")
         self.answer["states_version"] = bool(given.get("version") or options)
@@ -93,13 +96,13 @@ class SimulatedDriver(Driver):
             options = options if isinstance(options, dict) else {}
             if not any(map(callable, options.values())):  # TOML cannot hold a function
                 self.answer["scm_options"] = options
-        self._given = given
+        self._given, self.answer["extensions"] = given, []  # an earlier call may have failed
         try:
             original(**given)
-        except SystemExit:  # the driver's own, if it has got that far
-            if "files" not in self.answer:
+        except SystemExit as ending:  # the driver's own, if it has got that far
+            if ending.code or "files" not in self.answer:
                 raise
-        self._has_returned = True
+        self.answer["is_done"] = "files" in self.answer
 
     def _describe(self, distribution: Any) -> None:
         work, own_code = self.request["work"], _own_code(distribution)
@@ -110,26 +113,26 @@ class SimulatedDriver(Driver):
             distribution.cmdclass.setdefault("build_ext", of_torch)  # no other compiles them
         with self.watcher.paused():  # it may go through every file of the project
             distribution.run_command("egg_info")
-        build_py = importlib.import_module("setuptools.command.build_py").build_py
-        _wrap(build_py, "copy_file", self._copy_unless_linked)
-        try:  # only code of the project can make `build` ship more than setuptools lists
+        _wrap(_setuptools_command("build_py"), "copy_file", self._copy_unless_linked)
+        try:  # only code of the project can make `build` ship other files than setuptools lists
             self._build(distribution.run_command, "build" if own_code else "build_ext")
         except (Exception, SystemExit) as problem:
-            if not own_code:
+            if not own_code or _has_reached_extensions(distribution):
                 raise
             self.answer["notes"].append(f"the rest of its build, which stops at {problem!r:.150}")
-        if own_code and distribution.ext_modules and not self.interception.calls:
-            build_ext = importlib.import_module("setuptools.command.build_ext").build_ext
+        if distribution.ext_modules and not _has_reached_extensions(distribution):
             builder = distribution.get_command_obj("build_ext")
             builder.ensure_finalized()
-            self._build(build_ext.run, builder)
+            self._build(_setuptools_command("build_ext").run, builder)
         with self.watcher.paused():
-            self._note_contents(distribution, build_py(distribution), own_code)
+            self._note_losses(distribution, own_code)
+            self._note_contents(distribution)
 
     def _build(self, function: Any, argument: object) -> None:
         try:
-            with suppress(Described):
-                function(argument)
+            function(argument)
+        except Described:
+            pass
         except (Exception, SystemExit):
             if not self.interception.has_skipped:  # otherwise it misses what was not built
                 raise
@@ -143,8 +146,8 @@ class SimulatedDriver(Driver):
             Path(target).touch()
         return target, True
 
-    def _note_contents(self, distribution: Any, build_py: Any, own_code: list[str]) -> None:
-        answer, notes = self.answer, self.answer["notes"]
+    def _note_losses(self, distribution: Any, own_code: list[str]) -> None:
+        notes = self.answer["notes"]
         notes += [f"what {name} does, apart from changing commands" for name in own_code]
         for key in _UNSUPPORTED:
             if value := getattr(distribution, key, None) or self._given.get(key):
@@ -152,21 +155,33 @@ class SimulatedDriver(Driver):
         for name in _NOT_IN_COMMANDS:
             if (value := os.environ.get(name)) and value != self.request["environ"].get(name):
                 notes.append(f"{name}={value!r:.200}, which setup.py sets: set it yourself")
-        extensions = distribution.ext_modules or ()
-        optional = (item.name for item in extensions if item.optional)
+        optional = (item.name for item in distribution.ext_modules or () if item.optional)
         notes += [f"optional=True: a failure to build {name} is now an error" for name in optional]
-        answer["sources"] = [[*map(str, item.sources)] for item in extensions]
+
+    def _note_contents(self, distribution: Any) -> None:
+        answer, build_py = self.answer, _setuptools_command("build_py")(distribution)
+        answer["sources"] = [[*map(str, item.sources)] for item in distribution.ext_modules or ()]
         floor = distribution.get_option_dict("bdist_wheel").get("py_limited_api")
         answer["limited_api"] = floor and floor[1]
         answer["egg_info"] = os.path.abspath(distribution.get_command_obj("egg_info").egg_info)
         build_py.ensure_finalized()
-        answer["build_lib"], answer["files"] = build_py.build_lib, build_py.get_output_mapping()
+        listed, has_run = build_py.get_output_mapping(), distribution.have_run.get("build_py")
+        answer["files"] = {p: s for p, s in listed.items() if not has_run or os.path.exists(p)}
+        answer["build_lib"] = build_py.build_lib
+
+
+def _setuptools_command(name: str) -> Any:
+    return getattr(importlib.import_module(f"setuptools.command.{name}"), name)
+
+
+def _has_reached_extensions(distribution: Any) -> bool:
+    return hasattr(distribution.get_command_obj("build_ext").compiler, "compile")
 
 
 def _is_read_by_project() -> bool:
     """Python's own library reads variables too, as when it looks for a temporary folder."""
     frame: Any = sys._getframe()
-    while frame.f_globals.get("__name__", "").startswith(_BETWEEN_A_VARIABLE_AND_ITS_READER):
+    while _ONLY_PASS_A_VARIABLE_ON.fullmatch(frame.f_globals.get("__name__", "")):
         frame = frame.f_back
     return is_project_code(frame.f_code.co_filename)
 
@@ -208,7 +223,8 @@ def _own_code(distribution: Any) -> list[str]:
         found += [
             f"{base.__name__}.{method} (cmdclass '{name}')"
             for base in command.__mro__
-            for method in ("run", "build_extensions", "build_extension")
-            if method in vars(base) and not _BUILD_TOOLS.match(base.__module__)
+            if not _BUILD_TOOLS.match(base.__module__)
+            for method, value in vars(base).items()
+            if isinstance(value, FunctionType) and not method.startswith("_")
         ]
     return found

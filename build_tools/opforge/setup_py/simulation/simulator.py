@@ -87,7 +87,7 @@ class Simulator:
         for kind in ("programs", "paths", "stopped"):
             self.noted[kind] |= {*map(self._with_project_paths, answer.get(kind, ()))}
         result: SetupRun | SetupFailure
-        if "files" in answer and "name" in answer:
+        if answer.get("is_done"):
             result = self._read(answer, variables)
         else:
             self.copy.restore()
@@ -194,6 +194,7 @@ class Simulator:
             return value
         text = value.replace(str(self._toolkit), TOOLKIT_AS_SHOWN)
         text = text.replace(str(self._work), f"{self.copy.folder}/build")
+        text = re.sub(rf"{re.escape(str(self._scratch))}/temporary/\w+", "TEMPORARY", text)
         return self.copy.with_original_paths(text)
 
 
