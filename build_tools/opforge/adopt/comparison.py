@@ -32,7 +32,9 @@ from opforge.toolchain.target import Target
 ANOTHER_COMPUTER = "another torch, date and core count"
 
 _METADATA = {"name": "name", "requires_dist": "install_requires", "entry_points": "entry_points"}
-_FOR_THE_STABLE_ABI = re.compile(r"-DTORCH_TARGET_VERSION=.*|-fvisibility=default")
+_FOR_THE_STABLE_ABI = re.compile(
+    r"-DTORCH_TARGET_VERSION=.*|-fvisibility=default|--expt-relaxed-.*"
+)
 _OF_TORCH_FOR_ROCM = re.compile(
     r"-[DU](__HIP|HIP_ENABLE|HIPBLAS).*|-DUSE_ROCM=1|-DCUDA_HAS_FP16=1|-fno-gpu-rdc"
 )

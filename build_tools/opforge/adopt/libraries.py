@@ -84,6 +84,8 @@ def _choose_abi(tables: list[dict[str, Any]]) -> dict[str, Any]:
         table |= {key: [w for w in table[key] if not _target_set_by(w)] for key in KEYS}
         # Such code often exports its PyInit function only because nothing is hidden.
         table["cxx-flags"].insert(0, ("-fvisibility=default",))
+        if any(path.endswith(".cu") for (path,) in table["sources"]):
+            table["cuda-flags"].insert(0, ("--expt-relaxed-constexpr",))  # supplied only with ATen
     return {"abi": "stable", "min-torch": "{}.{}".format(*min(versions))}
 
 
