@@ -11,8 +11,8 @@ from opforge.cxx.command import (
     ARCHITECTURE_OPTIONS,
     DEPFILE_OPTIONS,
     SEARCH_OPTIONS,
-    CompilerArgument,
     Command,
+    CompilerArgument,
     arguments,
     standard_in,
     words_of,
@@ -132,7 +132,9 @@ class ExtensionReader:
         parts = (word.split() if _SEVERAL_WORDS.fullmatch(word) else [word] for word in words)
         return before, arguments(word for part in parts for word in part if word)
 
-    def _compile_options(self, items: Iterable[CompilerArgument], folders: list[Words]) -> Iterator[Words]:
+    def _compile_options(
+        self, items: Iterable[CompilerArgument], folders: list[Words]
+    ) -> Iterator[Words]:
         """Folders move to `folders`, because compilers do not run in the project's."""
         of_torch = self._target.torch.cxx_standard
         for item in items:

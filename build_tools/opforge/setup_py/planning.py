@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Literal
 
 from opforge.base import files
 from opforge.base.context import Environ
@@ -121,8 +122,8 @@ def _described(project: Project, found: Description, floors: list[str | None]) -
         abi="aten" if None in floors else "stable",
         min_torch=None if None in floors else oldest,
     )
-    table = {"name": found.name or project.name, "version": found.version}
-    table |= {"dependencies": [*found.dependencies]}  # type: ignore[dict-item]
+    name, dependencies = found.name or project.name, [*found.dependencies]
+    table = {"name": name, "version": found.version, "dependencies": dependencies}
     return replace(
         project, document={**project.document, "project": table, "tool": {}}, settings=settings
     )
@@ -152,8 +153,8 @@ def _library(extension: BuiltExtension, root: str) -> Library:
         architectures=architectures.named_by(i for command in compiles for i in command.arguments),
         linking=Linking(libraries=link.without("-o")[len(link.program) :]),
     )
-    module = "abi3" if ".abi3." in extension.file else True
-    return Library(extension.name, recipe, extension.file, module, gpu_only=bool(accelerator))  # type: ignore[arg-type]
+    module: Literal["abi3", True] = "abi3" if ".abi3." in extension.file else True
+    return Library(extension.name, recipe, extension.file, module, gpu_only=bool(accelerator))
 
 
 def _warnings(

@@ -1,7 +1,6 @@
 """The release sequence. Nothing reaches the output folder until every step has passed."""
 
 import json
-import re
 import time
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -16,13 +15,11 @@ from opforge.base.context import Context, Environ
 from opforge.base.errors import ConfigError
 from opforge.base.locks import locked
 from opforge.base.log import Logger
-from opforge.inputs.probe_cache import ProbeCache
 from opforge.package import packing, sdist
-from opforge.package.contents import Contents
 from opforge.package.dist_info import Identity
 from opforge.package.release_note import WheelSource
 from opforge.plan.abi import abi_of
-from opforge.project import flags, metadata, origin, requirements, work_folders
+from opforge.project import metadata, requirements, work_folders
 from opforge.project.loading import load
 from opforge.project.model import Project
 from opforge.release import pypi, settings, summary, tags, variants
@@ -35,12 +32,10 @@ from opforge.release.jobs import Job, build_pythons, plan_jobs
 from opforge.release.publish import index, manifest, report
 from opforge.release.publish.publication import publish
 from opforge.release.settings import ReleaseSettings
-from opforge.setup_py.machine import switch_variables
-from opforge.setup_py.outline import outline
-from opforge.setup_py.simulation.simulator import simulating
-from opforge.toolchain import accelerators, platforms, target_choice
+from opforge.toolchain import platforms
 from opforge.verify.contract import snapshot
 from opforge.workflows.cross_builder import CrossBuilder
+from opforge.workflows.routes import route_of
 
 
 @dataclass(frozen=True)
@@ -63,9 +58,7 @@ def release(request: ReleaseRequest, context: Context) -> None:
     context = context._replace(log=output.aside()) if request.only_list else context
     log = context.log
     project = work_folders.with_writable_folders(load(request.root), environ)
-    more: Contents = {}
-    if project.is_setup_py:
-        project, more = _outlined(request, project, context)
+    project, more = route_of(project.root).for_release(project, request.nightly, context)
     table = settings.read(project)
     table = replace(table, platforms=request.platforms or _testable_platforms(table.platforms, log))
     jobs = plan_jobs(project, table, request.variants, context)
@@ -128,32 +121,6 @@ def _testable_platforms(names: tuple[str, ...], log: Logger) -> tuple[str, ...]:
     for name in beyond:
         log.warn(f"{name} is left out, because this processor cannot test its wheels")
     return tuple(name for name in names if name not in beyond)
-
-
-def _outlined(
-    request: ReleaseRequest, project: Project, context: Context
-) -> tuple[Project, Contents]:
-    """A project with a setup.py, and what its sdist needs beside its sources."""
-    if project.document.get("build-system", {}).get("build-backend") != "opforge.backend":
-        raise ConfigError(
-            f"a release builds through [build-system], and that of {project.root} is not opforge",
-            fix=f'in pyproject.toml, add "{origin.requirement()}" to its requires, '
-            'and set build-backend = "opforge.backend"',
-        )
-    if request.nightly:
-        raise ConfigError(
-            "a nightly needs a version of its own, and setup.py decides this project's",
-            fix="have setup.py compute a .dev version and leave out --nightly, or migrate",
-        )
-    target = target_choice.target_installing_if_needed(project, None, context, ProbeCache())
-    choices = flags.read(project, {}, "command line", accelerators.built_in_flags(), context)
-    own = switch_variables(project, choices)
-    declared = requirements.declared(project.document)
-    with simulating(project.root, target, declared, context.with_variables(own)) as simulator:
-        project, shipped = outline(project, simulator)
-    # setuptools takes this list for the files that git would have named.
-    listing = f"{re.sub('[^A-Za-z0-9.]+', '_', project.name)}.egg-info/SOURCES.txt"
-    return project, {listing: "\n".join(shipped).encode()}
 
 
 def _check(

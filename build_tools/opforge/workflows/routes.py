@@ -11,6 +11,7 @@ from opforge.project.model import Project
 from opforge.workflows.building import BuildRequest, InPlace
 
 if TYPE_CHECKING:
+    from opforge.package.contents import Contents
     from opforge.package.dist_info import Identity
 
 
@@ -41,6 +42,11 @@ class Route(Protocol):
     def build_sdist(
         self, request: BuildRequest, out: Path, identity: "Identity", context: Context
     ) -> Path: ...
+
+    def for_release(
+        self, project: Project, is_nightly: bool, context: Context
+    ) -> tuple[Project, "Contents"]:
+        """The project with all that plans a release, and what its sdist needs beside sources."""
 
     def last_built(self, project: Project) -> tuple[Project, list[str], list[Path]]:
         """The project as its last build in place knew it, what that read, and its other folders."""

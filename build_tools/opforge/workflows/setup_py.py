@@ -1,5 +1,6 @@
 """The route of a project whose setup.py says what to build. `routes.py` describes the functions."""
 
+import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,10 +21,11 @@ from opforge.package.contents import Contents
 from opforge.package.placement import Placement
 from opforge.plan import report
 from opforge.plan.model import BuildPlan, Purpose
-from opforge.project import flags
+from opforge.project import flags, origin, requirements
 from opforge.project.model import Project
 from opforge.setup_py import planning
 from opforge.setup_py.build import SetupBuild, members_in, only_file, unpacked
+from opforge.setup_py.machine import switch_variables
 from opforge.setup_py.scratch import Scratch
 from opforge.toolchain import accelerators, target_choice
 from opforge.toolchain.target import Target
@@ -128,6 +130,32 @@ def build_sdist(request: BuildRequest, out: Path, identity: "Identity", context:
         made = only_file(build.runner.run("sdist").out, "an sdist")
         files.copy(made, out / made.name)
     return out / made.name
+
+
+def for_release(project: Project, is_nightly: bool, context: Context) -> tuple[Project, Contents]:
+    from opforge.setup_py.outline import outline
+    from opforge.setup_py.simulation.simulator import simulating
+
+    if project.document.get("build-system", {}).get("build-backend") != "opforge.backend":
+        raise ConfigError(
+            f"a release builds through [build-system], and that of {project.root} is not opforge",
+            fix=f'in pyproject.toml, add "{origin.requirement()}" to its requires, '
+            'and set build-backend = "opforge.backend"',
+        )
+    if is_nightly:
+        raise ConfigError(
+            "a nightly needs a version of its own, and setup.py decides this project's",
+            fix="have setup.py compute a .dev version and leave out --nightly, or migrate",
+        )
+    target = target_choice.target_installing_if_needed(project, None, context, ProbeCache())
+    choices = flags.read(project, {}, "command line", accelerators.built_in_flags(), context)
+    own = switch_variables(project, choices)
+    declared = requirements.declared(project.document)
+    with simulating(project.root, target, declared, context.with_variables(own)) as simulator:
+        project, shipped = outline(project, simulator)
+    # setuptools takes this list for the files that git would have named.
+    listing = f"{re.sub('[^A-Za-z0-9.]+', '_', project.name)}.egg-info/SOURCES.txt"
+    return project, {listing: "\n".join(shipped).encode()}
 
 
 def last_built(project: Project) -> tuple[Project, list[str], list[Path]]:

@@ -46,6 +46,7 @@ class Interception:
         self._libraries: dict[str, dict[str, Any]] = {}  # the extensions, by the path of their link
         self._building: list[object] = []  # the extensions and static libraries being built
         self._has_looked_ahead = self.has_skipped = False
+        self._on_skip: Callable[[], None] = lambda: None
 
     def install(self) -> None:
         build_ext = importlib.import_module("distutils.command.build_ext").build_ext
@@ -61,7 +62,7 @@ class Interception:
             (subprocess.Popen, "__init__", self._start),
             (os, "system", self._system),
         ):
-            _wrap(holder, name, wrapper)
+            wrap(holder, name, wrapper)
 
     def _build_extensions(self, original: Callable[..., None], command: Any) -> None:
         if self._only_notes:
@@ -132,7 +133,7 @@ class Interception:
             if event == "call" and is_project_code(file) and not is_generated:
                 end()
 
-        self._only_notes, self.calls, self._skip = True, [], end  # type: ignore[method-assign]
+        self._only_notes, self.calls, self._on_skip = True, [], end
         try:
             for descriptor in (1, 2):
                 os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
@@ -184,12 +185,10 @@ class Interception:
             compilers = (part for part in map(Command, _parts(words)) if part.names_a_compiler)
             is_work = is_work or any(self._has_real_input(part, folder) for part in compilers)
             if self._only_notes and is_work and not programs.is_question(words, folder):
-                self._skip()
+                self.has_skipped = True
+                self._on_skip()
                 return 0, ""
         return None
-
-    def _skip(self) -> None:
-        self.has_skipped = True
 
     def _is_ours(self, command: Command, folder: str, by_project: bool) -> bool:
         """A compiler that is only being tried, on a file that was written for that, is not."""
@@ -201,9 +200,7 @@ class Interception:
         paths = [os.path.normpath(os.path.join(folder, path)) for path in command.inputs]
         made = {os.path.normpath(os.path.join(c["folder"], c["output"])) for c in self.calls}
         own = (path for path in paths if path.startswith(f"{self._root}/"))
-        return any(
-            path.endswith(".o") == (path in made) for path in {*own} - self._watcher.written
-        )
+        return any(path.endswith(".o") == (path in made) for path in {*own} - self._watcher.written)
 
     def _is_archiving(self, words: list[str], folder: str) -> bool:
         """For build_clib, whose archives hold only objects of which opforge has records."""
@@ -233,7 +230,7 @@ class Interception:
         return status, text
 
 
-def _wrap(holder: Any, name: str, wrapper: Callable[..., Any]) -> None:
+def wrap(holder: Any, name: str, wrapper: Callable[..., Any]) -> None:
     """The wrapper gets the original as its first argument."""
     original = getattr(holder, name)
     setattr(holder, name, lambda *arguments, **more: wrapper(original, *arguments, **more))

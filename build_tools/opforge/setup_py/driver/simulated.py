@@ -17,7 +17,7 @@ from opforge.cxx.command import Command
 from opforge.inputs import state
 from opforge.inputs.watcher import Watcher, is_called_by_project, is_project_code
 from opforge.setup_py.driver import guards, pretence
-from opforge.setup_py.driver.interception import Described, Interception, Outcome, _wrap
+from opforge.setup_py.driver.interception import Described, Interception, Outcome, wrap
 from opforge.setup_py.driver.main import Driver
 
 TOOLKIT_FILE = b"This file stands for one of the CUDA toolkit.\n"
@@ -63,7 +63,7 @@ class SimulatedDriver(Driver):
         self.answer["usual_options"] = _usual_options()
         guards.confine_programs(request["writable"])
         guards.WriteGuard(request["scratch"], self.answer["stopped"]).install()
-        _wrap(importlib.import_module("distutils.core"), "setup", self._setup)
+        wrap(importlib.import_module("distutils.core"), "setup", self._setup)
         self.watcher.listeners.append(self._on_event)
         super().run()
 
@@ -113,7 +113,7 @@ class SimulatedDriver(Driver):
             distribution.cmdclass.setdefault("build_ext", of_torch)  # no other compiles them
         with self.watcher.paused():  # it may go through every file of the project
             distribution.run_command("egg_info")
-        _wrap(_setuptools_command("build_py"), "copy_file", self._copy_unless_linked)
+        wrap(_setuptools_command("build_py"), "copy_file", self._copy_unless_linked)
         try:  # only code of the project can make `build` ship other files than setuptools lists
             self._build(distribution.run_command, "build" if own_code else "build_ext")
         except (Exception, SystemExit) as problem:
