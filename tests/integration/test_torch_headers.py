@@ -154,6 +154,46 @@ def test_a_file_gets_the_parts_that_could_change_its_meaning(project, compiler):
     )
 
 
+def test_a_header_that_only_the_compiler_finds_gets_its_parts_too(project, tmp_path):
+    """Without them, each of these would compile, and call another overload."""
+    helper, compiler = "#define PICKED at::pick(0)\n", Compiler(tmp_path / "c++")
+    (tmp_path / "c++.before").write_text(f'echo "$command" >> {tmp_path}/commands')
+    project.write("../library/inner.h", helper)
+    project.write("../library/outer.h", "#include <inner.h>\n")
+    project.write("../site/site.h", helper)
+    project.write("own.h", helper)
+    firsts = {"a": "#include <outer.h>", "b": "#include <site.h>", "c": '\ufeff#include "own.h"'}
+    for name, first in firsts.items():
+        write_source(project, name, first, "PICKED")
+    variables = {"CXXFLAGS": f"-I{tmp_path}/library", "CPATH": tmp_path / "site", "USE_PCH": 0}
+    project.rebuild(CXX=compiler.path, **variables)
+    assert [answer(project, name) for name in firsts] == [2, 2, 2]
+    (tmp_path / "commands").unlink()
+    project.edit("b.cpp", "PICKED", "-PICKED")
+    project.rebuild(CXX=compiler.path, **variables)
+    assert (tmp_path / "commands").read_text().count("b.cpp -") == 1
+
+
+def test_a_damaged_precompiled_header_is_made_again(project, monkeypatch):
+    monkeypatch.setenv("USE_CCACHE", "0")
+    project.rebuild(MAX_JOBS=1)
+    (file,) = precompiled(project)
+    size = file.stat().st_size
+    os.truncate(file, size // 2)
+    write_source(project, "a", result="from_torch() + 1")
+    project.rebuild(MAX_JOBS=1)
+    assert (answer(project, "a"), file.stat().st_size > size * 0.9) == (8, True)
+
+
+def test_a_new_header_in_torchs_folder_hides_another(project):
+    project.torch.write("include/torch/csrc/api/include/late.h", "constexpr int kLate = 1;")
+    write_source(project, "a", "#include <late.h>", "kLate")
+    project.rebuild()
+    project.torch.write("include/late.h", "constexpr int kLate = 2;")
+    project.rebuild()
+    assert answer(project, "a") == 2
+
+
 def test_a_file_that_needs_more_than_it_shows_compiles_twice_only_once(project, tmp_path):
     compiler = Compiler(tmp_path / "c++")
     (tmp_path / "c++.before").write_text(f'echo "$command" >> {tmp_path}/commands')

@@ -6,6 +6,9 @@ import pytest
 
 from opforge.cxx import depfile, includes
 from opforge.cxx.command import Command, standard_in
+from opforge.launcher.headers import lean, preprocessed
+from opforge.launcher.headers.command import parse
+from opforge.launcher.headers.usage import Usage
 
 
 def parsed(text):
@@ -81,3 +84,19 @@ def test_includes_and_questions():
     """
     assert includes.included_by(text) == [("a.h", 0), ("b.h", 1), ("c.h", 0), ("", 1)]
     assert [item.name for item in includes.asked_by(text)] == ["d.h", "e/f.h", ""]
+
+
+@pytest.mark.parametrize(
+    "piece",
+    ["f0", '\\"', "/* ", "/**/", "# include ", "#if x ", ".", "a:", " ", "include<", "-> "],
+)
+def test_the_scans_get_through_a_long_line(piece, tmp_path):
+    """A scan that is not linear would take hours."""
+    source, line = tmp_path / "a.cpp", f"x{piece * 200_000}"
+    source.write_text(f'#include <first.h>\n#include {piece * 100}\n{line}\n"{line}')
+    command = parse(["c++", "-c", str(source), "-o", "a.o"], "torch")
+    text = source.read_text()
+    assert includes.included_by(text)[0].name == "first.h"
+    assert includes.asked_by(text) == []
+    assert "first" not in preprocessed.tested_in(text) | {*includes.names_in_macros(text)}
+    assert lean.choose(command, Usage(command), None, "") == {}

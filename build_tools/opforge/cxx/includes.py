@@ -6,14 +6,15 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
-_GAP = r"(?:[ \t]|\\\r?\n|/\*.*?\*/)*"
+_GAP = r"(?:[ \t]|\\\r?\n|/\*(?:[^*\n]|\*(?!/))*\*/)*"
 _NAME = r'(?:"([^"\n]+)"|<([^>\n]+)>|(?=\w))'
 _INCLUDE = re.compile(rf"#[ \t]*(?:include(?:_next)?|import|embed)\b{_GAP}{_NAME}")
 _QUESTION = re.compile(rf"(?:has_include|HAS_INCLUDE|has_embed)\w*\s*\({_GAP}{_NAME}")
 _MACRO_LINE = re.compile(r"#[ \t]*(?:define|if|elif)\b((?:.*\\\r?\n)*.*)")
 _PATH_LIKE = re.compile(r'["<]([\w./+-]+)[">]')
 _STRING_OR_COMMENT = re.compile(
-    r"""(R"(\w*)\(.*?\)\2"|'\\?"'|"(?:\\.|[^"\\\n])*")|//[^\n]*|/\*.*?\*/""", re.DOTALL
+    r"""(R"(\w*)\(.*?\)\2"|'\\?"'|"(?:\\.|[^"\\\n])*"?)|//[^\n]*|/\*.*?(?:\*/|\Z)""",
+    re.DOTALL,
 )
 _LARGEST_READ = 32 << 20
 
@@ -68,8 +69,9 @@ def without_comments(text: str) -> str:
 
 
 def _starts_a_line(text: str, place: int) -> bool:
-    before = text[text.rfind("\n", 0, place) + 1 : place].strip()
-    return not before or before.endswith("*/")
+    while place and text[place - 1] in " \t\f\v":
+        place -= 1
+    return not place or text.endswith(("\n", "\r", "*/"), 0, place)
 
 
 def _include(match: re.Match[str]) -> Include:

@@ -159,13 +159,13 @@ def _toolkit_fits(toolkit: Toolkit, target: Target, local: list[str]) -> Iterato
 
 
 def _caches(environ: Environ, report: Report) -> None:
-    program = process.first_on_path(CACHE_PROGRAMS, environ)
+    is_wanted = bool(WORDS.get(environ.get("USE_CCACHE", "").lower()))
+    program = process.first_on_path(CACHE_PROGRAMS if is_wanted else ["ccache"], environ)
     report.facts["cache"] = program or "none"
     folders = {"XDG_CACHE_HOME": files.user_cache(environ)}
     if program is None:
-        problem = "there is no ccache or sccache on PATH, so each new build folder compiles in full"
-        fix = "install one (on Debian: apt install ccache)"
-        is_wanted = bool(WORDS.get(environ.get("USE_CCACHE", "").lower()))
+        problem = "there is no ccache on PATH, so each new build folder compiles in full"
+        fix = "install it (on Debian: apt install ccache)"
         report.findings.append(Finding("cache", "cache", problem, "", fix, is_fault=is_wanted))
     elif os.path.basename(program) == "ccache":
         result = process.attempt([program, "--get-config", "cache_dir"], env=environ)

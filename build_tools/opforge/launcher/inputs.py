@@ -96,8 +96,6 @@ class CompileInputs:
             self._sought[beside].update(item.name for item in named if item.is_quoted)
         for folder in self._searched:
             self._sought[folder] |= anywhere
-        for folder in [f for f in self._sought if f.startswith(f"{self._settings.torch}/")]:
-            del self._sought[folder]  # its files change together, and some of them are read
         if any(word in text for text in texts.values() for word in _USES_THE_DATE):
             self._more.append(state.describe(state.VARIABLE, "SOURCE_DATE_EPOCH", self._environ))
         if clues := [text for text in texts.values() if any(word in text for word in _EMBEDS)]:
@@ -169,10 +167,25 @@ def of_link(
     listings = [row for path in folders for row in _listings(path, names)]
     named = {depfile.as_spelled(folder, path) for path in (*reported, *_values(items, ""))}
     read = {*filter(os.path.isfile, named), *(path for row in listings for path in _files_in(row))}
+    read |= {path for library in read for path in _referred_to(library, {folder, *folders})}
     return [
         *(state.describe(state.CONTENT, path) for path in sorted(read)),
         *(*listings, *_option_files(items, folder), *settings.declared_rows(is_link=True)),
     ]
+
+
+def _referred_to(library: str, folders: set[str]) -> Iterator[str]:
+    """The members of a thin archive, and the files in a linker script. Few linkers report those."""
+    with open(library, "rb") as file:
+        start = file.read(8)
+    names = []
+    if start == b"!<thin>\n":
+        names = re.findall(r"(?m)^(.+)/$", os.fsdecode(includes.read(library).encode("latin-1")))
+    elif start.isascii() and start.decode().replace("\n", " ").isprintable() and start[:2] != b"!<":
+        script = re.sub(r"-l([\w.+-]+)", r"lib\1.so lib\1.a", includes.read(library))
+        names = re.findall(r'[^\s(),"]+', script)
+    tops = (os.path.dirname(library), *folders)
+    return filter(os.path.isfile, (os.path.join(top, name) for name in {*names} for top in tops))
 
 
 def _listings(folder: str, names: Iterable[str]) -> Iterator[Row]:

@@ -71,6 +71,7 @@ class Launch:
         self._file.write_bytes(b"")
         self._started = self._file.stat().st_ctime_ns
         self._notes["needs_all_headers"] = earlier.notes.get("needs_all_headers", False)
+        self._notes["unscanned"] = earlier.notes.get("unscanned", [])
         before = [state.renewed(row, environ) for row in earlier.rows]
         self._identify_compiler()
         files.remove(Path(self._output))  # a process may have loaded it

@@ -167,11 +167,12 @@ def _find_gpu_compiler(
 def _find_compiler_cache(requested: bool | None, environ: Environ) -> _Search:
     if requested is False:
         return _Search(None, "turned off")
-    if program := process.first_on_path(CACHE_PROGRAMS, environ):
+    # sccache stores a wrong object if a file is saved during its compile, so it must be asked for.
+    if program := process.first_on_path(CACHE_PROGRAMS if requested else ["ccache"], environ):
         return _Search(program, f"found {program}")
     if requested:
         raise ConfigError(
             "USE_CCACHE=1, but neither ccache nor sccache is on PATH",
             fix="install one of them, or leave USE_CCACHE unset",
         )
-    return _Search(None, "no ccache or sccache on PATH")
+    return _Search(None, "no ccache on PATH")

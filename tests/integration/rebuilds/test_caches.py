@@ -135,6 +135,8 @@ def test_sccache_hits_across_checkouts(checkouts, tmp_path, port):
         "SCCACHE_SERVER_PORT": str(port),
     }
     with serving(port, "sccache", SCCACHE_START_SERVER="1", SCCACHE_NO_DAEMON="1", **env):
+        assert "no cache" in first.opforge("info", **env).stdout
+        env["USE_CCACHE"] = "1"
         assert cache_counts(first.rebuild(**env)) == (0, 2)
         assert cache_counts(second.rebuild(**env)) == (2, 0)
         second.edit("csrc/include/answer.h", "42", "43")

@@ -214,11 +214,12 @@ def test_a_declared_script_behind_a_compiler_wrapper(demo, tmp_path):
     assert rebuilt(demo, CXX=compiler.path) == 2
 
 
-def test_a_declared_member_of_a_thin_archive_only_links(demo):
+@pytest.mark.parametrize("linker", [[], ["-fuse-ld=gold"]])
+def test_a_member_of_a_thin_archive_behind_a_linker_script_only_links(demo, linker):
     returning(demo, "part()", "int part();")
     archive(demo.root / "vendor/libpart.a", 1, "rcsT")
-    demo.configure(inputs=["vendor/*.o"])
-    demo.configure("libraries", "demo._C", link_flags=["vendor/libpart.a"])
+    demo.write("vendor/libscript.so", "/* A script */\nINPUT(-lpart)\n")
+    demo.configure("libraries", "demo._C", link_flags=["-Lvendor", "-lscript", *linker])
     assert rebuilt(demo) == 1
     archive(demo.root / "vendor/unused.a", 2)
     assert compiled(demo.rebuild()) == []

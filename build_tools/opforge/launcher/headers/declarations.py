@@ -25,7 +25,7 @@ _CLASS = re.compile(r"(?:template\s*<.*>\s*)?(?:class|struct|union|enum)\b", re.
 _OPENED = re.compile(r"^using namespace [\w:]*?(\w+)$")
 _USING = re.compile(r"using\s+(?:::)?(?:at|c10)::\w+")
 _PARAMETER = re.compile(r"\b(?:typename|class)[\s.]+(\w+)\s*[,=>]")
-_BEFORE_COLONS = re.compile(r"(\w+)\s*::")
+_BEFORE_COLONS = re.compile(r"\b(\w+)\s*::")
 _NAMING_SCOPES = re.compile(r"\bnamespace\b[^;{]*|#\s*define.*")
 _MEMBER = re.compile(r"(?<!\.\.)\.\s*\w+|(?<!\))(?<!\) )->\s*\w+")
 _ALWAYS_OPEN = frozenset(("at", "c10", "std", "torch"))

@@ -22,7 +22,7 @@ Surveyor = Callable[[str], HeaderSurvey]
 _TITLES = ("lean", "partly lean")
 _FORWARDER = "torch/torch.h"
 _INCLUDE_LINE = re.compile(r"(?m)^#include <(.+)>.*")
-_NAMES_AN_UMBRELLA = re.compile(r'include\s*[<"]\S*torch/(extension|all|script|torch)\.h')
+_NAMES_AN_UMBRELLA = re.compile(r'include\s*[<"][^\s<">]*torch/(extension|all|script|torch)\.h')
 
 
 class LeanHeaders(NamedTuple):
@@ -45,9 +45,10 @@ class LeanHeaders(NamedTuple):
         return [*paths]
 
 
-def choose(command: CompileCommand, surveyor: Surveyor, parent: str) -> dict[str, LeanHeaders]:
+def choose(
+    command: CompileCommand, usage: Usage, surveyor: Surveyor, parent: str
+) -> dict[str, LeanHeaders]:
     """For each umbrella that the file may include; nothing in any doubt."""
-    usage = Usage(command)
     surveys = {name: surveyor(name) for name in _umbrellas(usage, command)}
     # With such a macro, the headers may take other branches than they did in the survey.
     if not surveys or any(usage.defined & survey.tested for survey in surveys.values()):
@@ -55,9 +56,10 @@ def choose(command: CompileCommand, surveyor: Surveyor, parent: str) -> dict[str
     known = {path for survey in surveys.values() for path in survey.signatures}
     known.add(f"{command.torch_headers}torch/csrc/api/include/{_FORWARDER}")
     libraries = "\n".join(usage.library_texts(skipped=known))
-    if usage.computes_includes or _NAMES_AN_UMBRELLA.search(libraries):
+    late = "\n".join(map(preprocessed.read, usage.late_libraries - known))
+    if usage.computes_includes or _NAMES_AN_UMBRELLA.search(libraries + late):
         return {}
-    macros = usage.names | preprocessed.tested_in(libraries)
+    macros = usage.names | preprocessed.tested_in(libraries + late)
     names = usage.names | preprocessed.words_in(libraries) if command.is_for_gpu else set()
 
     def is_safe(reduction: Reduction | None) -> TypeGuard[Reduction]:

@@ -16,7 +16,7 @@ from opforge.launcher.headers.declarations import Statement, statements
 _MARKER = re.compile(r'\n# \d+ "((?:[^"\\\n]|\\.)*)".*')
 _DIRECTIVE = re.compile(r"\n#\s*(?:(?:define|undef) (\w+))?.*")
 _CONDITION = re.compile(r"#[ \t]*(?:if|elif)\w*((?:.*\\\r?\n)*.*)")
-_COMMENT = re.compile(r"//.*|/\*.*?\*/")
+_COMMENT = re.compile(r"//.*|/\*.*?(?:\*/|$)", re.MULTILINE)
 _ONLY_WORDS = re.sub(rb"\W", b" ", bytes(range(256)))
 _statements = functools.cache(lambda text: [*statements(text)])
 

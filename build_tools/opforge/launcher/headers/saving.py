@@ -2,6 +2,7 @@
 
 import functools
 import json
+import os
 import shlex
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -13,6 +14,7 @@ from opforge.launcher.headers import lean, survey
 from opforge.launcher.headers.command import CompileCommand, parse
 from opforge.launcher.headers.lean import LeanHeaders
 from opforge.launcher.headers.precompiling import Precompiler
+from opforge.launcher.headers.usage import Usage
 from opforge.launcher.settings import LaunchSettings
 from opforge.launcher.spelling import Spelling
 from opforge.toolchain.compiler import Compiler
@@ -32,29 +34,47 @@ class HeaderSaver:
     def compile(
         self, words: list[str], execute: Callable[[list[str]], Outcome], notes: dict[str, Any]
     ) -> Outcome:
-        """`notes` say which headers it had, and remember a file that needs the whole ones."""
+        """`notes` say which headers it had, and remember what a scan of the file does not show."""
         command = parse(words, self._spelling.torch)
         if command is None:
             return execute(words)
         self._survey = functools.cache(
             lambda header: survey.of(header, command, self._compiler.identity, self._environ)
         )
-        choice = {} if notes["needs_all_headers"] else self._lean_for(command)
+        usage = Usage(command)
+        usage.take_in(earlier := notes["unscanned"])
+        choice = {} if notes["needs_all_headers"] else self._lean_for(command, usage)
         outcome, is_precompiled = self._attempt(words, command, choice, execute, may_make=True)
+        # The scan only proposes. What the compiler has read decides.
+        while choice and outcome[0] == 0:
+            known = {path for headers in choice.values() for path in headers.survey.signatures}
+            earlier += usage.take_in(self._as_surveyed(outcome[2]) - known)
+            if (confirmed := self._lean_for(command, usage)) == choice:
+                break
+            choice = confirmed
+            outcome, is_precompiled = self._attempt(words, command, choice, execute, may_make=False)
         if choice and 0 < outcome[0] < 128:  # only the whole headers tell whose fault it is
             choice = {}
             outcome, is_precompiled = self._attempt(words, command, {}, execute, may_make=False)
             notes["needs_all_headers"] = outcome[0] == 0
+        notes["unscanned"] = [*{*earlier} & self._as_surveyed(outcome[2])]
         titles = [headers.title for headers in choice.values()][:1]
         has_large_headers = self._survey.cache_info().currsize or notes["needs_all_headers"]
         notes["headers"] = titles or ["whole"] * bool(has_large_headers)
         notes["headers"] += ["precompiled"] * is_precompiled
         return outcome
 
-    def _lean_for(self, command: CompileCommand) -> dict[str, LeanHeaders]:
+    def _as_surveyed(self, read: list[str]) -> set[str]:
+        """Clang reports the files of a precompiled header by their absolute paths."""
+        return {os.path.normpath(self._spelling.relative(path)) for path in read}
+
+    def _lean_for(
+        self, command: CompileCommand, usage: Usage | None = None
+    ) -> dict[str, LeanHeaders]:
+        if "lean" not in self._settings.header_savings:
+            return {}
         try:
-            is_on = "lean" in self._settings.header_savings
-            return lean.choose(command, self._survey, self._lean_folders) if is_on else {}
+            return lean.choose(command, usage or Usage(command), self._survey, self._lean_folders)
         except OSError:
             return {}  # the compile will say what is wrong
 

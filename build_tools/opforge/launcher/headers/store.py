@@ -9,12 +9,15 @@ from pathlib import Path
 from typing import BinaryIO
 
 from opforge.base import files
+from opforge.inputs import state
+from opforge.inputs.record import Record
 
 SUFFIX = ".gch"
 
 _MOST_BYTES = 3 << 30  # before the next one is added; GCC's take 0.5 to 0.8 GB each
 _LEAST_FREE_BYTES = 4 << 30
 _MOST_ENTRIES = 200
+_RECORD = "record"
 _TALLY = "compiles"
 """A byte for each compile that did without. It is also the lock of an entry."""
 
@@ -40,7 +43,7 @@ def entry(
             header.parent.mkdir(exist_ok=True)
             os.utime(header.parent)
             tally = in_use.enter_context(open(header.with_name(_TALLY), "ab", buffering=0))
-            if is_ready := compiled.exists() and header.exists():
+            if is_ready := _is_whole(header):
                 is_ready = _try_lock(tally, fcntl.LOCK_SH)
             elif not failed.exists() and _try_lock(tally, fcntl.LOCK_EX):
                 files.remove(outrun)
@@ -52,18 +55,27 @@ def entry(
         if is_maker:
             partial = compiled.with_suffix(files.PARTIAL_SUFFIX)
             if is_ready := make(header, partial):
+                with open(partial, "rb") as written:
+                    os.fsync(written.fileno())  # or a power cut could leave it full of zeros
                 os.replace(partial, compiled)
+                rows = (state.describe(state.STAMP, str(path)) for path in (header, compiled))
+                Record("", rows).save(header.with_name(_RECORD))
             else:
                 files.remove(partial)
                 failed.touch()
             fcntl.flock(tally, fcntl.LOCK_SH)
         elif is_being_made and outrun.exists():
             fcntl.flock(tally, fcntl.LOCK_SH)
-            is_ready = compiled.exists() and header.exists()
+            is_ready = _is_whole(header)
         yield header if is_ready else None
         if is_being_made:
             with suppress(FileNotFoundError):  # the entry may have been dropped
                 outrun.touch()
+
+
+def _is_whole(header: Path) -> bool:
+    record = Record.load(header.with_name(_RECORD))
+    return record is not None and not state.Checker().changes(record.rows)
 
 
 def _try_lock(file: BinaryIO, kind: int) -> bool:

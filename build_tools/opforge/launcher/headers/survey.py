@@ -91,10 +91,10 @@ def _survey(header: str, command: CompileCommand, environ: Environ) -> dict[str,
 
 
 def _rivals(command: CompileCommand, names: Iterable[str]) -> list[str]:
-    """The files with one of these names in the command's folders, apart from torch's."""
+    """The files with one of these names in the command's folders."""
     found: list[str] = []
     for folder in (*command.include_dirs, *command.system_dirs):
-        if not f"{folder}/".startswith(command.torch_headers) and os.path.isdir(folder):
+        if os.path.isdir(folder):
             listed = set(os.listdir(folder))
             paths = (f"{folder}/{name}" for name in names if name.partition("/")[0] in listed)
             found += filter(os.path.isfile, paths)

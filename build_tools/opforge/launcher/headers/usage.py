@@ -10,8 +10,10 @@ from opforge.launcher.headers.command import CompileCommand, split_macro
 from opforge.launcher.headers.declarations import marked_words
 
 _DEFINE = re.compile(r"#[ \t]*(?:define|undef)[ \t]+(\w+)")
-_STRING = re.compile(r'"(?:\\.|[^"\\\n])*"')
-_USES_TORCH = re.compile(r"\b(?:torch|at|c10|py|pybind11)::|namespace\s+(?:torch|at|c10)\b")
+_STRING = re.compile(r'"(?:\\.|[^"\\\n])*"?')
+_USES_TORCH = re.compile(
+    r"\b(?:(?:torch|at|c10|py)\s*::|namespace\s+(?:torch|at|c10)\b|pybind11|PYBIND11_|TORCH_)"
+)
 
 
 class Usage:
@@ -29,11 +31,22 @@ class Usage:
         self.computes_includes = False
         self._libraries: list[str] = []
         self._seen: set[str] = set()
+        self.late_libraries: set[str] = set()
+        """Those that only the compiler has found."""
         self._read_own(command.source)
 
     @property
     def names(self) -> set[str]:
         return {word[1:] for word in self.words if word.startswith(".")}
+
+    def take_in(self, read: Collection[str]) -> list[str]:
+        """Adds files that the compiler has read. Returns those of its own that the scan missed."""
+        own = {path for path in read if self._is_own(path)}
+        missed = [path for path in own if os.path.realpath(path) not in self._seen]
+        self.late_libraries.update({*read} - own)
+        for path in missed:
+            self._read_own(path)
+        return missed
 
     def library_texts(self, skipped: Collection[str]) -> Iterator[str]:
         """Of those headers and all that they may include, apart from `skipped`."""
