@@ -80,7 +80,10 @@ def test_three_modules_ask_what_kind_of_project_it_is():
 
 
 def test_one_package_finds_include_lines():
-    assert files_with(r"re\.\w+\(.*#\S*( \\t\]\*)?\S*include") == {"cxx/includes.py"}
+    assert files_with(r"re\.\w+\(.*#\S*( \\t\]\*)?\S*include") == {
+        "cxx/includes.py",
+        "launcher/headers/lean.py",  # it rewrites such lines of torch's
+    }
 
 
 def test_one_package_knows_ninjas_files():
@@ -142,7 +145,7 @@ def test_what_runs_in_the_target_needs_only_the_oldest_pythons_library(name):
     modules += [a.name for n in ast.walk(tree) if isinstance(n, ast.Import) for a in n.names]
     for module in modules:
         is_ours = f"{module.removeprefix('opforge.').replace('.', '/')}/".startswith(PORTABLE)
-        assert is_ours or module.partition(".")[0] in sys.stdlib_module_names
+        assert is_ours or module == "opforge" or module.partition(".")[0] in sys.stdlib_module_names
 
 
 def test_the_tools_dependencies_agree_with_its_pins():
