@@ -57,6 +57,7 @@ class CompileService:
         self._failed_ahead: dict[str, Outcome] = {}
         self._compile_commands: dict[str, dict[str, str]] = {}
         self._stale: set[str] = set()
+        self._times_served: Counter[str] = Counter()
         self.problem: Exception | None = None
         """What has kept it from serving."""
         self.failures: list[tuple[Step, Outcome]] = []
@@ -150,23 +151,28 @@ class CompileService:
                 self.failures.append((step, outcome))
         elif not is_ahead:
             self._deliver(step, call.output)
+            self._times_served[key] += 1
         return outcome or (0, "")
 
     def _step(self, call: CompilerCall) -> tuple[str, Step]:
         """A command that writes further files beside its output has to write that in place."""
         command = call.command
         key = key_of(command, call.folder, call.environ | self._variables)
-        kept = f"{self._results}/{key}/{os.path.basename(call.output)}"
+        kept = self._kept(key, call)
         outputs = [call.output] if writes_more_files(command, call.folder) else [kept, call.output]
         inputs = [*map(call.path, filter(None, [command.source])), *map(call.path, command.inputs)]
         return key, Step("compile" if command.source else "link", outputs, inputs)
+
+    def _kept(self, key: str, call: CompilerCall) -> str:
+        """setup.py may change a header and repeat a command, so each time has a result."""
+        return f"{self._results}/{key}-{self._times_served[key]}/{os.path.basename(call.output)}"
 
     def _reason_to_run(self, call: CompilerCall, checker: state.Checker) -> steps.Reason | None:
         key, step = self._step(call)
         record = Record.load(self._settings.record_file(step.main_output))
         is_known = record and record.key == key and step.main_output != call.output
         reason = steps.reason_to_run(step, record, checker) if record and is_known else UNFINISHED
-        self._stale.update([key] if reason else [])
+        self._stale.update([step.main_output] if reason else [])
         return reason
 
     def _launch(self, call: CompilerCall, step: Step, reason: steps.Reason) -> Outcome:
@@ -222,7 +228,7 @@ class CompileService:
     def _list_for_editors(self, compiles: list[CompilerCall]) -> None:
         """The launcher reads the list too, to see whether a precompiled header would pay."""
         for call in compiles:
-            output = f"{self._results}/{self._step(call)[0]}/{os.path.basename(call.output)}"
+            output = self._kept(self._step(call)[0], call)
             self._compile_commands[output] = {
                 "directory": str(self._plan.project.root),
                 "command": shlex.join(Command(call.command.without("-o")).words),

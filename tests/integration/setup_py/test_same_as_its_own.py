@@ -82,7 +82,11 @@ def test_each_build_equals_a_clean_build_of_its_own(number, idioms, tmp_path, ow
     def check_in_place():
         project.opforge("rebuild", **generated.variables)
         root, link = own("editable_wheel")
-        assert behaviour(in_tree(project.root), scratch) == behaviour(in_tree(root), scratch)
+        ours, theirs = (behaviour(in_tree(top), scratch) for top in (project.root, root))
+        if "copies_from_the_usual_build_folder" in idioms:  # opforge places what is left there
+            (library,) = (found for name, found in theirs.items() if name.startswith("demo/_C"))
+            assert ours.pop("demo/copy.so")[0] == library[0]
+        assert ours == theirs
         for name, content in members(link).items():
             if "/scripts/" in name:
                 installed = (own_target.parent / os.path.basename(name)).read_bytes()
