@@ -1,4 +1,4 @@
-"""Terminal output. Colour and the progress line appear only on a terminal."""
+"""Terminal output. Colour and the progress line appear only on a terminal, credentials never."""
 
 import os
 import re
@@ -6,6 +6,8 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Literal, TextIO
+
+from opforge.base.redaction import Redactor
 
 Style = Literal["bold", "dim", "red", "green", "yellow"]
 
@@ -19,6 +21,8 @@ class Logger:
     def __init__(self, out: TextIO, err: TextIO, environ: Mapping[str, str]) -> None:
         self._out, self._err, self._environ = out, err, environ
         self.shows_commands = False
+        self.redacted = Redactor(environ)
+        """All output passes through it, and so must what goes into a log file."""
 
     @property
     def is_interactive(self) -> bool:
@@ -47,7 +51,7 @@ class Logger:
 
     def data(self, text: str) -> None:
         """Output for another program to read, with no control character added."""
-        print(text, file=self._out, flush=True)
+        print(self.redacted(text), file=self._out, flush=True)
 
     def diagnostic(self, text: str) -> None:
         """A line for standard error, such as a compiler's message."""
@@ -63,7 +67,8 @@ class Logger:
         """One line that replaces itself on a terminal, and a line per call elsewhere."""
         if self._is_terminal(self._out):
             width = os.get_terminal_size(self._out.fileno()).columns or 80
-            print(_ERASE_LINE + f"  {text}"[: width - 1], end="", file=self._out, flush=True)
+            line = f"  {self.redacted(text)}"[: width - 1]
+            print(_ERASE_LINE + line, end="", file=self._out, flush=True)
         else:
             self.say(f"  {text}")
 
@@ -95,7 +100,7 @@ class Logger:
     def _write(self, text: str, stream: TextIO) -> None:
         if self._is_terminal(self._out):
             print(_ERASE_LINE, end="", file=self._out, flush=True)
-        print(text, file=stream, flush=True)
+        print(self.redacted(text), file=stream, flush=True)
 
     def _is_terminal(self, stream: TextIO) -> bool:
         return stream.isatty() and self._environ.get("TERM") != "dumb"

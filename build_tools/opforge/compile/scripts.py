@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from opforge.base.context import Environ
+from opforge.base.redaction import Redactor
 from opforge.compile.steps import Reason
 from opforge.inputs import programs, state
 from opforge.inputs.record import Record
@@ -16,17 +17,19 @@ _START_UP_VARIABLES = ("PYTHONPATH", "PYTHONHOME", "PYTHONOPTIMIZE")
 
 
 class ScriptReport:
-    """What `inputs/script.py` wrote."""
+    """What `inputs/script.py` wrote. The file is removed once it is read."""
 
     def __init__(self, file: Path, environ: Environ) -> None:
         self.answer: dict[str, Any] = json.loads(file.read_bytes())
+        file.unlink()  # its commands may hold credentials
         self.rows: list[state.Row] = self.answer["rows"]
         self.written: set[str] = {*self.answer["written"]}
         self._environ = environ
         started = self.answer["programs"]
         asked = [(words, programs.inputs_of(words, at, environ)) for at, words in started]
         self._asked = {item for _, found in asked for item in found or ()}
-        self.unknown_programs = [shlex.join(words) for words, found in asked if found is None]
+        unknown = (shlex.join(words) for words, found in asked if found is None)
+        self.unknown_programs = [*map(Redactor(environ), unknown)]
 
     def as_record(self, key: str, more: Iterable[state.Row], **notes: Any) -> Record:
         """The files that it wrote must stay as they are now. Call it when all are written."""

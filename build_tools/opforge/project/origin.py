@@ -6,6 +6,7 @@ from pathlib import Path
 
 import opforge
 from opforge.base.log import Logger
+from opforge.base.redaction import without_login
 
 
 def requirement(extras: str = "") -> str:
@@ -27,7 +28,7 @@ def _url() -> str | None:
     for distribution in metadata.distributions(name="opforge", path=[str(package.parent)]):
         if text := distribution.read_text("direct_url.json"):  # PEP 610
             origin = json.loads(text)
-            url = str(origin["url"])
+            url = without_login(origin["url"])
             if vcs := origin.get("vcs_info"):
                 url = url.replace("file:///", "file://localhost/")  # older pip demands a host
                 url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}"

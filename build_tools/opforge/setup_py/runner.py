@@ -141,7 +141,7 @@ class SetupRunner:
             for path in map(Path, temporary):
                 files.remove(path)
             changed = scratch.restore(keeps_temporary=bool(found and found.unknown_programs))
-            files.write_if_changed(folder / "output.txt", "\n".join(output))
+            files.write_if_changed(folder / "output.txt", context.log.redacted("\n".join(output)))
         running.unlink()
         self.steps_run += service.steps_run
         self.cache_counts += service.cache_counts

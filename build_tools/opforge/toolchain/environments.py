@@ -43,7 +43,7 @@ class VirtualEnvironment:
 
     def has(self, requirements: list[str]) -> bool:
         """Whether `install` last succeeded with these very requirements."""
-        return self._receipt.is_file() and self._receipt.read_text() == "\n".join(requirements)
+        return self._receipt.is_file() and self._receipt.read_text() == _receipt(requirements)
 
     def install(self, requirements: list[str], context: Context) -> None:
         if requirements and not self.has(requirements):
@@ -55,7 +55,11 @@ class VirtualEnvironment:
                 fix="check the network and pip's settings, "
                 "or name a ready environment with --python",
             )
-            files.write_if_changed(self._receipt, "\n".join(requirements))
+            files.write_if_changed(self._receipt, _receipt(requirements))
+
+
+def _receipt(requirements: list[str]) -> str:
+    return files.fingerprint(requirements)  # a requirement's URL may hold a token
 
 
 def uv_workspace(root: Path) -> Path:

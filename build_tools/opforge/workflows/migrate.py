@@ -37,6 +37,7 @@ def migrate(root: Path, python: str | None, context: Context, *, dry_run: bool) 
     declared = requirements.declared(tomllib.loads(before))
     with simulating(root, target, declared, context, dry_run=dry_run) as simulator:
         change = migration.convert(simulator, before)
+    _refuse_credentials(before, change, log)
     if dry_run:
         _show_changes(before, change.pyproject, change.layout, log)
     else:
@@ -50,6 +51,21 @@ def migrate(root: Path, python: str | None, context: Context, *, dry_run: bool) 
     if not dry_run:
         load(root)  # whatever is still wrong shows now, and not in the first build
         log.say("setup.py no longer takes part. Next: opforge rebuild")
+
+
+def _refuse_credentials(before: str, change: Migration, log: Logger) -> None:
+    """What `migrate` writes is to be committed, and a masked value would be a wrong one."""
+    texts = {name: data.decode(errors="replace") for name, data in change.layout.new_files.items()}
+    present = log.redacted.found_in(before)
+    for name, text in (texts | {"pyproject.toml": change.pyproject}).items():
+        for credential, source in log.redacted.found_in(text).items():
+            if credential not in present:
+                raise ConfigError(
+                    f"{name} would hold {source}, so nothing was changed",
+                    next(line.strip() for line in text.splitlines() if credential in line),
+                    fix="migrate without that variable, or take the credential out of setup.py; "
+                    "pip and git can log in through ~/.netrc",
+                )
 
 
 def _show_changes(before: str, after: str, found: Layout, log: Logger) -> None:
@@ -84,7 +100,7 @@ def _show_losses(change: Migration, target: Target, log: Logger) -> None:
     here = f"{target.platform.name} and Python {target.python.version}"
     log.field("not tried", f"arguments for setup.py, or any other system than {here}")
     log.say(
-        "  Apart from Python's own options (-g, -fwrapv, -Wall) and what is not carried over, "
+        "  Apart from Python's own options (-g, -Wall) and what is not carried over, "
         + ("these differ:" if change.differences else "nothing differs.")
     )
     for difference in change.differences:

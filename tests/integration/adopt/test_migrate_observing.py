@@ -1,5 +1,7 @@
 """The ways in which a setup.py decides what to build."""
 
+from unittest.mock import ANY
+
 import pytest
 
 from harness import need
@@ -31,7 +33,11 @@ except:
     )
     old.write("setup.cfg", "[build_ext]\ndefine = FAST\nlibraries = m\n")
     output = old.migrate()
-    assert old.settings["common"] == {"defines": ["FAST=1"], "link-flags": ["-fno-common", "-lm"]}
+    assert old.settings["common"] == {
+        "defines": ["FAST=1"],
+        "link-flags": ["-fno-common", "-lm"],
+        "cxx-flags": ANY,
+    }
     assert old.settings["libraries"]["cpu"]["cxx-flags"] == ["-fno-common", "-fno-plt"]
     assert old.settings["libraries"]["cpu"]["include-dirs"] == ["."]
     assert old.settings["libraries"]["gpu"] == {
@@ -111,3 +117,26 @@ os.remove("a.cpp")
     programs = "cc -fno-such-option -c TEMPORARY.c -o /dev/null, cmake --build library\n"
     for said in (programs, "what Build.run", "dlink of pk._C", "after its call of setup()"):
         assert said in output
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        "arguments['install_requires'] = [f'inner @ git+https://{token}@example.invalid/a.git']",
+        "Path('pk/made.py').write_text(f'KEY = {token!r}')",
+    ],
+)
+def test_a_token_is_neither_written_nor_shown(old, use):
+    old.create(
+        f"""
+token, arguments = os.environ.get("GH_TOKEN", ""), {{}}
+{use}
+setup(name="pk", packages=["pk"], ext_modules=[Extension("pk._C", ["a.c"])], **arguments)
+""",
+        *("a.c", "pk/__init__.py"),
+    )
+    before = sorted(old.root.rglob("*"))
+    output = old.migrate(expect=2, GH_TOKEN="made-up-token")
+    assert "would hold the value of GH_TOKEN" in output
+    assert "made-up-token" not in output
+    assert sorted(old.root.rglob("*")) == before

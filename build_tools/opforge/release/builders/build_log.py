@@ -22,7 +22,7 @@ def run_logged(
     with open(path, "w", encoding="utf-8", buffering=1) as file:
 
         def on_line(line: str) -> None:
-            file.write(f"{line}\n")
+            file.write(f"{context.log.redacted(line)}\n")
             tail.append(line)
             if _PROGRESS.search(line):
                 context.log.progress(line.strip())

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from packaging.utils import parse_sdist_filename
 
+from opforge.base.errors import ConfigError
 from opforge.base.log import Logger
 from opforge.package import wheel_reader
 from opforge.release.job_runner import FinishedJob
@@ -33,7 +34,7 @@ def publish(
     for item in finished:
         index_name = item.job.label if labelled else UNLABELLED_FOLDER
         indexes.setdefault(index_name, []).append(item.wheel)
-        wheels.append(_describe(item, index_name, revision, builder))
+        wheels.append(_describe(item, index_name, revision, builder, log))
     record: Manifest = {
         "format": manifest.FORMAT,
         "name": name,
@@ -56,9 +57,17 @@ def publish(
         return records.add(change, record, log)
 
 
-def _describe(item: FinishedJob, index_name: str, revision: Revision, builder: str) -> WheelEntry:
+def _describe(
+    item: FinishedJob, index_name: str, revision: Revision, builder: str, log: Logger
+) -> WheelEntry:
     with wheel_reader.opened(item.wheel) as opened:
-        requires_python = opened.headers("METADATA").get("Requires-Python", "")
+        metadata = opened.headers("METADATA")
+    for field in ("Requires-Dist", "Project-URL", "Home-page", "Download-URL"):
+        for text in filter(log.redacted.found_in, metadata.get_all(field, ())):
+            raise ConfigError(
+                f"{item.wheel.name} would publish a credential in {field}: {text}",
+                fix="take it out of the metadata; pip and git can log in through ~/.netrc",
+            )
     return {
         **manifest.describe_file(item.wheel),
         **revision,
@@ -68,5 +77,5 @@ def _describe(item: FinishedJob, index_name: str, revision: Revision, builder: s
         "build": {key: value for key, value in item.record.as_json().items() if key != "files"},
         "audit": item.audit_checks,
         "smoke": [test.as_json() for test in item.smoke_tests],
-        "requires_python": requires_python,
+        "requires_python": metadata.get("Requires-Python", ""),
     }
