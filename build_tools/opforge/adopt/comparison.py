@@ -7,7 +7,7 @@ from itertools import filterfalse
 from typing import NamedTuple
 
 from opforge.adopt import conditions
-from opforge.adopt.extension import KEYS, Extension, Lists
+from opforge.adopt.extension import KEYS, OVERFLOW_OPTIONS, Extension, Lists
 from opforge.adopt.observation import Extensions, Observation
 from opforge.base.context import Context
 from opforge.base.errors import ConfigError
@@ -190,7 +190,8 @@ def _library_differences(
     for key in {"cuda-flags" if p.endswith(".cu") else "cxx-flags": 0 for p in sorted(sources[0])}:
         what = "gives nvcc" if key == "cuda-flags" else "gives the C++ compiler"
         by_debug = conditions.GIVEN_BY_DEBUG if plan.flags["DEBUG"].on else []
-        options = (_options(lists, key) - {w for (w,) in by_debug} for lists in (theirs, ours))
+        implied = {*OVERFLOW_OPTIONS, *(word for (word,) in by_debug)}
+        options = (_options(lists, key) - implied for lists in (theirs, ours))
         yield from _sentences(what, *options)
     linked = ({word for words in item["link-flags"] for word in words} for item in (theirs, ours))
     yield from _sentences("links with", *linked)

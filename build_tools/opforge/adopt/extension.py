@@ -29,6 +29,8 @@ Lists = dict[str, list[Words]]
 """Those of one library, by their keys in pyproject.toml."""
 
 KEYS = ("sources", "include-dirs", "defines", "cxx-flags", "cuda-flags", "link-flags")
+OVERFLOW_OPTIONS = ("-fwrapv", "-fno-strict-overflow")
+"""Those of Python's own options that change what code computes."""
 
 _NO_HALF = ("HALF_OPERATORS", "HALF_CONVERSIONS", "BFLOAT16_CONVERSIONS", "HALF2_OPERATORS")
 _SUPPLIED = re.compile(

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from opforge.adopt import layout, libraries, machine_values, metadata, observe, pyproject, version
 from opforge.adopt.comparison import Comparison
-from opforge.adopt.extension import ExtensionReader
+from opforge.adopt.extension import OVERFLOW_OPTIONS, ExtensionReader
 from opforge.adopt.layout import Layout
 from opforge.adopt.observation import Observation
 from opforge.base import documents, files, ownership
@@ -46,6 +46,8 @@ def convert(simulator: Simulator, before: str) -> Migration:
             *dict.fromkeys(notes),
             fix="if a variable turns the extensions on, set it and run this again",
         )
+    if kept := [word for word in OVERFLOW_OPTIONS if word in seen.runs[0].usual_options]:
+        built["common"]["cxx-flags"] = [*kept, *built["common"].get("cxx-flags", ())]
     source = version.source(simulator, seen.runs[0], existing, notes)
     # setuptools-scm goes on writing its files, so they must not be committed.
     stated = existing.get("tool", {}).get("setuptools_scm", {})

@@ -2,6 +2,7 @@ import os
 import shutil
 import sys
 import tomllib
+from unittest.mock import ANY
 
 import pytest
 
@@ -56,7 +57,9 @@ def test_metadata_comes_from_setup_py_and_setup_cfg(migrated):
 
 
 def test_cuda_is_found_without_a_gpu_or_a_cuda_torch(migrated):
-    assert settings(migrated)["tool"]["opforge"] == {
+    own = settings(migrated)["tool"]["opforge"]
+    assert own["common"].pop("cxx-flags") in (["-fwrapv"], ["-fno-strict-overflow"])
+    assert own == {
         "abi": "aten",
         "packages": ["lib/legacy", "lib/legacy_tool.py"],
         "exclude": ["legacy/notes/*"],
@@ -181,7 +184,7 @@ setup(
     own = document["tool"]["opforge"]
     assert (own["packages"], own["include"]) == (["kept"], ["kept/libprebuilt.so"])
     assert (legacy.root / "kept").resolve() == legacy.root / "python"
-    assert own["common"] == {"include-dirs": ["csrc"]}
+    assert own["common"] == {"include-dirs": ["csrc"], "cxx-flags": ANY}
     assert own["libraries"]["kept.plain"]["include-dirs"] == ["lib"]
     assert own["libraries"]["kept.plain"]["cxx-flags"] == ["-Wall"]
     assert own["libraries"]["kept.limited"]["python-module"] == "abi3"
