@@ -17,7 +17,9 @@ class Context(NamedTuple):
     @classmethod
     def of_this_process(cls) -> "Context":
         """Reads `os.environ` and takes the standard streams. Only an entry point calls this."""
-        environ = dict(os.environ)
+        from opforge.base import git  # which imports this module
+
+        environ = git.without_repository(os.environ)
         return cls(environ, Logger(sys.stdout, sys.stderr, environ))
 
     def with_variables(self, variables: Environ) -> "Context":

@@ -5,11 +5,55 @@ from pathlib import Path
 
 from opforge.base import files, process
 from opforge.base.context import Environ
+from opforge.base.errors import ConfigError
+
+SUBMODULE_MODE, LINK_MODE = "160000", "120000"
+
+# git exports the first few to its hooks and aliases. Variables with the user's settings stay.
+_OF_ONE_REPOSITORY = {
+    *("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX", "GIT_COMMON_DIR", "GIT_CONFIG"),
+    *("GIT_OBJECT_DIRECTORY", "GIT_ALTERNATE_OBJECT_DIRECTORIES", "GIT_QUARANTINE_PATH"),
+    *("GIT_NAMESPACE", "GIT_GRAFT_FILE", "GIT_SHALLOW_FILE", "GIT_IMPLICIT_WORK_TREE"),
+    *("GIT_REPLACE_REF_BASE", "GIT_NO_REPLACE_OBJECTS", "GIT_INTERNAL_SUPER_PREFIX"),
+    *(f"GIT_{kind}_PATHSPECS" for kind in ("LITERAL", "GLOB", "NOGLOB", "ICASE")),
+}
+
+
+def without_repository(environ: Environ) -> dict[str, str]:
+    """The variables under which git, whoever starts it, works on the folder that it runs in."""
+    return {name: value for name, value in environ.items() if name not in _OF_ONE_REPOSITORY}
 
 
 class Git:
-    def __init__(self, folder: Path, environ: Environ) -> None:
-        self._folder, self._environ = folder, environ
+    def __init__(self, folder: Path, environ: Environ, *options: str) -> None:
+        """`options` come before each of git's commands."""
+        self._folder, self._environ, self._options = folder, without_repository(environ), options
+
+    def run(self, *arguments: str, failure: str, fix: str) -> str:
+        """Unlike the queries, it raises if git fails."""
+        command = ["git", *self._options, *arguments]
+        return process.capture(
+            command, failure=failure, fix=fix, cwd=self._folder, env=self._environ
+        )
+
+    def files_with_submodules(self, *selection: str) -> list[str]:
+        """As `list_files`, but empty outside a repository, and an error if git cannot read one."""
+        names = self.list_files(*selection)
+        if names is None and _is_in_a_checkout(self._folder):
+            failure = f"git cannot say which files of {self._folder} it tracks"
+            if process.which("git", self._environ) is None:
+                raise ConfigError(failure, fix="install git")
+            self.run("ls-files", failure=failure, fix="do as git says, so that `git status` works")
+        found = names or []
+        for name in self.tracked_as(SUBMODULE_MODE):
+            if name != "./" and (self._folder / name / ".git").exists():
+                inner = Git(self._folder / name, self._environ).files_with_submodules(*selection)
+                found += [f"{name}/{file}" for file in inner]
+        return found
+
+    def tracked_as(self, mode: str) -> list[str]:
+        rows = self.list_files("--stage") or []
+        return [*dict.fromkeys(row.partition("\t")[2] for row in rows if row.startswith(mode))]
 
     def list_files(self, *selection: str) -> list[str] | None:
         """`git ls-files` below the folder, relative to it."""
@@ -20,15 +64,13 @@ class Git:
     def matching(self, patterns: bytes, base: Path) -> list[str] | None:
         """The files below the folder that these lines alone would ignore, as `base/.gitignore`."""
         # An empty repository has no tracked files or other rules to interfere.
-        environ = {name: value for name, value in self._environ.items() if name[:4] != "GIT_"}
         ignores_case = self._output("config", "--default=false", "--type=bool", "core.ignoreCase")
         with files.scratch_folder() as scratch:
-            empty = Git(scratch, environ)
+            empty = Git(scratch, self._environ, f"--git-dir={scratch}")
             empty._output("init", "--bare", "--quiet")
             empty._output("config", "core.ignoreCase", (ignores_case or "false").strip())
             (scratch / "patterns").write_bytes(patterns)
-            environ |= {"GIT_DIR": str(scratch), "GIT_WORK_TREE": str(base)}
-            git = Git(self._folder, environ)
+            git = Git(self._folder, self._environ, f"--git-dir={scratch}", f"--work-tree={base}")
             return git.list_files("--others", "--ignored", f"--exclude-from={scratch}/patterns")
 
     def top_level(self) -> Path | None:
@@ -57,8 +99,15 @@ class Git:
     def _output(self, *arguments: str) -> str | None:
         if process.which("git", self._environ) is None:
             return None
-        result = process.attempt(["git", *arguments], cwd=self._folder, env=self._environ)
+        result = process.attempt(
+            ["git", *self._options, *arguments], cwd=self._folder, env=self._environ
+        )
         return result.stdout if result.returncode == 0 else None
+
+
+def _is_in_a_checkout(folder: Path) -> bool:
+    marks = (place / ".git" for place in (folder, *folder.parents))
+    return any(os.path.isfile(mark) or os.path.lexists(mark / "HEAD") for mark in marks)
 
 
 def _unquoted(line: str) -> str:

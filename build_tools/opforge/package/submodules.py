@@ -9,12 +9,11 @@ from typing import NamedTuple
 
 from opforge.base.context import Context, Environ
 from opforge.base.errors import ConfigError, OpforgeError
-from opforge.base.git import Git
+from opforge.base.git import LINK_MODE, SUBMODULE_MODE, Git
 from opforge.cxx import includes
 from opforge.project.globs import walk
 from opforge.project.model import Project
 
-_SUBMODULE_MODE, _LINK_MODE = "160000", "120000"
 _CMAKE_FILE = re.compile(r"(.*/)?CMakeLists\.txt|.*\.cmake")
 _CODE_FILE = re.compile(r".*\.(c|cc|cpp|cxx|cu|cuh|h|hh|hpp|hxx|inc|inl)")
 
@@ -95,13 +94,8 @@ def _fix(submodule: _EmptySubmodule, root: Path) -> str:
     return shlex.join([*words, os.path.relpath(folder, repository if is_nested else root)])
 
 
-def _tracked(git: Git, mode: str) -> list[str]:
-    rows = git.list_files("--stage") or []
-    return [*dict.fromkeys(row.partition("\t")[2] for row in rows if row.startswith(mode))]
-
-
 def _empty_in(repository: Path, environ: Environ) -> Iterator[_EmptySubmodule]:
-    for name in _tracked(Git(repository, environ), _SUBMODULE_MODE):
+    for name in Git(repository, environ).tracked_as(SUBMODULE_MODE):
         folder = repository / name
         if _is_empty(folder):
             yield _EmptySubmodule(folder, repository)
@@ -133,7 +127,7 @@ def _named_paths(project: Project, git: Git) -> list[Path]:
         names.append(re.sub(r"[^/]*[*?[].*/.*", "", pattern))
     named = [Path(os.path.realpath(root / name)) for name in names]
     named = [path for path in named if not root.is_relative_to(path)]
-    links = [root / name for name in _tracked(git, _LINK_MODE)]
+    links = [root / name for name in git.tracked_as(LINK_MODE)]
     followed = (link for link in links if any(map(link.is_relative_to, named)))
     return [*named, *(Path(os.path.realpath(link)) for link in followed)]
 

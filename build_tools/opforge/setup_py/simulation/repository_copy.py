@@ -46,7 +46,6 @@ def _hide_links(project: Path, folder: Path, links: set[str], environ: Environ) 
     (folder / ".git/info").mkdir(exist_ok=True)
     with open(folder / ".git/info/exclude", "a", errors="surrogateescape") as patterns:
         patterns.writelines(f"\n/{name}" for name in links if (project / name).is_dir())
-    environ = {name: value for name, value in environ.items() if not name.startswith("GIT_")}
     git = Git(project, environ)
     unchanged = {*(git.list_files() or ())} - {*(git.list_files("--modified") or ())}
     names = [name for name in unchanged if links & {name, *map(str, Path(name).parents)}]
