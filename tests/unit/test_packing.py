@@ -64,6 +64,7 @@ def test_an_sdist_has_what_its_build_reads_and_nothing_built(dynamic, tmp_path):
     dynamic.write("src/demo/_opforge_libs/libhelper.so.1", "")
     (dynamic.root / "compile_commands.json").symlink_to("build/compile_commands.json")
     (dynamic.root / "dangling").symlink_to("nowhere")
+    dynamic.configure("libraries", "demo._C", link_flags=["-Lvendor", "-lx"])
     with tarfile.open(sdist.build(load(dynamic.root), tmp_path, Identity(), context())) as archive:
         names = {name.removeprefix("demo-2.5/") for name in archive.getnames()}
     tool = {name for name in names if name.startswith(".opforge-backend/")}
@@ -72,12 +73,6 @@ def test_an_sdist_has_what_its_build_reads_and_nothing_built(dynamic, tmp_path):
         *("PKG-INFO", "pyproject.toml", ".version", "requirements.txt", "dev.txt"),
         *("csrc/answer.cpp", "csrc/include/answer.h", "src/demo/__init__.py", "vendor/libx.so"),
     }
-
-
-def test_an_sdist_that_git_could_not_filter_gets_a_warning(project, tmp_path, capsys):
-    project.write(".git", "gitdir: nowhere")
-    sdist.build(load(project.root), tmp_path, Identity(), context())
-    assert "holds ignored ones too" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,7 @@ def current(project: Project, environ: Environ) -> str | None:
     """Asks git for the version, and updates the version files. None if it has another source."""
     if metadata.scm_settings(project.document) is None:
         return None
-    paths = _version_files(project).values()
+    paths = version_paths(project).values()
     can_write = all(map(files.is_writable, paths))
     for path in paths if can_write else ():
         path.parent.mkdir(parents=True, exist_ok=True)  # git keeps no folder of ignored files
@@ -45,7 +45,7 @@ def as_of_last_commit(project: Project, environ: Environ) -> str | None:
 def version_files(project: Project, version: str, environ: Environ) -> dict[Path, bytes]:
     """What they must hold in a distribution of this version, whatever the source tree has."""
     settings, found = metadata.scm_settings(project.document) or {}, {}
-    for key, path in _version_files(project).items():
+    for key, path in version_paths(project).items():
         stored = path.read_bytes() if path.is_file() else b""
         is_current = files.is_writable(path) and version.encode() in _words(stored)
         table = {key: path.name} | {k: v for k, v in settings.items() if k == _TEMPLATES[key]}
@@ -119,7 +119,7 @@ def _scm_root(project: Project) -> Path:
     return Path(os.path.normpath(project.root / settings.get("root", ".")))
 
 
-def _version_files(project: Project) -> dict[str, Path]:
+def version_paths(project: Project) -> dict[str, Path]:
     settings = metadata.scm_settings(project.document) or {}
     bases = {"version_file": project.root, "write_to": _scm_root(project)}
     named = {key: base / settings[key] for key, base in bases.items() if settings.get(key)}
@@ -131,7 +131,7 @@ def _deciding_files(project: Project, environ: Environ) -> list[str] | None:
     above = (root, *root.parents)
     if any((folder / name).exists() for folder in above for name in (".hg", ".jj")):
         return None
-    paths = [*_version_files(project).values()]
+    paths = [*version_paths(project).values()]
     paths += [f / name for f in (root, project.root) for name in ("PKG-INFO", ".git_archival.txt")]
     state = Git(root, environ).state_files() if root.is_dir() else None
     return [str(path) for path in (*paths, *(state or (folder / ".git" for folder in above)))]

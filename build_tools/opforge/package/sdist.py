@@ -5,6 +5,7 @@ import io
 import os
 import re
 import tarfile
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -13,22 +14,21 @@ import tomlkit
 import opforge
 from opforge.base import documents, files
 from opforge.base.context import Context, Environ
-from opforge.base.errors import ConfigError
-from opforge.base.git import Git
-from opforge.package import contents, git_version, packing, release_note, submodules, wheel_writer
+from opforge.package import (
+    git_version,
+    packing,
+    release_note,
+    sdist_files,
+    submodules,
+    wheel_writer,
+)
 from opforge.package.contents import Contents
 from opforge.package.dist_info import Identity
 from opforge.package.packing import Metadata
-from opforge.package.placement import Placement
-from opforge.plan.model import HELPER_FOLDER
 from opforge.project import requirements
-from opforge.project.globs import matching, walk
-from opforge.project.inputs import declared_inputs, files_in_flags
-from opforge.project.metadata import named_files
+from opforge.project.globs import walk
 from opforge.project.model import Project, underscored
-from opforge.toolchain.platforms import LIBRARY_SUFFIXES
 
-_OUTPUT_FOLDERS = ("build", "dist", "wheels")
 _TOOL_FOLDER = ".opforge-backend"  # hidden, so that no pattern of the project's matches its files
 
 
@@ -38,10 +38,13 @@ def build(
     identity: Identity,
     context: Context,
     *skip: Path,
-    more: Contents | None = None,
+    shipped: Collection[str] = (),
     wheels_at: release_note.WheelSource | None = None,
 ) -> Path:
-    """Writes the sdist into `out`. `skip` names folders of outputs inside the project."""
+    """Writes the sdist into `out`. `skip` names folders of outputs inside the project.
+
+    `shipped` has the files that a setup.py takes from the project for its wheel.
+    """
     submodules.require_needed(project, context)
     identity = packing.with_git_version(project, identity, context.environ)
     metadata = _pkg_info(project, identity, context.environ)
@@ -49,12 +52,12 @@ def build(
     stem = f"{underscored(name)}-{version}"
     written = documents.read_text(project.file)
     document: dict[str, Any] = tomlkit.parse(written)
-    members = (
-        _sources(project, [out, *skip], context)
-        | _tool_copy(document)
-        | {"PKG-INFO": metadata.encode()}
-        | (more or {})
-    )
+    sources = sdist_files.chosen(project, [out, *skip], shipped, context)
+    members: Contents = {source: project.root / source for source in sources}
+    members |= _tool_copy(document) | {"PKG-INFO": metadata.encode()}
+    if shipped:  # setuptools takes this list for the files that git would have named
+        listing = f"{re.sub('[^A-Za-z0-9.]+', '_', project.name)}.egg-info/SOURCES.txt"
+        members[listing] = "\n".join(shipped).encode()
     if identity.version:
         for file, content in git_version.version_files(
             project, identity.version, context.environ
@@ -99,62 +102,6 @@ def _rename(table: Any, name: str, version: str) -> None:
     table.update(name=name, version=version)
     if "version" in table.get("dynamic", ()):
         table["dynamic"].remove("version")
-
-
-def _sources(project: Project, skip: list[Path], context: Context) -> Contents:
-    """What git does not ignore, and whatever the settings name even if it does."""
-    root, settings = project.root, project.settings
-    placed = Placement(project).paths_not_to_pack(contents.last_read(project), context.environ)
-    outputs = [*(folder.resolve() for folder in skip), *(root / name for name in _OUTPUT_FOLDERS)]
-    names = {name for name in walk(root, outputs) if ".egg-info/" not in name}
-    visible = Git(root, context.environ).list_files("--cached", "--others", "--exclude-standard")
-    if visible and "pyproject.toml" in visible:
-        submodules = tuple(f"{name.rstrip('/')}/" for name in visible if (root / name).is_dir())
-        names = (names & set(visible)) | {name for name in names if name.startswith(submodules)}
-    elif visible is None and (root / ".git").exists():
-        context.log.warn(
-            f"git cannot list the files of {root}, so the sdist holds ignored ones too"
-        )
-    names = {name for name in names if _is_source(project, root / name)}
-    named = [settings.ops, settings.smoke, settings.cmake]
-    named += named_files(project.file, project.document)
-    for pattern in project.document["project"].get("license-files", ()):
-        named += [name for name in matching(root, pattern) if (root / name).is_file()]
-    named += project.source_files
-    named += [str(file) for file in contents.written(project, placed).values()]
-    named += files_in_flags(project)
-    inputs = (os.path.relpath(path, root) for path in declared_inputs(project))
-    named += [path for path in inputs if not path.startswith(("../", "build/"))]
-    folders = [*settings.headers, *([settings.protos.root] if settings.protos else [])]
-    folders += project.include_dirs
-    for folder in folders:
-        if not os.path.isabs(folder) and os.path.normpath(folder) != ".":
-            named += [f"{folder}/{name}" for name in walk(root / folder, outputs)]
-    names |= {_inside(project, path) for path in named if path}
-    return {name: root / name for name in names if root / name not in placed}
-
-
-def _is_source(project: Project, path: Path) -> bool:
-    """Whether no build made it. A library outside the packages may be one that is linked."""
-    if path.suffix in LIBRARY_SUFFIXES:
-        in_package = any(path.is_relative_to(folder) for folder in project.packages.values())
-        if in_package or path.parent in project.import_roots:
-            return False
-    # A link into the build folder, as to compile_commands.json, dangles or names this machine.
-    is_built = path.is_symlink() and path.resolve().is_relative_to(project.root / "build")
-    is_built |= path.suffix in (".o", ".pyc") or path.name.startswith("_opforge")
-    is_built |= path.is_relative_to(project.in_place(f"{project.package}/{HELPER_FOLDER}"))
-    return path.is_file() and not is_built
-
-
-def _inside(project: Project, path: str) -> str:
-    name = os.path.relpath(project.root / path, project.root)
-    if name.startswith("../"):
-        raise ConfigError(
-            f"an sdist cannot hold {path}, which lies outside the project",
-            fix=f"move it below {project.root}, or link to it from there",
-        )
-    return name
 
 
 def _tool_copy(document: dict[str, Any]) -> Contents:

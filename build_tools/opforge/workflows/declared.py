@@ -19,7 +19,6 @@ from opforge.compile import engine
 from opforge.compile.result import BuildResult
 from opforge.inputs.probe_cache import Findings, ProbeCache
 from opforge.package import contents, editable, git_version, other_pythons
-from opforge.package.contents import Contents
 from opforge.package.placement import Placement
 from opforge.plan import checks
 from opforge.plan.abi import abi_of
@@ -115,8 +114,8 @@ def build_sdist(request: BuildRequest, out: Path, identity: "Identity", context:
     return sdist.build(project, out, identity, context)
 
 
-def for_release(project: Project, is_nightly: bool, context: Context) -> tuple[Project, Contents]:
-    return project, {}
+def for_release(project: Project, is_nightly: bool, context: Context) -> tuple[Project, list[str]]:
+    return project, []
 
 
 def last_built(project: Project) -> tuple[Project, list[str], list[Path]]:

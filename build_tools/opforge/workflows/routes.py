@@ -11,7 +11,6 @@ from opforge.project.model import Project
 from opforge.workflows.building import BuildRequest, InPlace
 
 if TYPE_CHECKING:
-    from opforge.package.contents import Contents
     from opforge.package.dist_info import Identity
 
 
@@ -45,8 +44,8 @@ class Route(Protocol):
 
     def for_release(
         self, project: Project, is_nightly: bool, context: Context
-    ) -> tuple[Project, "Contents"]:
-        """The project with all that plans a release, and what its sdist needs beside sources."""
+    ) -> tuple[Project, list[str]]:
+        """The project with all that plans a release, and the files that its setup.py ships."""
 
     def last_built(self, project: Project) -> tuple[Project, list[str], list[Path]]:
         """The project as its last build in place knew it, what that read, and its other folders."""

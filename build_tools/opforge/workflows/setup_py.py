@@ -1,6 +1,5 @@
 """The route of a project whose setup.py says what to build. `routes.py` describes the functions."""
 
-import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -132,7 +131,7 @@ def build_sdist(request: BuildRequest, out: Path, identity: "Identity", context:
     return out / made.name
 
 
-def for_release(project: Project, is_nightly: bool, context: Context) -> tuple[Project, Contents]:
+def for_release(project: Project, is_nightly: bool, context: Context) -> tuple[Project, list[str]]:
     from opforge.setup_py.outline import outline
     from opforge.setup_py.simulation.simulator import simulating
 
@@ -152,10 +151,7 @@ def for_release(project: Project, is_nightly: bool, context: Context) -> tuple[P
     own = switch_variables(project, choices)
     declared = requirements.declared(project.document)
     with simulating(project.root, target, declared, context.with_variables(own)) as simulator:
-        project, shipped = outline(project, simulator)
-    # setuptools takes this list for the files that git would have named.
-    listing = f"{re.sub('[^A-Za-z0-9.]+', '_', project.name)}.egg-info/SOURCES.txt"
-    return project, {listing: "\n".join(shipped).encode()}
+        return outline(project, simulator)
 
 
 def last_built(project: Project) -> tuple[Project, list[str], list[Path]]:
