@@ -111,6 +111,7 @@ class Interpreter(NamedTuple):
         answer, status, output = self._run_script(
             imports=True, module=module, libraries=libraries, seconds=TIMEOUT_SECONDS
         )
+        status = -signal.SIGALRM if answer.get("is_interrupted") else status
         crash = Crash(status, answer.get("loading"), _crash_output(output))
 
         def outcome(step: str, key: str) -> ImportFailure | Crash | None:
@@ -149,6 +150,13 @@ def _crash_output(output: str) -> str:
     frames = [line for line in lines if line.startswith('File "')]
     plumbing = ("<frozen ", "/observe_import.py", "/ctypes/__init__.py")
     own = [line for line in frames if not any(text in line for text in plumbing)]
-    of_dump = ("File ", "Extension modules:", "Current thread ", "Thread 0x", "Binary file ")
+    of_dump = (
+        "File ",
+        "Extension modules:",
+        "Current thread ",
+        "Thread 0x",
+        "Stack (",
+        "Binary file ",
+    )
     words = [line for line in lines if line and not line.startswith(of_dump)]
     return "\n".join([*words[-_MOST_LINES:], *own[:3]])

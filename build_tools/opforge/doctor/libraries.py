@@ -42,6 +42,9 @@ def of_crash(crash: Crash, install: Installation) -> Cause:
         return Cause(
             "other-instructions", problem, found, install.another_build("for this processor")
         )
+    if crash.is_hang and "/subprocess.py" in crash.output:
+        fix = "import it once yourself and let that finish, as it may compile; then run this again"
+        return Cause("hang", f"it {crash}: it waits for a program that it started", found, fix)
     if crash.is_hang:
         fix = "see where it waits; if that is for a compiler's lock file, remove the file"
         return Cause("hang", f"it {crash}", found, fix)

@@ -17,6 +17,7 @@ import platform
 import signal
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
@@ -24,6 +25,8 @@ from typing import Any
 
 _, QUESTION, ANSWER, OUTPUT = sys.argv
 answer: dict[str, Any] = {}
+
+SECONDS_TO_CLEAN_UP = 4
 
 
 def note(**facts: Any) -> None:
@@ -121,14 +124,43 @@ def note_gpus(torch: Any) -> None:
             note(torch_code=torch.cuda.get_arch_list())
 
 
+def stop_programs() -> None:
+    """Interrupts those that the import has started, and lets them remove half-made files."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    os.killpg(0, signal.SIGINT)
+    deadline = time.monotonic() + SECONDS_TO_CLEAN_UP / 2
+    with suppress(ChildProcessError):  # none is left
+        while time.monotonic() < deadline:
+            # The status is left for the code that waits for it.
+            if os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+                break
+            time.sleep(0.01)
+
+
+def interrupt(*_: object) -> None:
+    """Ends an import as Ctrl-C would. After a kill, its lock files would block each later one."""
+    faulthandler.dump_traceback(all_threads=False)
+    note(is_interrupted=True)
+    stop_programs()
+    raise KeyboardInterrupt
+
+
 def examine(module: str | None, libraries: list[str], seconds: int) -> None:
     faulthandler.enable()
-    faulthandler.dump_traceback_later(seconds, exit=True)
+    for number in (signal.SIGINT, signal.SIGALRM):
+        signal.signal(number, interrupt)
+    signal.alarm(seconds)
+    faulthandler.dump_traceback_later(seconds + SECONDS_TO_CLEAN_UP, exit=True)  # if it waits in C
     watch_loads()
-    note(step="package")
-    note(failure=module and try_import(module), step="torch")
-    note(torch_failure=try_import("torch"), step="libraries")
+    for step, key, name in (("package", "failure", module), ("torch", "torch_failure", "torch")):
+        note(step=step)
+        note(**{key: name and try_import(name)})
+        if answer.get("is_interrupted"):
+            return
+    signal.alarm(0)
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
     faulthandler.cancel_dump_traceback_later()
+    note(step="libraries")
     note(in_use=files_in_use())
     untried = {*libraries} - {*answer["in_use"], *answer.get("attempts", ())}
     note(loaded_alone={path: load_alone(path, seconds) for path in sorted(untried)}, step="gpus")
@@ -148,10 +180,14 @@ def main() -> None:
     sys.path[:] = [p for p in sys.path if os.path.realpath(p) != question["without"]]
     del sys.argv[1:]
     if question["imports"]:
+        os.setsid()  # its programs then form a group with no others in it
         examine(question["module"], question["libraries"], question["seconds"])
+        stop_programs()
     else:
         locate(question["module"])
-    os._exit(0)  # without waiting for the package's threads
+    # The package's threads and exit handlers may clean up, but not for ever.
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    signal.alarm(SECONDS_TO_CLEAN_UP)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """`opforge doctor PACKAGE` on packages that opforge did not build, each with a real fault."""
 
 import json
+import os
 import re
 import shlex
 import shutil
@@ -188,6 +189,28 @@ def test_an_import_that_never_ends(site, monkeypatch):
     monkeypatch.setattr(interpreter, "TIMEOUT_SECONDS", 2)
     site.package(init="import time\ntime.sleep(600)")
     assert 'pkg/__init__.py", line 2' in site.fault("hang")["error"]
+
+
+@pytest.mark.parametrize("waits", [True, False])
+def test_an_import_that_compiles_gets_to_clean_up(site, monkeypatch, waits):
+    monkeypatch.setattr(interpreter, "TIMEOUT_SECONDS", 2)
+    site.program("compiler", "trap 'rm half.o; exit 1' INT; touch half.o; sleep 600")
+    init = f"""
+import os, subprocess, threading, time
+def build():
+    open("lock", "x").close()
+    try:
+        subprocess.run("compiler")
+    finally:
+        os.remove("lock")
+threading.Thread(target=build).{"run" if waits else "start"}()
+while not os.path.exists("half.o"):
+    time.sleep(0.01)
+"""
+    site.package(init=init)
+    found = site.ask()
+    assert os.listdir() == []
+    assert "it may compile" in found["hang"]["fix"] if waits else "hang" not in found
 
 
 def test_faults_of_python_code(site):
