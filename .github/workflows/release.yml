@@ -5,8 +5,7 @@ name: Release
 on:
   push:
     tags: ["v*"]
-  schedule:
-    - cron: "17 2 * * *" # early, so that all jobs see the same date
+  workflow_call: # from nightly.yml
   workflow_dispatch:
 
 permissions:
@@ -25,7 +24,7 @@ jobs:
       variants: ${{ steps.list.outputs.variants }}
       platforms: ${{ steps.list.outputs.platforms }}
     steps:
-      - uses: actions/checkout@v5
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           fetch-depth: 0 # for a version from git's tags
           persist-credentials: false
@@ -44,11 +43,12 @@ jobs:
       matrix:
         variant: ${{ fromJSON(needs.plan.outputs.variants) }}
     steps:
-      - uses: actions/checkout@v5
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           fetch-depth: 0
           persist-credentials: false
-      - uses: mamba-org/setup-micromamba@v2 # fetches Pythons, toolkits and ccache
+      - name: Install micromamba, which fetches Pythons, toolkits and ccache
+        uses: mamba-org/setup-micromamba@d7c9bd84e824b79d2af72a2d4196c7f4300d3476 # v3.0.0
       - name: Install the emulator for the smoke matrix
         run: sudo apt-get update && sudo apt-get install --yes qemu-user
       - name: Install the cross compiler and the emulators for other platforms
@@ -56,13 +56,13 @@ jobs:
         run: |
           sudo apt-get update
           sudo apt-get install --yes g++-mingw-w64-x86-64-posix qemu-user wine
-      - uses: actions/cache@v4
+      - uses: actions/cache@27d5ce7f107fe9357f9df03efb73ab90386fccae # v5.0.5
         with:
           path: ~/.cache/opforge/release/compiler-cache
           key: compiler-${{ matrix.variant }}-${{ github.run_id }}
           restore-keys: compiler-${{ matrix.variant }}-
       - run: pipx run nox -s release -- "$KIND" --engine docker --variant ${{ matrix.variant }}
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
         with:
           name: wheels-${{ matrix.variant }}
           path: wheels
@@ -78,10 +78,10 @@ jobs:
       ${{ matrix.platform == 'linux-aarch64' && 'ubuntu-24.04-arm'
       || matrix.platform == 'windows-x86_64' && 'windows-2025' || 'macos-15' }}
     steps:
-      - uses: actions/setup-python@v6
+      - uses: actions/setup-python@5fda3b95a4ea91299a34e894583c3862153e4b97 # v7.0.0
         with:
           python-version: "3.11"
-      - uses: actions/download-artifact@v5
+      - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         with:
           pattern: wheels-*
           merge-multiple: true
@@ -102,11 +102,12 @@ jobs:
     concurrency: publish
     permissions:
       contents: write
+      pages: write # a push with this job's token need not start a build of the pages
     steps:
-      - uses: actions/checkout@v5
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           persist-credentials: false
-      - uses: actions/download-artifact@v5
+      - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         with:
           pattern: wheels-*
           path: wheels
@@ -114,7 +115,7 @@ jobs:
         env:
           GH_TOKEN: ${{ github.token }}
       - if: github.ref_type == 'tag'
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@bbbca2ddaa5d8feaa63e36b76fdaad77386f024f # v7.0.0
         with:
           name: to-pypi
           path: wheels/to-pypi
@@ -128,11 +129,19 @@ jobs:
     permissions:
       id-token: write # no code of the project runs in this job
     steps:
-      - uses: actions/download-artifact@v5
+      - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         with:
           name: to-pypi
           path: dist
+      - name: Hold back a wheel with no compiled code, which must not stand in for a refused one
+        run: mkdir last && find dist -name '*-any.whl' -exec mv {} last \;
       - uses: pypa/gh-action-pypi-publish@release/v1
         with:
+          attestations: true
+          skip-existing: true
+      - if: hashFiles('last/*') != ''
+        uses: pypa/gh-action-pypi-publish@release/v1
+        with:
+          packages-dir: last
           attestations: true
           skip-existing: true
