@@ -19,6 +19,8 @@ class LoopbackGitHub(ThreadingHTTPServer):
         self.folder, self.url = folder, f"http://127.0.0.1:{self.server_port}"
         self.repository, self.site = folder / "repository.git", f"{self.url}/pages/wheels"
         self.releases, self.downloads, self.refused_upload = {}, [], None
+        self.is_private = self.seals_releases = False
+        self.uploads_per_pause, self.uploads, self.pages_builds = None, 0, []
         run("git", "init", "--bare", self.repository)
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
@@ -71,7 +73,8 @@ class LoopbackGitHub(ThreadingHTTPServer):
             for name in release["files"]
         ]
         links = {"url": base, "html_url": base, "upload_url": f"{base}/upload{{?name,label}}"}
-        return {"tag_name": tag, "draft": release["draft"], "assets": assets, **links}
+        own = {"id": [*self.releases].index(tag), "tag_name": tag, "body": release.get("body")}
+        return {"draft": release["draft"], "assets": assets, **own, **links}
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -86,24 +89,36 @@ class _Handler(BaseHTTPRequestHandler):
                 name = json.loads(body)["variables"]["tagName"]
                 if re.search(r"\bref\(", body.decode()):
                     found = {"ref": {"id": name} if github.git("rev-parse", name) else None}
+                elif name in github.releases:
+                    its = github.describe(name)
+                    found = {"release": {"databaseId": its["id"], "isDraft": its["draft"]}}
                 else:
                     found = {"release": None}
                 self.send({"data": {"repository": found}})
+            case "GET", ["repos", _, _]:
+                self.send({"private": github.is_private})
+            case "POST", ["repos", _, _, "pages", "builds"]:
+                github.pages_builds.append(github.git("rev-parse", "gh-pages"))
+                self.send({"status": "queued"}, 201)
             case "GET" | "HEAD", ["repos", _, _, "releases", "tags", tag]:
-                self.send(github.describe(tag) if tag in github.releases else None)
+                is_out = tag in github.releases and not github.releases[tag]["draft"]
+                self.send(github.describe(tag) if is_out else None)
+            case "GET" | "PATCH", ["repos", _, _, "releases", number]:
+                tag = [*github.releases][int(number)]
+                github.releases[tag] |= json.loads(body or "{}")
+                self.send(github.describe(tag))
             case "POST", ["repos", _, _, "releases"]:
                 wanted = json.loads(body)
                 github.releases[wanted["tag_name"]] = wanted | {"files": {}}
                 self.send(github.describe(wanted["tag_name"]))
-            case "PATCH", ["release", tag]:
-                github.releases[tag] |= json.loads(body)
-                self.send(github.describe(tag))
-            case "DELETE", ["release", tag]:
-                del github.releases[tag]
-                self.send({})
             case "POST", ["release", tag, "upload"]:
                 (name,), files = parse_qs(address.query)["name"], github.releases[tag]["files"]
-                if name in files or name == github.refused_upload:
+                github.uploads += 1
+                if github.uploads_per_pause and github.uploads > github.uploads_per_pause:
+                    self.send({"message": "You have exceeded a secondary rate limit"}, 403)
+                elif github.seals_releases and not github.releases[tag]["draft"]:
+                    self.send({"message": "Cannot upload assets to an immutable release."}, 422)
+                elif name in files or name == github.refused_upload:
                     self.send({"message": "Validation Failed"}, 422)
                 else:
                     files[name] = body

@@ -6,6 +6,7 @@ The builds, gh, twine, pip, uv and the package server are real. GitHub is a stan
 import json
 import os
 import re
+import shlex
 import shutil
 import socket
 import subprocess
@@ -77,9 +78,9 @@ def ship(github, pypi, tmp_path):
             options = ("--builder=local", "--variant", variant, "--out", out / variant)
             root = clone(tag, variant) / project
             print(opforge("release", root, f"--tag={tag}", *options, timeout=None).stdout)
-        print(opforge("publish", out, cwd=clone(tag, "publish"), **github.variables).stdout)
-        twine = (sys.executable, "-m", "twine", "upload", "--repository-url", pypi)
-        run(*twine, "--username=none", "--password=none", *(out / "to-pypi").iterdir())
+        print(said := opforge("publish", out, cwd=clone(tag, "publish"), **github.variables).stdout)
+        twine = (sys.executable, "-m", *shlex.split(re.search("twine upload .*", said)[0]))
+        run(*twine, "--repository-url", pypi, "--username=none", "--password=none")
 
     return ship
 

@@ -8,6 +8,7 @@ from packaging.utils import parse_sdist_filename
 
 from opforge.base import process
 from opforge.base.context import Environ
+from opforge.base.errors import BuildError
 from opforge.package import relabel
 from opforge.release.job_runner import FinishedJob
 
@@ -25,7 +26,13 @@ def files(sdist: Path, finished: Sequence[FinishedJob], environ: Environ) -> tup
     return sdist, *plain
 
 
-def check(distributions: Sequence[Path], environ: Environ) -> None:
+def check(distributions: Sequence[Path], max_size_mb: int, environ: Environ) -> None:
+    for path in distributions:
+        if (megabytes := path.stat().st_size / 1e6) > max_size_mb:
+            raise BuildError(
+                f"{path.name} is {megabytes:.2f} MB, over the limit of {max_size_mb} MB",
+                fix="make it smaller, or have PyPI raise your limit and set `max-size-mb` to that",
+            )
     process.capture(
         [sys.executable, "-P", "-m", "twine", "--no-color", "check", *distributions],
         failure="twine says that an index would refuse these files",

@@ -1,5 +1,7 @@
 """What a release says on the terminal when it starts, and when it has ended."""
 
+import shlex
+from collections.abc import Iterable
 from pathlib import Path
 
 from opforge.base.log import Logger
@@ -39,6 +41,13 @@ def show_next_steps(
         log.field("install", f"{command}  (after torch)")
     else:
         folder = out / UNLABELLED_FOLDER / name
-        log.field("upload", f"twine upload {folder / sdist_name} {folder / records.name}-*.whl")
-    for item in published.get("pypi", ()):
-        log.field("for PyPI", str(out / PYPI_FOLDER / item["file"]))
+        wheels = folder.glob(f"{records.name}-*.whl")
+        log.field("upload", upload_command([folder / sdist_name, *wheels]))
+    if uploads := [out / PYPI_FOLDER / item["file"] for item in published.get("pypi", ())]:
+        log.field("for PyPI", upload_command(uploads))
+
+
+def upload_command(paths: Iterable[Path]) -> str:
+    """A wheel with no compiled code goes last: it must not stand in for one that PyPI refuses."""
+    ordered = sorted(paths, key=lambda path: (path.name.endswith("-any.whl"), path))
+    return shlex.join(["twine", "upload", *map(str, ordered)])

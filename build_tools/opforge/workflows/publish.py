@@ -10,8 +10,11 @@ from opforge.base import files
 from opforge.base.context import Context
 from opforge.base.errors import BuildError, ConfigError
 from opforge.base.log import Logger, counted
-from opforge.release.hosting import branch, download, site
-from opforge.release.hosting.assets import GitHubReleases
+from opforge.release import summary
+from opforge.release.hosting import assets, branch, download, site
+from opforge.release.hosting.assets import GitHubRelease
+from opforge.release.hosting.branch import PagesBranch
+from opforge.release.hosting.gh import Gh
 from opforge.release.hosting.site import BuiltRelease
 from opforge.release.publish import manifest, records
 from opforge.release.publish.manifest import Manifest
@@ -24,23 +27,21 @@ _SECONDS_TO_DEPLOY, _SECONDS_BETWEEN_LOOKS = 600, 10
 def publish(folder: Path, context: Context) -> None:
     """Publishes the releases below `folder`. It runs in a clone of the project."""
     started, log, root = time.monotonic(), context.log, Path.cwd()
-    releases, github = _releases_in(folder.absolute()), GitHubReleases(root, context.environ)
+    _require_same_files(releases := _releases_in(folder.absolute()))
     with branch.checked_out(root, context.environ) as checkout:
-        pages = checkout / branch.FOLDER
-        published = _add(releases, pages, github, log)
-        present = records.all_in(pages, log)
-        outdated = site.outdated_nightlies(present)
-        unlisted = [name for record in outdated for name in site.remove(pages, record, log)]
-        titles = ", ".join(_title(record) for record in published)
-        branch.push(checkout, f"Publish {titles}", context.environ)
-    log.field("pages", f"the branch {branch.NAME}, in {branch.FOLDER}/")
-    if outdated:
-        github.remove(NIGHTLY, unlisted)
-        log.field("removed", ", ".join(map(_title, outdated)))
-    for record in (record for record in published if record not in outdated):
+        gh = Gh(checkout.folder, context)
+        gh.require_public()
+        releases = _make_room_for_nightlies(releases, checkout, gh, log)
+        published = _add(releases, checkout.pages, gh, log)
+        present = records.all_in(checkout.pages, log)
+        titles = ", ".join(map(_title, published)) or "nothing"
+        checkout.push(f"Publish {titles}")
+        log.field("pages", f"the branch {branch.NAME}, in {branch.FOLDER}/")
+        gh.request_pages_build()
+    for record in published:
         _warn_if_hidden(record, present, log)
         _wait_until_served(record, log)
-    _gather_for_pypi(releases, folder / PYPI_FOLDER)
+    _gather_for_pypi(releases, folder / PYPI_FOLDER, log)
     log.done(f"Published {titles}", started)
 
 
@@ -55,30 +56,54 @@ def _releases_in(folder: Path) -> list[BuiltRelease]:
     )
 
 
-def _add(
-    releases: list[BuiltRelease], root: Path, github: GitHubReleases, log: Logger
-) -> list[Manifest]:
+def _make_room_for_nightlies(
+    releases: list[BuiltRelease], checkout: PagesBranch, gh: Gh, log: Logger
+) -> list[BuiltRelease]:
+    """Removes the outdated ones, from the index first. Returns the releases that are not."""
+    new = [item for item in releases if item.manifest["tag"] == NIGHTLY]
+    if not new:
+        return releases
+    old = [item for item in records.all_in(checkout.pages, log) if item.get("tag") == NIGHTLY]
+    nightly = GitHubRelease(gh, NIGHTLY)
+    uploads = (path.name for item in new for path in site.missing_files(checkout.pages, item))
+    stored = {*nightly.addresses(), *uploads}
+    listed = (record["sdist"]["file"] for record in (*old, *(item.manifest for item in new)))
+    oldest = site.oldest_night_to_keep(listed, stored, assets.MOST_FILES)
+
+    def is_outdated(file_name: str) -> bool:
+        return 0 < site.night_of(file_name) < oldest
+
+    if outdated := [record for record in old if is_outdated(record["sdist"]["file"])]:
+        for record in outdated:
+            site.remove(checkout.pages, record, log)
+        checkout.push(f"Remove {(titles := ', '.join(map(_title, outdated)))}")
+        log.field("removed", titles)
+    nightly.remove([*filter(is_outdated, stored)])  # and what a failed run has left
+    return [i for i in releases if i not in new or not is_outdated(i.manifest["sdist"]["file"])]
+
+
+def _add(releases: list[BuiltRelease], root: Path, gh: Gh, log: Logger) -> list[Manifest]:
     """The files of one tag go up together, since GitHub may seal a release once it is made."""
     published: dict[str, Manifest] = {}
     for tag in dict.fromkeys(item.manifest["tag"] for item in releases):
         own = [item for item in releases if item.manifest["tag"] == tag]
-        _require_same_sources(own)
         missing = {path.name: path for item in own for path in site.missing_files(root, item)}
-        addresses = github.upload(tag, [*missing.values()]) if missing else {}
+        addresses = GitHubRelease(gh, tag).upload(missing) if missing else {}
         log.field("uploaded", f"{counted(len(missing), 'file')} to the GitHub release {tag}")
         for item in own:
             published[_title(item.manifest)] = site.add(root, item, addresses, log)
     return [*published.values()]
 
 
-def _require_same_sources(releases: list[BuiltRelease]) -> None:
-    first: dict[str, BuiltRelease] = {}
-    for item in releases:
-        other = first.setdefault(item.manifest["sdist"]["file"], item)
-        if other.manifest["sdist"]["sha256"] != item.manifest["sdist"]["sha256"]:
+def _require_same_files(releases: list[BuiltRelease]) -> None:
+    """Only one file of a name is uploaded, so all that list it must agree on its hash."""
+    first: dict[str, tuple[str, Path]] = {}
+    for entry, path in (file for item in releases for file in item.files()):
+        digest, other = first.setdefault(entry["file"], (entry["sha256"], path))
+        if digest != entry["sha256"]:
             raise BuildError(
-                f"{other.folder} and {item.folder} have {_title(item.manifest)} from other sources",
-                fix="release all variants from one commit, with one version of opforge",
+                f"{other} and {path} differ",
+                fix="release each variant once, from one commit and with one version of opforge",
             )
 
 
@@ -114,12 +139,15 @@ def _wait_until_served(record: Manifest, log: Logger) -> None:
     )
 
 
-def _gather_for_pypi(releases: list[BuiltRelease], out: Path) -> None:
+def _gather_for_pypi(releases: list[BuiltRelease], out: Path, log: Logger) -> None:
+    gathered = set()
     for item in releases:
         for entry in item.manifest.get("pypi", ()):
             site.require_intact(path := item.folder / PYPI_FOLDER / entry["file"], entry)
-            if not (out / path.name).exists():
-                files.copy(path, out / path.name)
+            files.copy(path, out / path.name)
+            gathered.add(out / path.name)
+    if gathered:
+        log.field("for PyPI", summary.upload_command(gathered))
 
 
 def _title(record: Manifest) -> str:

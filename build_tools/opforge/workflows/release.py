@@ -58,7 +58,7 @@ def release(request: ReleaseRequest, context: Context) -> None:
     context = context._replace(log=output.aside()) if request.only_list else context
     log = context.log
     project = work_folders.with_writable_folders(load(request.root), environ)
-    project, more = route_of(project.root).for_release(project, request.nightly, context)
+    project, shipped = route_of(project.root).for_release(project, request.nightly, context)
     table = settings.read(project)
     table = replace(table, platforms=request.platforms or _testable_platforms(table.platforms, log))
     jobs = plan_jobs(project, table, request.variants, context)
@@ -75,7 +75,7 @@ def release(request: ReleaseRequest, context: Context) -> None:
         identity = _identity(request, project, environ)
         wheels_at = _wheel_source(request, project, table, context)
         source = sdist.build(
-            project, scratch, identity, context, out, more=more, wheels_at=wheels_at
+            project, scratch, identity, context, out, shipped=shipped, wheels_at=wheels_at
         )
         if request.tag:
             tags.check(request.tag, source, revision, project.root, environ)
@@ -91,9 +91,9 @@ def release(request: ReleaseRequest, context: Context) -> None:
         is_final = request.labelled and not request.nightly
         for_pypi = pypi.files(source, finished, context.environ) if is_final else ()
         if not request.labelled:
-            pypi.check([source, *(item.wheel for item in finished)], environ)
+            pypi.check([source, *(item.wheel for item in finished)], table.max_size_mb, environ)
         elif request.tag and for_pypi:
-            pypi.check(for_pypi, environ)
+            pypi.check(for_pypi, table.max_size_mb, environ)
         published = publish(
             out,
             source,

@@ -20,6 +20,7 @@ class StandIn:
     description = "a <stand-in>"
     fail: str | None = None
     link_flags: tuple = ()
+    requires: tuple = ()
     done: list = field(default_factory=list)
 
     def _do(self, step):
@@ -45,7 +46,9 @@ class StandIn:
         }
         name, version = project["name"].replace("-", "_"), project["version"] + label
         tag, requires = f"py3-none-linux_{MACHINE}", [job.torch if aten else "torch>=2.10"]
-        make_wheel(out, members, name=name, version=version, tag=tag, requires=requires)
+        make_wheel(
+            out, members, name=name, version=version, tag=tag, requires=[*requires, *self.requires]
+        )
 
     def smoke(self, job, wheel, entry, processor, _context):
         self._do(f"test {wheel.name.split('-')[1]} {entry.torch}")

@@ -27,6 +27,7 @@ def unpacked(release, demo, out, github, tmp_path, target):
     github.push(demo.root, "v1.0")
     release(tag="v1.0")
     opforge("publish", cwd=demo.root, **github.variables)
+    github.downloads.clear()
     (sdist,) = (out / "to-pypi").iterdir()
     with tarfile.open(sdist) as tar:
         tar.extraction_filter = lambda member, _: member

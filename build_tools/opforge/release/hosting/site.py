@@ -1,17 +1,16 @@
 """The published copy of an output folder. It has only the pages, which link to the files."""
 
-from collections.abc import Iterator, Mapping
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
-
-from packaging.version import Version
 
 from opforge.base import files
 from opforge.base.errors import BuildError
 from opforge.base.log import Logger
 from opforge.release.publish import index, manifest, records, transaction
 from opforge.release.publish.manifest import FileEntry, Manifest
-from opforge.release.tags import NIGHTLY
 
 NIGHTLIES_KEPT = 14
 
@@ -65,22 +64,32 @@ def add(site: Path, built: BuiltRelease, uploaded: Mapping[str, str], log: Logge
         return records.add(change, record, log)
 
 
-def outdated_nightlies(manifests: list[Manifest]) -> list[Manifest]:
-    nightlies = [item for item in manifests if item.get("tag") == NIGHTLY]
-    dates = sorted({Version(item["version"]).dev or 0 for item in nightlies})
-    return [item for item in nightlies if Version(item["version"]).dev in dates[:-NIGHTLIES_KEPT]]
+def night_of(file_name: str) -> int:
+    """The date in the name of a nightly's file; 0 if it has none."""
+    found = re.search(r"\.dev(\d{8})\b", file_name)
+    return int(found[1]) if found else 0
 
 
-def remove(site: Path, record: Manifest, log: Logger) -> list[str]:
-    """Takes a release off the site, and returns the names of the files that it listed."""
-    names = [entry["file"] for entry in (record["sdist"], *record["wheels"])]
+def oldest_night_to_keep(listed: Iterable[str], stored: Collection[str], room: int) -> int:
+    """`listed` has the files of whole nightlies, and `stored` all that need room.
+
+    It is 0 if not even the newest fits: then nothing is given up for it.
+    """
+    nights = sorted({*map(night_of, listed)})[-NIGHTLIES_KEPT:]
+    counts = Counter(map(night_of, stored))
+    fitting = (n for n in nights if sum(c for m, c in counts.items() if not 0 < m < n) <= room)
+    return next(fitting, 0)
+
+
+def remove(site: Path, record: Manifest, log: Logger) -> None:
+    """Takes a release off the site."""
+    names = [entry["file"] for entry in record["wheels"]]
     files.remove(site / manifest.folder_of(record["sdist"]["file"]))
     with transaction.changing(site, log) as change:
         for folder in _index_folders(record):
             listed = index.listed(site / folder).items()
             index.write(change, folder, {name: item for name, item in listed if name not in names})
         records.write_front_page(change, records.all_in(site, log))
-    return [*names, *(f"{name}.metadata" for name in names)]
 
 
 def _index_folders(record: Manifest) -> set[Path]:
