@@ -83,8 +83,9 @@ def test_a_new_variable_counts_for_a_script_that_lists_them(tmp_path, monkeypatc
 
 def test_no_variables_value_is_stored(tmp_path, monkeypatch):
     monkeypatch.setenv("TOKEN", "a-secret")
-    record_of(tmp_path, "os.environ['TOKEN']")
-    assert "a-secret" not in (tmp_path / "report").read_text()
+    record_of(tmp_path, "os.system('./absent ' + os.environ['TOKEN'])").save(tmp_path / "record")
+    assert b"a-secret" not in (tmp_path / "record").read_bytes()
+    assert not (tmp_path / "report").exists()
 
 
 def test_an_unknown_program_makes_it_run_every_time(tmp_path):
