@@ -36,7 +36,7 @@ def chosen(
     outputs = [*(folder.resolve() for folder in skip), *(root / name for name in _OUTPUT_FOLDERS)]
     present = {name for name in walk(root, outputs) if _is_source(project, name, placed)}
     by_git = _ask_git(root, present, environ)
-    tracked, new = by_git or (set(), present)
+    tracked, new = by_git or (_tests(project, present), present)
 
     packed, asked_for = _in_the_wheel(project, placed)
     packed |= new & {*shipped}
@@ -87,6 +87,14 @@ def _ask_git(root: Path, present: set[str], environ: Environ) -> tuple[set[str],
     real = {f"{top}/{name}" for name in Git(top, environ).files_with_submodules("--cached")}
     tracked = {n for n in present if _is_among(n, listed) and os.path.realpath(root / n) in real}
     return tracked, {name for name in present - tracked if _is_among(name, visible)}
+
+
+def _tests(project: Project, present: set[str]) -> set[str]:
+    """What `opforge test` needs. Outside a checkout, it stands for what git would track."""
+    snapshot = project.settings.ops and str(
+        Path(project.settings.ops).with_suffix(".snapshot.json")
+    )
+    return {*fnmatch.filter(present, "tests/*.py"), *(n for n in present if n == snapshot)}
 
 
 def _is_among(name: str, listed: set[str]) -> bool:
