@@ -7,6 +7,7 @@ from pathlib import Path
 
 from opforge.base import files, process
 from opforge.base.context import Context, Environ
+from opforge.base.redaction import without_login
 from opforge.toolchain.target import Target
 
 
@@ -59,7 +60,7 @@ class VirtualEnvironment:
 
 
 def _receipt(requirements: list[str]) -> str:
-    return files.fingerprint(requirements)  # a requirement's URL may hold a token
+    return without_login("\n".join(requirements))
 
 
 def uv_workspace(root: Path) -> Path:
