@@ -39,7 +39,14 @@ def test_the_root_holds_only_entry_points():
 
 
 def test_cuda_is_named_only_where_users_or_stored_files_name_it():
-    know_compilers = ("toolchain/accelerators/", "adopt/", "setup_py/", "launcher/", "cxx/")
+    know_compilers = (
+        "toolchain/accelerators/",
+        "adopt/",
+        "setup_py/",
+        "launcher/",
+        "cxx/",
+        "aten/",
+    )
     assert files_with("(?i)cuda|nvcc|nvidia", outside=know_compilers) == {
         "cli/parser.py",
         "inputs/programs.py",

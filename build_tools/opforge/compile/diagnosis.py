@@ -4,6 +4,7 @@ import re
 
 from opforge.base.errors import BuildError, CompileError, MissingInputError, disk_full
 from opforge.base.log import some
+from opforge.launcher import lacks
 from opforge.toolchain import accelerators
 
 _UNDEFINED = re.compile(
@@ -52,10 +53,10 @@ def diagnose(failed: list[str], output: str) -> BuildError:
             "a compiler was killed, most likely because memory ran out",
             fix="set MAX_JOBS lower, or give the machine or container more memory",
         )
-    if re.search("error.*(TORCH_TARGET_VERSION|TORCH_STABLE_ONLY)", output):
+    if re.search(f"error.*(TORCH_TARGET_VERSION|TORCH_STABLE_ONLY|{lacks.MARK})", output):
         return BuildError(
-            "a source includes a torch header that is no part of the stable ABI",
-            fix='set abi = "aten" in [tool.opforge], or use only torch/csrc/stable and headeronly',
+            "the sources use parts of torch that the stable ABI lacks",
+            fix='replace those, or build for one torch: unset USE_STABLE_ABI, or set abi = "aten"',
         )
     if re.search("Python.h.*(No such file|not found)", output):
         return BuildError(

@@ -16,7 +16,7 @@ from opforge.project.loading import with_sources
 
 def build(plan: BuildPlan, context: Context, *, explain: bool, timings: bool) -> BuildResult:
     timeline, generated, rows = Timeline(), 0, list[state.Row]()
-    folder.make(plan)
+    folder.make(plan, context.environ)
     if plan.generators:
         from opforge.compile import generators
 

@@ -3,18 +3,21 @@
 import os
 from pathlib import Path
 
+from opforge.aten import folder as aten
 from opforge.base import files, ownership
+from opforge.base.context import Environ
 from opforge.compile.cmake import lists
 from opforge.compile.cmake.syntax import check_path
 from opforge.compile.steps import Step
 from opforge.launcher.settings import LAUNCHER, LaunchSettings
+from opforge.plan.abi import STABLE
 from opforge.plan.model import EXTERNAL_FOLDER, BuildPlan
 from opforge.project.inputs import declared_inputs
 
 _MOST_BUILD_FOLDERS = 12
 
 
-def make(plan: BuildPlan) -> None:
+def make(plan: BuildPlan, environ: Environ) -> None:
     """With its links. Through those, commands are the same everywhere, and caches hit."""
     folder = plan.build_dir
     check_path(plan.project.root)
@@ -25,6 +28,17 @@ def make(plan: BuildPlan) -> None:
     links |= {"torch": plan.target.torch.prefix} if plan.target.torch.is_installed else {}
     for name, path in links.items():
         _link(folder / name, path)
+    link_aten_headers(plan, environ)
+
+
+def link_aten_headers(plan: BuildPlan, environ: Environ) -> None:
+    if plan.aten_headers:
+        torch, cache = plan.target.torch, files.user_cache(environ)
+        parent = (
+            cache if files.is_writable(cache) else plan.project.real_build_root
+        ) / "aten-headers"
+        standard = STABLE.cxx_standard(torch)
+        _link(Path(plan.aten_headers), aten.prepared(torch.folder, torch.prefix, standard, parent))
 
 
 def mark_as_used(folder: Path) -> None:
@@ -45,13 +59,15 @@ def launch_settings(plan: BuildPlan) -> LaunchSettings:
         cache_program=plan.toolchain.cache_program or "",
         header_savings=[*plan.header_savings],
         declared_inputs=declared_inputs(plan.project),
+        aten_headers=plan.aten_headers,
+        replaces_aten=plan.project.replaces_aten,
     )
 
 
 def is_built(path: str, folder: object) -> bool:
     """What a build folder has of torch, of packages and from generators counts as a source."""
     inside = path.removeprefix(f"{folder}/")
-    return inside != path and not inside.startswith(("torch/", f"{EXTERNAL_FOLDER}/"))
+    return inside != path and not inside.startswith(("torch/", "aten/", f"{EXTERNAL_FOLDER}/"))
 
 
 def is_really_built(path: str, folder: object) -> bool:
@@ -69,12 +85,12 @@ def write_cmake_project(plan: BuildPlan) -> None:
         _link(link, plan.build_dir / lists.output_of(library))
 
 
-def empty(plan: BuildPlan) -> None:
+def empty(plan: BuildPlan, environ: Environ) -> None:
     """The generators' files stay, since they have a record of their own."""
     for path in plan.build_dir.iterdir():
         if path.name not in (EXTERNAL_FOLDER, "running"):
             files.remove(path)
-    make(plan)
+    make(plan, environ)
     write_cmake_project(plan)
 
 

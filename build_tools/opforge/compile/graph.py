@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from opforge.base import files
-from opforge.base.context import Context
+from opforge.base.context import Context, Environ
 from opforge.compile import folder
 from opforge.compile.cmake import lists
 from opforge.compile.steps import Reason, Step
@@ -20,12 +20,12 @@ _FAILED = "failed"
 
 
 class Graph:
-    def __init__(self, plan: BuildPlan, settings: LaunchSettings) -> None:
+    def __init__(self, plan: BuildPlan, settings: LaunchSettings, environ: Environ) -> None:
         self._plan, self._settings, self._folder = plan, settings, plan.build_dir
         self._file, self._top_file = self._folder / "configured", f"{self._folder}/CMakeLists.txt"
         self._record = Record.load(self._file)
         if self._record is None and (self._folder / "CMakeFiles").exists():
-            folder.empty(plan)  # nothing says what CMake has left there, as after it was killed
+            folder.empty(plan, environ)  # nothing says what CMake has left there, as after a kill
         self._notes = self._record.notes if self._record else {}
         self.steps = [Step._make(row) for row in self._notes.get("steps", ())]
 
@@ -60,7 +60,7 @@ class Graph:
         has_other_code = has_failed or bool(changed - {self._top_file})
         had_own_code = (self._folder / "project").exists()
         if had_own_code and has_other_code and self._has_undeclared_outputs(read):
-            folder.empty(plan)
+            folder.empty(plan, context.environ)
         # Without a project's own code, CMake's cache only saves testing the compiler again.
         afresh = has_other_code or (bool(changed) and (has_own_code or had_own_code))
         written = set() if afresh else {*self._notes["written"]}

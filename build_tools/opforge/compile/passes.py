@@ -35,7 +35,7 @@ class Passes:
         if self._running.exists():
             programs.kill_leftovers(self._folder)
         self._settings = folder.launch_settings(plan)
-        self._graph = Graph(plan, self._settings)
+        self._graph = Graph(plan, self._settings, context.environ)
         self._records = StepRecords(plan, self._settings, context.environ)
         self.steps_run: Counter[StepKind] = Counter()
         self.cache_counts: Counter[str] = Counter()

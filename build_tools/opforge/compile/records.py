@@ -14,7 +14,7 @@ from opforge.compile import folder, steps
 from opforge.compile.steps import Reason, Step
 from opforge.inputs import state
 from opforge.inputs.record import Record
-from opforge.launcher.settings import LaunchSettings
+from opforge.launcher.settings import SUPPORT_ENDING, LaunchSettings
 from opforge.plan.model import BuildPlan
 
 
@@ -96,7 +96,8 @@ class StepRecords:
             rows = [state.describe(state.CONTENT, path) for path in listed]
             rows += self._settings.declared_rows(is_link=False)
         rows += [state.describe(state.CONTENT, path) for path in (*step.inputs, *step.outputs)]
-        sources = (path for path in state.files_in(rows) if not folder.is_built(path, here))
+        read = (path for path in state.files_in(rows) if not path.endswith(SUPPORT_ENDING))
+        sources = (path for path in read if not folder.is_built(path, here))
         rows += map(state.outdated, {*state.changed_since(started, sources)} - made)
         if launched:
             self.save(step, Record(launched.key, [*launched.rows, *rows], **launched.notes))

@@ -50,6 +50,7 @@ class CompileInputs:
         named += [path for name in _INCLUDE_VARIABLES for path in _listed(name, environ)]
         self._searched = [*dict.fromkeys(map(self._absolute, (*named, *compiler.include_folders)))]
         installed = (settings.torch, *map(self._absolute, compiler.include_folders))
+        installed += (settings.aten_headers,) if settings.aten_headers else ()
         self._installed = tuple(f"{folder}/" for folder in installed)
 
         self._files = {path: state.describe(state.CONTENT, path) for path in read}
@@ -171,6 +172,7 @@ def of_link(
     return [
         *(state.describe(state.CONTENT, path) for path in sorted(read)),
         *(*listings, *_option_files(items, folder), *settings.declared_rows(is_link=True)),
+        *([state.describe(state.PRESENCE, settings.aten_headers)] if settings.aten_headers else []),
     ]
 
 

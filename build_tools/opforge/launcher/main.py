@@ -17,9 +17,16 @@ from opforge.cxx.command import Command
 from opforge.inputs import state
 from opforge.inputs.probe_cache import ProbeCache
 from opforge.inputs.record import Record
-from opforge.launcher import caches, inputs
+from opforge.launcher import aten, caches, inputs
 from opforge.launcher.inputs import CompileInputs
-from opforge.launcher.settings import COLOUR, COMPILER_VARIABLES, STARTED, LaunchSettings
+from opforge.launcher.settings import (
+    COLOUR,
+    COMPILER_VARIABLES,
+    ONLY_LINK,
+    STARTED,
+    SUPPORT_ENDING,
+    LaunchSettings,
+)
 from opforge.launcher.spelling import Spelling
 from opforge.toolchain import compiler
 
@@ -72,6 +79,7 @@ class Launch:
         self._started = self._file.stat().st_ctime_ns
         self._notes["needs_all_headers"] = earlier.notes.get("needs_all_headers", False)
         self._notes["unscanned"] = earlier.notes.get("unscanned", [])
+        self._notes["aten_level"] = earlier.notes.get("aten_level", 0)
         before = [state.renewed(row, environ) for row in earlier.rows]
         self._identify_compiler()
         files.remove(Path(self._output))  # a process may have loaded it
@@ -86,6 +94,11 @@ class Launch:
             rows.append(state.describe(state.CONTENT, self._output))
             Record(self._key, rows, **self._notes).save(self._file)
         return self._status if self._status >= 0 else 128 - self._status
+
+    def only_link(self) -> int:
+        self._identify_compiler()
+        status, self.messages = self._execute_link(self._command)
+        return status
 
     def _identify_compiler(self) -> None:
         folder = files.user_cache(self._environ)
@@ -102,12 +115,18 @@ class Launch:
         command, options = self._command, []
         if self._compiler.lists_link_inputs and not command.is_nvcc:
             options = ["-Xlinker", f"--dependency-file={self._depfile}"]
-        self._status, self.messages = self._execute([*command.words, *options])
+        self._status, self.messages = self._execute_link(Command([*command.words, *options]))
         reported = depfile.of_linker(self._depfile)
         self._rows = inputs.of_link(
             command, self._folder, reported, self._compiler, self._settings, self._environ
         )
-        self._rows += map(state.outdated, self._edited(state.files_in(self._rows)))
+        read = (path for path in state.files_in(self._rows) if not path.endswith(SUPPORT_ENDING))
+        self._rows += map(state.outdated, self._edited(read))
+
+    def _execute_link(self, command: Command) -> tuple[int, str]:
+        if command.is_nvcc or not self._settings.aten_headers:
+            return self._execute(command.words)
+        return aten.link(command, self._execute, self._compiler, self._settings, self._environ)
 
     def _compile_or_restore(self) -> None:
         program, command = self._settings.cache_program, self._command
@@ -140,7 +159,7 @@ class Launch:
         return state.fingerprint(
             self._compiler.identity,
             [self._spelling.portable(f"{word}/") for word in words],
-            self._settings.header_savings,
+            (self._settings.header_savings, self._settings.replaces_aten),
             _torch_release(self._settings),
             self._folder if has_paths else "",
         )
@@ -153,7 +172,9 @@ class Launch:
         portable = self._spelling.portable
         entry = {"read": [*map(portable, self._read)], "messages": portable(self.messages)}
         near = (self._spelling.relative(path) for path in self._read)
-        own = [path for path in near if not path.startswith(("/", f"{self._spelling.torch}/"))]
+        installed = (self._settings.torch, self._settings.aten_headers or "/")
+        others = ("/", *(f"{self._spelling.relative(folder)}/" for folder in installed))
+        own = [path for path in near if not path.startswith(others)]
         return entry | {"digest": self._digest(found)}, own
 
     def _accept(self, entry: caches.Entry) -> bool:
@@ -189,6 +210,9 @@ class Launch:
 
             saver = HeaderSaver(settings, self._spelling, self._compiler, self._environ)
             self._status, self.messages, read = saver.compile(words, execute, self._notes)
+        elif settings.aten_headers:
+            outcome = aten.compile_with_least(words, execute, settings, self._notes)
+            self._status, self.messages, read = outcome
         else:
             self._status, self.messages, read = execute(words)
         self._read = [*dict.fromkeys(map(self._absolute, read))]
@@ -229,11 +253,15 @@ def _torch_release(settings: LaunchSettings) -> str:
 
 def main(arguments: list[str]) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # the compiler is signalled too
-    context, command = Context.of_this_process(), Command(arguments[1:])
+    context, only_links = Context.of_this_process(), arguments[1] == ONLY_LINK
+    command = Command(words := arguments[1 + only_links :])
     if not (command.source or command.is_link):
-        os.execvp(arguments[1], arguments[1:])
+        os.execvp(words[0], words)
     launch = Launch(command, LaunchSettings.load(arguments[0]), context.environ)
-    status = launch.run()
+    try:
+        status = launch.only_link() if only_links else launch.run()
+    except OpforgeError as error:
+        sys.exit(f"error: {error}")
 
     def with_real_path(match: re.Match[str]) -> str:
         return match[1] + os.path.abspath(match[2]) if os.path.isfile(match[2]) else match[0]

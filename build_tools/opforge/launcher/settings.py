@@ -15,12 +15,19 @@ COLOUR = "OPFORGE_COLOUR"
 """If this variable is set, messages have colour. It is no setting, so it makes nothing stale."""
 STARTED = "OPFORGE_STARTED"
 """If set, it names a file in which the launcher lists each output that it begins."""
+ONLY_LINK = "--only-link"
+"""Before a link command of which the caller keeps the record."""
+SUPPORT_ENDING = "-aten-support.o"
+"""A link makes the object with this ending, and never finds it edited."""
 COMPILER_VARIABLES = (
     *("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "LIBRARY_PATH", "LD_RUN_PATH"),
     *("COMPILER_PATH", "GCC_EXEC_PREFIX", "NVCC_APPEND_FLAGS", "NVCC_PREPEND_FLAGS", "NVCC_CCBIN"),
     *("HIPCC_COMPILE_FLAGS_APPEND", "HIP_PLATFORM", "HIP_PATH", "HIP_CLANG_PATH", "ROCM_PATH"),
 )
 """They change what a compiler makes, and show in no command."""
+
+Outcome = tuple[int, str, list[str]]
+"""Of a compile: the exit status, the messages, and the files that were read."""
 
 _ONLY_LINKED = (".o", ".a", ".so", ".dll")
 _DECLARED = {False: "(the declared inputs)", True: "(the declared inputs of links)"}
@@ -36,6 +43,10 @@ class LaunchSettings(NamedTuple):
     header_savings: list[str]
     """Which of "lean" and "precompiled" torch's headers may be."""
     declared_inputs: list[str]
+    aten_headers: str = ""
+    """Under the stable ABI, the folder that offers ATen's spelling, as commands spell it."""
+    replaces_aten: bool = False
+    """Whether the sources were written for ATen itself."""
 
     @classmethod
     def load(cls, file: str) -> "LaunchSettings":

@@ -40,6 +40,7 @@ class Spelling:
         """Those that make the paths in a binary relative to the project."""
         maps = [f"{self._settings.root}/=", f"{self._way_to_root}/=", f"{self._folder}=."]
         maps += [f"{self._folder}/=", f"{self.torch}/=torch/"]
+        maps += [f"{self.relative(path)}/=aten/" for path in [self._settings.aten_headers] if path]
         options = [PATH_MAP + mapping for mapping in maps] + [_KEEP_SPELLING] * (family == "gcc")
         if command.is_nvcc:
             return [f"-Xcompiler={word}" for word in options if _SAFE_FOR_NVCC.fullmatch(word)]
@@ -59,4 +60,6 @@ class Spelling:
 
     def _marks(self) -> list[tuple[str, str]]:
         settings = self._settings
-        return [(settings.torch, "<torch>"), (self._folder, "<here>"), (settings.root, "<root>")]
+        marks = [(settings.aten_headers, "<aten>"), (settings.torch, "<torch>")]
+        marks += [(self._folder, "<here>"), (settings.root, "<root>")]
+        return [pair for pair in marks if pair[0]]

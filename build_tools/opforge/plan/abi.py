@@ -2,11 +2,15 @@
 
 import re
 from abc import ABC, abstractmethod
+from dataclasses import replace
 from typing import ClassVar
 
 from opforge.base import defaults
+from opforge.base.errors import ConfigError
 from opforge.base.versions import release_of
+from opforge.project.flags import USE_STABLE_ABI, Choices
 from opforge.project.model import Project
+from opforge.project.settings import FIRST_STABLE_TORCH
 from opforge.toolchain.target import Torch
 
 
@@ -14,6 +18,8 @@ class Abi(ABC):
     name: ClassVar[str]
     uses_aten: ClassVar[bool]
     """Its code links to torch's C++ symbols, and so works with one minor release of torch."""
+    is_spelled_like_aten: ClassVar[bool]
+    """Its sources expect the options of torch's own builder."""
     torch_libraries: ClassVar[tuple[str, ...]]
     visibility_options: ClassVar[tuple[str, ...]]
     gib_per_compile: ClassVar[int]
@@ -37,9 +43,9 @@ class Abi(ABC):
 
 class _Stable(Abi):
     name = "stable"
-    uses_aten = False
+    uses_aten = is_spelled_like_aten = False
     torch_libraries = ("torch_cpu",)
-    visibility_options = ("-fvisibility=hidden",)
+    visibility_options: ClassVar[tuple[str, ...]] = ("-fvisibility=hidden",)
     gib_per_compile = 1
     has_large_headers = False
 
@@ -57,7 +63,7 @@ class _Stable(Abi):
 
 class _Aten(Abi):
     name = "aten"
-    uses_aten = True
+    uses_aten = is_spelled_like_aten = True
     torch_libraries = ("torch_cpu", "c10", "torch")
     visibility_options = ()
     gib_per_compile = 2
@@ -75,12 +81,33 @@ class _Aten(Abi):
         )
 
 
+class _AtenOnStable(_Stable):
+    is_spelled_like_aten = True
+    visibility_options = ()
+
+    def cxx_standard(self, torch: Torch) -> int:
+        return torch.cxx_standard
+
+
 STABLE, ATEN = _Stable(), _Aten()
 BY_NAME: dict[str, Abi] = {abi.name: abi for abi in (STABLE, ATEN)}
 
 
 def abi_of(project: Project) -> Abi:
-    return BY_NAME[project.settings.abi]
+    return _AtenOnStable() if project.replaces_aten else BY_NAME[project.settings.abi]
+
+
+def with_chosen_abi(project: Project, choices: Choices) -> Project:
+    """As USE_STABLE_ABI makes it."""
+    if not choices.requested(USE_STABLE_ABI) or not abi_of(project).uses_aten:
+        return project
+    if project.settings.ops:
+        raise ConfigError(
+            f"{USE_STABLE_ABI}=1 cannot change the code generated from {project.settings.ops}",
+            fix='set abi = "stable", and give the kernels the types that kernels.h then declares',
+        )
+    settings = replace(project.settings, abi="stable", min_torch=FIRST_STABLE_TORCH)
+    return replace(project, settings=settings, replaces_aten=True)
 
 
 def targeted_torch(text: str) -> tuple[int, int] | None:

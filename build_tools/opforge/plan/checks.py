@@ -8,7 +8,7 @@ from opforge.cxx.command import standard_in
 from opforge.plan.abi import Abi, abi_of
 from opforge.plan.model import Library
 from opforge.plan.selection import Selected, Selection
-from opforge.project.flags import Choices, Switch
+from opforge.project.flags import USE_STABLE_ABI, Choices, Switch
 from opforge.project.model import Project
 from opforge.project.settings import LibrarySettings
 from opforge.toolchain import accelerators
@@ -86,7 +86,7 @@ def refuse_for_other_platform(project: Project, name: str) -> None:
         raise ConfigError(
             f"a wheel for '{name}' needs the stable ABI, and {project.name} has abi = \"aten\"",
             "ATen is a C++ interface, which ties a library to the compiler that built torch",
-            fix=f"{natively}move the project to the stable ABI",
+            fix=f"{natively}set {USE_STABLE_ABI}=1, or move the project to the stable ABI",
         )
 
 
@@ -130,7 +130,13 @@ def _check_torch(project: Project, abi: Abi, toolchain: Toolchain) -> None:
         raise ConfigError(
             f"{project.name} needs torch {project.min_torch} or newer to build",
             f"found: torch {torch.version} for {python.executable}",
-            fix="upgrade torch there, or choose another target with --python",
+            fix=f"unset {USE_STABLE_ABI}, " * project.replaces_aten
+            + "upgrade torch there, or choose another target with --python",
+        )
+    if project.replaces_aten and not python.has_limited_api:
+        raise ConfigError(
+            f"{USE_STABLE_ABI}=1 needs Python's stable ABI, which a free-threaded Python lacks",
+            fix="unset it, or choose another target with --python",
         )
     if toolchain.toolkit and abi.uses_aten:
         toolchain.toolkit.accelerator.check_fits_aten(toolchain.toolkit, torch)

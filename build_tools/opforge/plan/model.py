@@ -148,6 +148,12 @@ class BuildPlan(NamedTuple):
         return self.toolchain.target
 
     @property
+    def aten_headers(self) -> str:
+        """A link to the headers that offer ATen's spelling; empty if it has no use for them."""
+        can_serve = self.target.torch.is_installed and self.target.python.has_limited_api
+        return str(self.build_dir / "aten") if can_serve and not self.abi.uses_aten else ""
+
+    @property
     def requirements(self) -> tuple[str, ...]:
         """What the package needs at run time because of how it is built."""
         linked = {text for item in self.libraries for text in item.recipe.linking.requirements}

@@ -90,7 +90,7 @@ class RecipeMaker(NamedTuple):
         for language in self.languages:
             options = ["-O0", "-g"] if self.flags["DEBUG"].on else ["-O3", "-DNDEBUG"]
             if toolkit and language == toolkit.accelerator.language:
-                gpu, uses_aten = toolkit.accelerator, self.abi.uses_aten
+                gpu, uses_aten = toolkit.accelerator, self.abi.is_spelled_like_aten
                 options += gpu.preprocessor_options(defines)
                 options += gpu.compile_options(architectures, visibility, uses_aten=uses_aten)
                 options += self.external.flags(gpu.project_options(settings))
@@ -125,7 +125,7 @@ class RecipeMaker(NamedTuple):
         defines += [f"OPFORGE_HAS_{name.upper()}={int(name in built)}" for name in settings.groups]
         defines.append(self.abi.define(self.project, self.toolchain.target.torch))
         if binary.accelerator:
-            defines += binary.accelerator.defines(uses_aten=self.abi.uses_aten)
+            defines += binary.accelerator.defines(uses_aten=self.abi.is_spelled_like_aten)
         if isinstance(settings, LibrarySettings) and settings.python_module:
             defines.append(f"TORCH_EXTENSION_NAME={binary.name.rpartition('.')[2]}")
             defines.append("TORCH_API_INCLUDE_EXTENSION_H")

@@ -10,6 +10,7 @@ from opforge.base.errors import ConfigError, near_match, suggest
 from opforge.project.model import Project
 from opforge.project.settings import Flag
 
+USE_STABLE_ABI = "USE_STABLE_ABI"
 GENERAL_FLAGS = {
     "NO_TEST": Flag(help="Skip building the C++ tests"),
     "DEBUG": Flag(help="Build with debug information and without optimization"),
@@ -18,6 +19,7 @@ GENERAL_FLAGS = {
     "USE_LEAN_HEADERS": Flag(
         default=True, help="Leave out the parts of torch that a file does not use"
     ),
+    USE_STABLE_ABI: Flag(help="Build sources that were written for ATen on the stable ABI"),
     "USE_ASAN": Flag(help="Build with AddressSanitizer"),
     "USE_UBSAN": Flag(help="Build with UndefinedBehaviorSanitizer"),
 }

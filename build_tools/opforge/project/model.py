@@ -26,6 +26,8 @@ class Project:
     """Takes the root's place for what a build writes, if the root is read-only."""
     is_setup_py: bool = False
     """Its setup.py says what to build. Until that has run, it has no packages and no libraries."""
+    replaces_aten: bool = False
+    """It was written for ATen, and its settings have been changed to the stable ABI."""
     build_imports_torch: bool = False
     """Whether its own build code needs a torch that imports, even to make an sdist."""
     build_switches: Mapping[str, Flag] = field(default_factory=dict)

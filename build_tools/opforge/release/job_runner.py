@@ -34,6 +34,10 @@ class FinishedJob:
     cross_builder: str | None = None
     """What built it in place of the release's builder."""
 
+    def serves(self, job: Job) -> bool:
+        is_alike = (job.label, job.cross) == (self.job.label, self.job.cross)
+        return is_alike and "-abi3-" in self.wheel.name
+
 
 @dataclass(frozen=True)
 class JobRunner:
@@ -52,7 +56,14 @@ class JobRunner:
                 matrix.require_emulator(job, self.context.environ)
                 if job.is_emulated:  # a missing one should show before the long builds
                     job.platform.cross_compiler(self.context)
-        return [self._finish(job) for job in jobs]
+        finished: list[FinishedJob] = []
+        for job in jobs:
+            # Only its build shows whether a wheel from ATen's sources serves every Python.
+            if same := next((item for item in finished if item.serves(job)), None):
+                same.smoke_tests.extend(self._smoke(job, same.wheel))
+            else:
+                finished.append(self._finish(job))
+        return finished
 
     def _finish(self, job: Job) -> FinishedJob:
         wheel, log = self._earlier_wheel(job), self.context.log

@@ -5,10 +5,13 @@ import re
 from collections.abc import Iterator
 
 from opforge.cxx.command import DEPFILE_OPTIONS, Command
+from opforge.plan.abi import targeted_torch
 from opforge.plan.linking import without_fast_math
+from opforge.plan.model import BuildPlan
 from opforge.setup_py.description import CompilerCall
 from opforge.toolchain.survey import Toolchain
 
+_NOT_STABLE = re.compile(r"-l(c10|c10_cuda|torch_python)")
 _OF_TORCH = re.compile(r"(-l(:lib)?|.*/lib)(c10|torch)(_\w+)?(\.so)?")
 
 
@@ -16,16 +19,20 @@ def links_torch(command: Command) -> bool:
     return any(map(_OF_TORCH.fullmatch, command.words))
 
 
-def applied_to(call: CompilerCall, toolchain: Toolchain) -> Command:
-    command = Command(call.command.without(*DEPFILE_OPTIONS))
+def applied_to(call: CompilerCall, plan: BuildPlan) -> Command:
+    command, toolchain = Command(call.command.without(*DEPFILE_OPTIONS)), plan.toolchain
     if command.source:
-        return Command([*command.program, *_of_compile(command, toolchain)])
+        stable = ["-isystem", plan.aten_headers] if plan.aten_headers else []
+        if stable and not targeted_torch(" ".join(command.words)):
+            stable.append(f"-D{plan.abi_define}")
+        return Command([*command.program, *stable, *_of_compile(command, toolchain)])
     if call.library is None:
         return command
     target, words = toolchain.target, without_fast_math(_with_gpu_libraries(command, toolchain))
     # Some builds of Python give every module a run path to their own folder.
     of_python = f"-Wl,-rpath,{os.path.dirname(os.path.dirname(target.python.include))}/lib"
     words = [word for word in words if word != of_python]
+    words = [word for word in words if not (plan.aten_headers and _NOT_STABLE.fullmatch(word))]
     if links_torch(command):
         folder = os.path.dirname(call.library["file"])
         words.append(f"-Wl,-rpath,{target.platform.run_path(folder, 'torch/lib')}")

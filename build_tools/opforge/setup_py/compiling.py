@@ -27,6 +27,7 @@ from opforge.compile.timeline import Timeline
 from opforge.cxx.command import Command
 from opforge.inputs import state
 from opforge.inputs.record import Record
+from opforge.launcher import lacks
 from opforge.launcher.main import key_of, writes_more_files
 from opforge.launcher.settings import LAUNCHER, LaunchSettings
 from opforge.plan.model import BuildPlan
@@ -121,7 +122,8 @@ class CompileService:
         checker, failed = self._checker(), list[Outcome]()
 
         def run(call: CompilerCall) -> str:
-            if failed or self.problem:
+            # What the stable ABI lacks is told for all files at once.
+            if self.problem or any(lacks.MARK not in text for _, text in failed):
                 return ""
             outcome = self._run(call, checker if call.command.source else self._checker(), is_ahead)
             failed.extend([outcome] if outcome[0] else [])
@@ -132,7 +134,8 @@ class CompileService:
             self._reason_to_run(call, checker)
         with ThreadPoolExecutor(self._jobs) as pool:
             messages = [*pool.map(run, compiles)]
-        messages += [run(call) for call in calls if call.command.is_link and not is_ahead]
+        links = (call for call in calls if call.command.is_link and not is_ahead)
+        messages += [run(call) for call in links if not failed]
         self.has_last_call_failed = bool(failed) and not is_ahead
         return failed[0] if failed else (int(bool(self.problem)), "".join(messages))
 

@@ -2,11 +2,12 @@
 
 from dataclasses import replace
 
+from opforge.base.versions import release_of
 from opforge.cxx.command import words_of
 from opforge.plan.abi import targeted_torch
 from opforge.project import requirements
 from opforge.project.model import Project
-from opforge.project.settings import LibrarySettings
+from opforge.project.settings import FIRST_STABLE_TORCH, LibrarySettings
 from opforge.setup_py.simulation.setup_run import SetupRun
 from opforge.setup_py.simulation.simulator import Simulator
 
@@ -22,11 +23,13 @@ def outline(project: Project, simulator: Simulator) -> tuple[Project, list[str]]
     simulator.require_success(results)
     runs = {world.kind: run for world, run in results.items() if isinstance(run, SetupRun)}
     libraries: dict[str, LibrarySettings] = {}
-    floors: set[tuple[int, int] | None] = set()
+    floors: set[tuple[int, ...] | None] = set()
+    otherwise = release_of(FIRST_STABLE_TORCH) if project.replaces_aten else None
     for kind, run in runs.items():
         built = {extension.name: extension for extension in run.description.built()}
         floors |= {
-            targeted_torch(str([c.command.words for c in e.compiles])) for e in built.values()
+            targeted_torch(str([c.command.words for c in e.compiles])) or otherwise
+            for e in built.values()
         }
         floors |= {None for name in run.sources if name not in built}
         if run.sources and any(map(run.uses_cuda, run.sources)) == (kind == "cuda"):

@@ -17,7 +17,7 @@ from opforge.plan.model import Architectures, BuildPlan, Library, Linking, Purpo
 from opforge.plan.planning import CPU_VARIANT, default_jobs, make_plan
 from opforge.project.flags import Choices, Option, Switch
 from opforge.project.model import Project
-from opforge.project.settings import LibrarySettings
+from opforge.project.settings import FIRST_STABLE_TORCH, LibrarySettings
 from opforge.setup_py import additions, architectures
 from opforge.setup_py.description import BuiltExtension, Description
 from opforge.setup_py.machine import CUDA, ROCM
@@ -134,6 +134,8 @@ def _oldest_torch(extension: BuiltExtension, plan: BuildPlan) -> str | None:
     if not additions.links_torch(extension.link.command):
         return NEEDS_NO_TORCH
     macros = [" ".join(call.command.values("-D")) for call in extension.compiles]
+    if plan.project.replaces_aten and not any(map(targeted_torch, macros)):
+        return FIRST_STABLE_TORCH
     if not (
         macros and all("TORCH_TARGET_VERSION" in m or "TORCH_STABLE_ONLY" in m for m in macros)
     ):

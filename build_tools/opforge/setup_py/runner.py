@@ -177,8 +177,7 @@ class SetupRunner:
             return calls
         widened = (old | {"words": new.command.words} for old, new in zip(sent, calls, strict=True))
         self._before_compiling(Description(calls=tuple(widened)))
-        toolchain = self._plan.toolchain
-        return [call._replace(command=additions.applied_to(call, toolchain)) for call in calls]
+        return [call._replace(command=additions.applied_to(call, self._plan)) for call in calls]
 
     def _failure(self, service: CompileService, output: list[str]) -> BuildError:
         if service.has_last_call_failed:

@@ -21,7 +21,7 @@ from opforge.inputs.probe_cache import Findings, ProbeCache
 from opforge.package import contents, editable, git_version, other_pythons
 from opforge.package.placement import Placement
 from opforge.plan import checks
-from opforge.plan.abi import abi_of
+from opforge.plan.abi import abi_of, with_chosen_abi
 from opforge.plan.model import BuildPlan, Purpose
 from opforge.plan.planning import make_plan
 from opforge.project import flags
@@ -57,12 +57,12 @@ def in_place(request: BuildRequest, context: Context) -> Iterator[InPlace]:
 def build_wheel(
     request: BuildRequest, out: Path | None, identity: "Identity", context: Context
 ) -> Path:
-    from opforge.package import packing, resolvers
+    from opforge.package import every_python, packing, resolvers
     from opforge.package.wheel import members_of, metadata_of
     from opforge.verify.loading import packed
 
     if request.platform:
-        checks.refuse_for_other_platform(load_settings(request.root), request.platform)
+        checks.refuse_for_other_platform(_as_flags_make_it(request, context), request.platform)
     started, environ = time.monotonic(), context.environ
     with _planned_build(request, "wheel", context) as plan:
         project, folder = plan.project, building.wheel_folder(plan, out)
@@ -74,7 +74,10 @@ def build_wheel(
         with _naming_the_platform_in_errors(request.platform):
             built = _compile(plan, request, context)
         placed = placement.paths_not_to_pack(built.source_digests, environ)
-        members = members_of(plan, built, placed, identity, context)
+        plan, made = every_python.widened(
+            plan, built.files, lambda: contents.written(project, placed)
+        )
+        members = members_of(plan, built._replace(files=made), placed, identity, context)
         if request.platform:
             members = packed.without_foreign_binaries(plan, members, context.log)
         if request.platform == platforms.ANY:
@@ -142,7 +145,7 @@ def _plan(
 ) -> BuildPlan:
     built_in, cache = accelerators.built_in_flags(), ProbeCache(project.build_root)
     choices = flags.read(project, request.flags, request.flags_origin, built_in, context)
-    python = request.python
+    project, python = with_chosen_abi(project, choices), request.python
     if request.platform and not isinstance(python, Target):
         from opforge.toolchain import cross
 
@@ -154,6 +157,12 @@ def _plan(
     )
     toolchain = survey.survey(project, choices, target, compilers, context.environ, cache)
     return make_plan(project, choices, toolchain, purpose)
+
+
+def _as_flags_make_it(request: BuildRequest, context: Context) -> Project:
+    project, built_in = load_settings(request.root), accelerators.built_in_flags()
+    choices = flags.read(project, request.flags, request.flags_origin, built_in, context)
+    return with_chosen_abi(project, choices)
 
 
 def _compile(plan: BuildPlan, request: BuildRequest, context: Context) -> BuildResult:

@@ -18,8 +18,8 @@ from opforge.base.log import Logger
 from opforge.package import packing, sdist
 from opforge.package.dist_info import Identity
 from opforge.package.release_note import WheelSource
-from opforge.plan.abi import abi_of
-from opforge.project import metadata, requirements, work_folders
+from opforge.plan.abi import abi_of, with_chosen_abi
+from opforge.project import flags, metadata, requirements, work_folders
 from opforge.project.loading import load
 from opforge.project.model import Project
 from opforge.release import pypi, settings, summary, tags, variants
@@ -32,7 +32,7 @@ from opforge.release.jobs import Job, build_pythons, plan_jobs
 from opforge.release.publish import index, manifest, report
 from opforge.release.publish.publication import publish
 from opforge.release.settings import ReleaseSettings
-from opforge.toolchain import platforms
+from opforge.toolchain import accelerators, platforms
 from opforge.verify.contract import snapshot
 from opforge.workflows.cross_builder import CrossBuilder
 from opforge.workflows.routes import route_of
@@ -58,6 +58,8 @@ def release(request: ReleaseRequest, context: Context) -> None:
     context = context._replace(log=output.aside()) if request.only_list else context
     log = context.log
     project = work_folders.with_writable_folders(load(request.root), environ)
+    choices = flags.read(project, {}, "command line", accelerators.built_in_flags(), context)
+    project = with_chosen_abi(project, choices)
     project, shipped = route_of(project.root).for_release(project, request.nightly, context)
     table = settings.read(project)
     table = replace(table, platforms=request.platforms or _testable_platforms(table.platforms, log))

@@ -19,6 +19,7 @@ from opforge.package import contents, editable, leftovers, record
 from opforge.package.contents import Contents
 from opforge.package.placement import Placement
 from opforge.plan import report
+from opforge.plan.abi import with_chosen_abi
 from opforge.plan.model import BuildPlan, Purpose
 from opforge.project import flags, origin, requirements
 from opforge.project.model import Project
@@ -76,14 +77,14 @@ def in_place(request: BuildRequest, context: Context) -> Iterator[InPlace]:
 def build_wheel(
     request: BuildRequest, out: Path | None, identity: "Identity", context: Context
 ) -> Path:
-    from opforge.package import dist_info, torch_check, wheel_writer
+    from opforge.package import dist_info, every_python, torch_check, wheel_writer
     from opforge.verify.loading import packed
 
     if name := request.platform:
         natively = "build it on such a machine, or " if name.startswith("linux") else ""
         raise ConfigError(
             f"a setup.py decides by the machine that runs it, so it cannot build for '{name}'",
-            fix=f"{natively}run `opforge migrate` and move to the stable ABI",
+            fix=f"{natively}run `opforge migrate` and build on the stable ABI",
         )
     started = time.monotonic()
     with _started(request, "wheel", context) as (build, first_plan, announce):
@@ -99,6 +100,7 @@ def build_wheel(
             del members[member]
         # setup.py may have moved a library.
         plan = plan._replace(libraries=tuple(i for i in plan.libraries if i.file in members))
+        plan, members = every_python.widened(plan, members)
         members = torch_check.added_to(members, plan) | _own_files(plan, identity.name)
         packed.check(plan, members, context)
         members = dist_info.rewritten(members, identity, _requirements(plan))
@@ -106,6 +108,7 @@ def build_wheel(
             wheel_writer.tags_of(only_file(result.out, "a wheel").name),
             building.wheel_folder(plan, out),
         )
+        members, tags = every_python.retagged(plan, members, tags)
         wheel = wheel_writer.write(members, tags, folder, context.environ)
         files.remove(result.out)
     building.report_wheel(wheel, build.summary(), started, context.log)
@@ -192,6 +195,7 @@ def _started(
         if not isinstance(target, Target):
             cache = ProbeCache(project.build_root)
             target = target_choice.target_installing_if_needed(project, target, context, cache)
+        project = with_chosen_abi(project, choices)
         plan = planning.before_running(project, choices, target, purpose, context.environ)
         announce = _Announcer(context)
         yield SetupBuild(plan, announce, context, explain=request.explain), plan, announce

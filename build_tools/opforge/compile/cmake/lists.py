@@ -13,7 +13,7 @@ from opforge.compile.cmake.syntax import (
     check_path,
     command,
 )
-from opforge.launcher.settings import LAUNCHER
+from opforge.launcher.settings import LAUNCHER, ONLY_LINK
 from opforge.plan.model import BuildPlan, Library, TestProgram
 from opforge.project import prebuilt
 from opforge.toolchain import accelerators
@@ -71,6 +71,8 @@ def _preamble(plan: BuildPlan) -> Iterator[str]:
     yield f"project(extension LANGUAGES {' '.join(plan.languages) or 'NONE'})"
     for language in dict.fromkeys(("C", *plan.languages)):  # the project's own code may enable C
         yield command("set", Raw(f"CMAKE_{language}_COMPILER_LAUNCHER"), "sh", LAUNCHER)
+    if plan.aten_headers:
+        yield command("set", Raw("CMAKE_CXX_LINKER_LAUNCHER"), "sh", LAUNCHER, ONLY_LINK)
     yield "enable_testing()"
     yield "include(Opforge)"
     yield "include(runtime/platform.cmake)"
@@ -100,6 +102,7 @@ def _variables(plan: BuildPlan) -> dict[str, list[object]]:
         "CMAKE_CXX_SCAN_FOR_MODULES": ["OFF"],
         "CMAKE_MODULE_PATH": [build / "runtime"],
         "OPFORGE_TORCH_DIR": [build / "torch"],
+        "OPFORGE_ATEN_HEADERS": [plan.aten_headers],
         "OPFORGE_TORCH_LIBRARIES": [plan.torch_link_option],
         "OPFORGE_LINKER_LISTS_INPUTS": [int(toolchain.cxx.lists_link_inputs)],
         "OPFORGE_ISA_LEVELS": [level.name for level in platform.instruction_sets],

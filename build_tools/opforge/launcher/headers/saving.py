@@ -15,12 +15,9 @@ from opforge.launcher.headers.command import CompileCommand, parse
 from opforge.launcher.headers.lean import LeanHeaders
 from opforge.launcher.headers.precompiling import Precompiler
 from opforge.launcher.headers.usage import Usage
-from opforge.launcher.settings import LaunchSettings
+from opforge.launcher.settings import LaunchSettings, Outcome
 from opforge.launcher.spelling import Spelling
 from opforge.toolchain.compiler import Compiler
-
-Outcome = tuple[int, str, list[str]]
-"""The exit status, the messages, and the files that were read."""
 
 
 class HeaderSaver:

@@ -26,7 +26,7 @@ add_custom_target(opforge-generated ALL)  # headers that must exist before anyth
 include("${CMAKE_CURRENT_LIST_DIR}/generated.cmake")
 
 add_library(opforge::torch INTERFACE IMPORTED)
-target_include_directories(opforge::torch INTERFACE
+target_include_directories(opforge::torch INTERFACE ${OPFORGE_ATEN_HEADERS}
   "${OPFORGE_TORCH_DIR}/include" "${OPFORGE_TORCH_DIR}/include/torch/csrc/api/include")
 target_link_options(opforge::torch INTERFACE "-L${OPFORGE_TORCH_DIR}/lib")
 target_link_libraries(opforge::torch INTERFACE ${OPFORGE_TORCH_LIBRARIES})

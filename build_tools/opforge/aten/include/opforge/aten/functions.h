@@ -1,0 +1,173 @@
+// The free functions of ATen, and the namespace torch.
+#pragma once
+
+#include <opforge/aten/value.h>
+// torch's own, which need nothing of its library.
+#include <ATen/Dispatch.h>
+#include <c10/util/accumulate.h>
+#include <c10/util/irange.h>
+#include <torch/headeronly/version.h>
+// torch's headers bring these, and sources rely on that.
+#include <stdlib.h>
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+#include <iostream>
+#include <numeric>
+#include <unordered_map>
+#ifdef OPFORGE_ATEN_ALL_HEADERS
+#include <opforge/aten/standard.h>
+#endif
+
+namespace at {
+
+#include <opforge/aten/functions.inc>
+
+inline int64_t numel(const Tensor& tensor) { return tensor.numel(); }
+inline int64_t size(const Tensor& tensor, int64_t dimension) { return tensor.size(dimension); }
+inline int64_t stride(const Tensor& tensor, int64_t dimension) { return tensor.stride(dimension); }
+inline bool is_complex(const Tensor& tensor) { return tensor.is_complex(); }
+inline bool is_floating_point(const Tensor& tensor) { return tensor.is_floating_point(); }
+// Without these, the number would be taken for `unbiased`.
+inline Tensor var(const Tensor& tensor, int dimension) { return tensor.var(dimension); }
+inline Tensor std(const Tensor& tensor, int dimension) { return tensor.std(dimension); }
+template <class Via = opforge::aten::Dispatch>
+auto var_mean(const Tensor& tensor, int dimension) {
+  return var_mean<Via>(tensor, IntArrayRef{dimension});
+}
+template <class Via = opforge::aten::Dispatch>
+auto std_mean(const Tensor& tensor, int dimension) {
+  return std_mean<Via>(tensor, IntArrayRef{dimension});
+}
+
+inline std::optional<Device> device_of(const Tensor& tensor) {
+  return tensor.defined() ? std::optional(tensor.device()) : std::nullopt;
+}
+int64_t maybe_wrap_dim(int64_t dimension, int64_t dimensions, bool wrap_scalar = true);
+
+Tensor from_blob(void* data, IntArrayRef sizes, IntArrayRef strides,
+                 const TensorOptions& options = {});
+Tensor from_blob(void* data, IntArrayRef sizes, const TensorOptions& options = {});
+
+namespace detail {
+// The numbers of a new tensor: one, a list, or lists within lists.
+struct OPFORGE_APART Numbers {
+  template <class T, class = std::enable_if_t<std::is_constructible_v<Scalar, T>>>
+  Numbers(T number) : value(Scalar(number)) {}
+  template <class T>
+  Numbers(ArrayRef<T> numbers) : value(numbers) {}
+  template <class T>
+  Numbers(const std::vector<T>& numbers) : value(numbers) {}
+  Numbers(std::initializer_list<Numbers> rows);
+
+  IValue value;
+};
+Tensor tensor_of(const IValue& numbers, const TensorOptions& options);
+}  // namespace detail
+
+template <class T>
+Tensor tensor(ArrayRef<T> numbers, const TensorOptions& options = dtype<T>()) {
+  return detail::tensor_of(numbers, options.dtype(options.dtype()).requires_grad(false));
+}
+template <class T>
+Tensor tensor(const std::vector<T>& numbers, const TensorOptions& options = dtype<T>()) {
+  return tensor(ArrayRef<T>(numbers), options);
+}
+template <class T>
+Tensor tensor(std::initializer_list<T> numbers, const TensorOptions& options = dtype<T>()) {
+  return tensor(ArrayRef<T>(numbers), options);
+}
+template <class T, class = std::enable_if_t<std::is_arithmetic_v<T>>>
+Tensor tensor(T number, const TensorOptions& options = dtype<T>()) {
+  return tensor(ArrayRef<T>(number), options);
+}
+
+namespace indexing {
+
+constexpr std::nullopt_t None = std::nullopt;
+constexpr struct EllipsisIndexType {
+} Ellipsis;
+
+struct OPFORGE_APART Slice {
+  Slice(std::optional<int64_t> start = None, std::optional<int64_t> stop = None,
+        std::optional<int64_t> step = None);
+  IValue value;
+};
+
+class TensorIndex {
+ public:
+  TensorIndex(std::nullopt_t) {}
+  TensorIndex(EllipsisIndexType) : TensorIndex("...") {}
+  TensorIndex(const char* ellipsis);
+  TensorIndex(const Slice& slice) : value(slice.value) {}
+  TensorIndex(const Tensor& tensor) : value(tensor) {}
+  template <class T, class = std::enable_if_t<std::is_integral_v<T>>>
+  TensorIndex(T number) : value(number) {}
+
+  IValue value;
+};
+
+}  // namespace indexing
+
+// For the checks of arguments.
+using CheckedFrom = const char*;
+struct OPFORGE_APART TensorArg {
+  TensorArg(const Tensor& tensor, const char* name, int pos)
+      : tensor(tensor), name(name), pos(pos) {}
+  const Tensor* operator->() const { return &tensor; }
+  const Tensor& operator*() const { return tensor; }
+
+  const Tensor& tensor;
+  const char* name;
+  int pos;
+};
+std::ostream& operator<<(std::ostream& out, const TensorArg& argument);
+void checkDim(CheckedFrom caller, const TensorArg& argument, int64_t dimensions);
+void checkContiguous(CheckedFrom caller, const TensorArg& argument);
+void checkScalarType(CheckedFrom caller, const TensorArg& argument, ScalarType type);
+void checkSameType(CheckedFrom caller, const TensorArg& a, const TensorArg& b);
+void checkSameGPU(CheckedFrom caller, const TensorArg& a, const TensorArg& b);
+void checkAllContiguous(CheckedFrom caller, ArrayRef<TensorArg> arguments);
+void checkAllSameType(CheckedFrom caller, ArrayRef<TensorArg> arguments);
+void checkAllSameGPU(CheckedFrom caller, ArrayRef<TensorArg> arguments);
+
+namespace native {
+bool canUse32BitIndexMath(const Tensor& tensor, int64_t most = std::numeric_limits<int32_t>::max());
+}
+
+}  // namespace at
+
+namespace c10 {
+using at::maybe_wrap_dim;
+}
+
+namespace torch {
+
+using namespace at;
+
+using Dtype = ScalarType;
+constexpr auto kUInt8 = kByte, kInt8 = kChar, kInt16 = kShort, kInt32 = kInt, kInt64 = kLong;
+constexpr auto kU8 = kByte, kI8 = kChar, kI16 = kShort, kI32 = kInt, kI64 = kLong;
+constexpr auto kFloat16 = kHalf, kFloat32 = kFloat, kFloat64 = kDouble;
+constexpr auto kF16 = kHalf, kF32 = kFloat, kF64 = kDouble;
+
+namespace detail {
+// Unlike ATen's factories, torch's heed `requires_grad`.
+Tensor as_leaf(Tensor made, const TensorOptions& options);
+}  // namespace detail
+
+#include <opforge/aten/factories.inc>
+
+inline Tensor from_blob(void* data, IntArrayRef sizes, IntArrayRef strides,
+                        const TensorOptions& options = {}) {
+  return detail::as_leaf(at::from_blob(data, sizes, strides, options), options);
+}
+inline Tensor from_blob(void* data, IntArrayRef sizes, const TensorOptions& options = {}) {
+  return detail::as_leaf(at::from_blob(data, sizes, options), options);
+}
+inline Tensor tensor(const at::detail::Numbers& numbers, const TensorOptions& options = {}) {
+  return at::detail::tensor_of(numbers.value, options);
+}
+
+}  // namespace torch

@@ -1,0 +1,97 @@
+// Messages, and the way of an exception between C++ and Python.
+
+#include "python_api.h"
+
+namespace opforge::aten {
+namespace {
+
+[[noreturn]] void throw_as(std::string_view type, const std::string& text,
+                           const std::shared_ptr<void>& original) {
+  const auto with_original = [&](auto error) { return error.original = original, error; };
+#define OPFORGE_THROW(Name) \
+  if (type == #Name) throw with_original(c10::Name(text));
+  OPFORGE_ERRORS(OPFORGE_THROW)
+#undef OPFORGE_THROW
+  const char* name = type == "AcceleratorError" ? "AcceleratorError" : "RuntimeError";
+  throw with_original(c10::Error(text, name));
+}
+
+// For a catch block. pybind11 chooses the same types.
+void set_python_error() {
+  const auto set = [](const char* type, const char* text) { c10::Error(text, type).set_error(); };
+  try {
+    throw;
+#ifdef __GLIBCXX__
+  } catch (abi::__forced_unwind&) {  // Python ends its other threads so when it exits
+    throw;
+#endif
+  } catch (const pybind11::builtin_exception& error) {
+    error.set_error();
+  } catch (const std::bad_alloc& error) {
+    set("MemoryError", error.what());
+  } catch (const std::out_of_range& error) {
+    set("IndexError", error.what());
+  } catch (const std::overflow_error& error) {
+    set("OverflowError", error.what());
+  } catch (const std::exception& error) {
+    const bool is_of_a_value = dynamic_cast<const std::invalid_argument*>(&error) ||
+                               dynamic_cast<const std::domain_error*>(&error) ||
+                               dynamic_cast<const std::length_error*>(&error) ||
+                               dynamic_cast<const std::range_error*>(&error);
+    set(is_of_a_value ? "ValueError" : "RuntimeError", error.what());
+  } catch (...) {
+    set("RuntimeError", "Caught an unknown exception!");
+  }
+}
+
+}  // namespace
+
+void throw_python_error() {
+  Ref type, value, traceback;
+  python().PyErr_Fetch(&type, &value, &traceback);
+  python().PyErr_NormalizeException(&type, &value, &traceback);
+  if (traceback) python().PyException_SetTraceback(value, traceback);
+  python().Py_DecRef(type), python().Py_DecRef(traceback);
+  const IValue original = kept(Object(value));
+  // If the bridge cannot even start, asking it about that would never end.
+  static thread_local bool is_asking = false;
+  if (std::exchange(is_asking, true)) {
+    is_asking = false;
+    throw_as("", "opforge's bridge to Python has failed", original.object);
+  }
+  const IValue told = bridge("describe_error", {original});
+  is_asking = false;
+  throw_as(told.items[0].text, told.items[1].text, original.object);
+}
+
+}  // namespace opforge::aten
+
+namespace c10 {
+
+void Error::set_error() const {
+  using namespace opforge::aten;
+  const InPython lock;
+  const auto raise = [](Ref error) {
+    python().PyErr_SetObject(Object(python().PyObject_Type(error)), error);
+  };
+  if (original) return raise(static_cast<Ref>(original.get()));
+  raise(Object(call_bridge("make_error", {python_name_, what()})));
+}
+
+std::string detail::join(Message parts) {
+  std::ostringstream out;
+  for (const MessagePart& part : parts) {
+    part.print ? part.print(out, part.value) : void(out << static_cast<const char*>(part.value));
+  }
+  return out.str();
+}
+
+void detail::fail(const char* type, const char* otherwise, Message parts) {
+  opforge::aten::throw_as(type, parts.size() ? join(parts) : otherwise, nullptr);
+}
+
+void detail::warn_at(const char* function, const char* file, uint32_t line, Message parts) {
+  aoti_torch_warn(function, file, line, join(parts).c_str());
+}
+
+}  // namespace c10

@@ -1,0 +1,388 @@
+// The members of at::Tensor, and the functions on it, that are no operators.
+
+#include "python_api.h"
+
+namespace at {
+namespace {
+
+using opforge::aten::bridge;
+using opforge::aten::kList;
+using opforge::aten::kSlice;
+using opforge::aten::kTuple;
+
+// Reads it through the C interface. If that fails, Python's `method` of the tensor says why.
+template <class T>
+T ask(const Tensor& tensor, int32_t (*getter)(AtenTensorHandle, T*), const char* method) {
+  T answer{};
+  if (getter(tensor.handle(), &answer) != 0) {
+    if (tensor.defined()) bridge("member", {tensor, method});
+    AT_ERROR(method, "() called on an undefined or symbolic Tensor");
+  }
+  return answer;
+}
+
+IValue key_of(ArrayRef<indexing::TensorIndex> indices, const char* function) {
+  TORCH_CHECK(!indices.empty(), "Passing an empty index list to Tensor::", function,
+              "() is not valid syntax");
+  IValue key(kTuple, 0);
+  for (const indexing::TensorIndex& index : indices) key.append(IValue(index.value));
+  return key;
+}
+
+}  // namespace
+
+Tensor::Tensor(AtenTensorOpaque* handle) : handle_(handle) {
+  bool is_defined = false;
+  aoti_torch_is_defined(handle, &is_defined);
+  if (!is_defined) reset();
+}
+
+Tensor::Tensor(const Tensor& other) {
+  if (other.handle_) aoti_torch_new_tensor_handle(other.handle_, &handle_);
+}
+
+Tensor& Tensor::operator=(const Tensor& other) & { return *this = Tensor(other); }
+
+Tensor& Tensor::operator=(Tensor&& other) & noexcept {
+  Tensor taken(std::move(other));
+  return std::swap(handle_, taken.handle_), *this;
+}
+
+Tensor& Tensor::operator=(const Tensor& other) && { return copy_(other); }
+Tensor& Tensor::operator=(const Scalar& number) && { return fill_(number); }
+
+AtenTensorOpaque* Tensor::handle() const {
+  if (handle_) return handle_;
+  static const AtenTensorHandle undefined = [] {
+    AtenTensorHandle made;
+    return aoti_torch_new_uninitialized_tensor(&made), made;
+  }();
+  return undefined;
+}
+
+void Tensor::reset() {
+  if (handle_) aoti_torch_delete_tensor_object(std::exchange(handle_, nullptr));
+}
+
+bool Tensor::is_same(const Tensor& other) const {
+  return bridge("is_same", {*this, other}).toBool();
+}
+
+int64_t Tensor::dim() const { return ask(*this, aoti_torch_get_dim, "dim"); }
+int64_t Tensor::numel() const { return ask(*this, aoti_torch_get_numel, "numel"); }
+
+IntArrayRef Tensor::sizes() const {
+  return {ask(*this, aoti_torch_get_sizes, "size"), static_cast<size_t>(dim())};
+}
+
+IntArrayRef Tensor::strides() const {
+  return {ask(*this, aoti_torch_get_strides, "stride"), static_cast<size_t>(dim())};
+}
+
+int64_t Tensor::size(int64_t dimension) const {
+  const IntArrayRef all = sizes();
+  return all[maybe_wrap_dim(dimension, all.size(), false)];
+}
+
+int64_t Tensor::stride(int64_t dimension) const {
+  const IntArrayRef all = strides();
+  return all[maybe_wrap_dim(dimension, all.size(), false)];
+}
+
+int64_t Tensor::storage_offset() const {
+  return ask(*this, aoti_torch_get_storage_offset, "storage_offset");
+}
+
+bool Tensor::is_contiguous(MemoryFormat format) const {
+  if (format == MemoryFormat::Contiguous)
+    return ask(*this, aoti_torch_is_contiguous, "is_contiguous");
+  return bridge("is_contiguous", {*this, format}).toBool();
+}
+
+MemoryFormat Tensor::suggest_memory_format() const {
+  if (layout() != kStrided) return MemoryFormat::Contiguous;
+  if (dim() == 4 && is_channels_last_strides_2d(sizes(), strides()))
+    return MemoryFormat::ChannelsLast;
+  const bool is_3d = dim() == 5 && is_channels_last_strides_3d(sizes(), strides());
+  return is_3d ? MemoryFormat::ChannelsLast3d : MemoryFormat::Contiguous;
+}
+
+ScalarType Tensor::scalar_type() const {
+  return static_cast<ScalarType>(ask(*this, aoti_torch_get_dtype, "dtype"));
+}
+
+Device Tensor::device() const {
+  TORCH_CHECK(defined(), "tensor does not have a device");
+  return {static_cast<DeviceType>(ask(*this, aoti_torch_get_device_type, "device")),
+          static_cast<DeviceIndex>(ask(*this, aoti_torch_get_device_index, "device"))};
+}
+
+Layout Tensor::layout() const {
+  return static_cast<Layout>(ask(*this, aoti_torch_get_layout, "layout"));
+}
+
+TensorOptions Tensor::options() const {
+  return TensorOptions(scalar_type()).device(device()).layout(layout());
+}
+
+void* Tensor::data_ptr() const { return ask(*this, torch_get_mutable_data_ptr, "data_ptr"); }
+
+const void* Tensor::const_data_ptr() const {
+  return ask(*this, torch_get_const_data_ptr, "data_ptr");
+}
+
+void Tensor::require_type(ScalarType type) const {
+  const ScalarType own = scalar_type();
+  TORCH_CHECK(own == type || (isQIntType(own) && toUnderlying(own) == type),
+              "expected scalar type ", type, " but found ", own);
+}
+
+Scalar Tensor::item() const {
+  return opforge::aten::Dispatch::call<Scalar>("aten::item (T)S self", *this);
+}
+
+Tensor Tensor::contiguous(MemoryFormat format) const {
+  if (is_contiguous(format)) return *this;
+  return opforge::aten::Dispatch::call<Tensor>("aten::contiguous (TM)T self,memory_format", *this,
+                                               format);
+}
+
+Tensor Tensor::cpu() const { return to(options().device(kCPU)); }
+Tensor Tensor::cuda() const { return to(options().device(kCUDA)); }
+Tensor Tensor::toType(ScalarType type) const { return to(options().dtype(type)); }
+
+Tensor Tensor::to(caffe2::TypeMeta type, bool non_blocking, bool copy) const {
+  return to(type.toScalarType(), non_blocking, copy);
+}
+
+Tensor Tensor::to(Device device, caffe2::TypeMeta type, bool non_blocking, bool copy) const {
+  return to(device, type.toScalarType(), non_blocking, copy);
+}
+
+Tensor Tensor::var(int dimension) const { return var(IntArrayRef{dimension}); }
+Tensor Tensor::std(int dimension) const { return std(IntArrayRef{dimension}); }
+
+Tensor Tensor::operator[](int64_t index) const { return select(0, index); }
+
+Tensor Tensor::operator[](const Tensor& index) const {
+  TORCH_CHECK_INDEX(index.defined(), "Can only index with tensors that are defined");
+  TORCH_CHECK_INDEX(index.dim() == 0, "Can only index with tensors that are scalars (zero-dim)");
+  const Scalar number = index.item();
+  TORCH_CHECK_INDEX(number.isIntegral(false), "Can only index tensors with integral scalars");
+  return (*this)[number.toLong()];
+}
+
+Tensor Tensor::index(ArrayRef<indexing::TensorIndex> indices) const {
+  return bridge("index", {*this, key_of(indices, "index")}).toTensor();
+}
+
+Tensor Tensor::index(std::initializer_list<indexing::TensorIndex> indices) const {
+  return index(ArrayRef<indexing::TensorIndex>(indices));
+}
+
+#define OPFORGE_INDEX_PUT(Indices, Value)                                                  \
+  Tensor& Tensor::index_put_(Indices<indexing::TensorIndex> indices, const Value& value) { \
+    return bridge("index_put", {*this, key_of(indices, "index_put_"), value}), *this;      \
+  }
+OPFORGE_INDEX_PUT(ArrayRef, Tensor)
+OPFORGE_INDEX_PUT(ArrayRef, Scalar)
+OPFORGE_INDEX_PUT(std::initializer_list, Tensor)
+OPFORGE_INDEX_PUT(std::initializer_list, Scalar)
+#undef OPFORGE_INDEX_PUT
+
+indexing::Slice::Slice(std::optional<int64_t> start, std::optional<int64_t> stop,
+                       std::optional<int64_t> step)
+    : value(kSlice, 0) {
+  TORCH_CHECK_VALUE(step != 0, "slice step cannot be zero");
+  value.items = {start, stop, step};
+}
+
+// As a slice with no parts.
+indexing::TensorIndex::TensorIndex(const char* ellipsis) : value(kSlice, 0) {
+  TORCH_CHECK_VALUE(std::strcmp(ellipsis, "...") == 0,
+                    "Expected \"...\" to represent an ellipsis index, but got \"", ellipsis, "\"");
+}
+
+Tensor Tensor::operator-() const { return neg(); }
+Tensor Tensor::operator~() const { return bitwise_not(); }
+Tensor& Tensor::operator&=(const Tensor& other) { return bitwise_and_(other); }
+Tensor& Tensor::operator|=(const Tensor& other) { return bitwise_or_(other); }
+Tensor& Tensor::operator^=(const Tensor& other) { return bitwise_xor_(other); }
+
+#define OPFORGE_IN_PLACE(op, method)                                         \
+  Tensor& Tensor::operator op(const Tensor& other) { return method(other); } \
+  Tensor& Tensor::operator op(const Scalar& other) { return method(other); }
+OPFORGE_IN_PLACE(+=, add_)
+OPFORGE_IN_PLACE(-=, sub_)
+OPFORGE_IN_PLACE(*=, mul_)
+OPFORGE_IN_PLACE(/=, div_)
+#undef OPFORGE_IN_PLACE
+
+#define OPFORGE_BINARY(op, method, with_number_first)                          \
+  Tensor operator op(const Tensor& a, const Tensor& b) { return a.method(b); } \
+  Tensor operator op(const Tensor& a, const Scalar& b) { return a.method(b); } \
+  Tensor operator op(const Scalar& a, const Tensor& b) { return with_number_first; }
+OPFORGE_BINARY(+, add, b.add(a))
+OPFORGE_BINARY(*, mul, b.mul(a))
+OPFORGE_BINARY(-, sub, empty_like(b).fill_(a).sub_(b))
+OPFORGE_BINARY(/, div, empty_like(b).fill_(a).div_(b))
+OPFORGE_BINARY(%, remainder, empty_like(b).fill_(a).remainder_(b))
+OPFORGE_BINARY(&, bitwise_and, b& a)
+OPFORGE_BINARY(|, bitwise_or, b | a)
+OPFORGE_BINARY(^, bitwise_xor, b ^ a)
+OPFORGE_BINARY(==, eq, b.eq(a))
+OPFORGE_BINARY(!=, ne, b.ne(a))
+OPFORGE_BINARY(<, lt, b.gt(a))
+OPFORGE_BINARY(<=, le, b.ge(a))
+OPFORGE_BINARY(>, gt, b.lt(a))
+OPFORGE_BINARY(>=, ge, b.le(a))
+#undef OPFORGE_BINARY
+
+std::ostream& operator<<(std::ostream& out, const Tensor& tensor) {
+  return out << (tensor.defined() ? bridge("text_of", {tensor}).text : "[ Tensor (undefined) ]");
+}
+
+bool Tensor::requires_grad() const {
+  return defined() && bridge("member", {*this, "requires_grad"}).toBool();
+}
+
+const Tensor& Tensor::set_requires_grad(bool is_required) const {
+  if (torch_set_requires_grad(handle(), is_required) != 0) requires_grad_(is_required);
+  return *this;
+}
+
+const Tensor& Tensor::requires_grad_(bool is_required) const {
+  opforge::aten::Dispatch::call<void>("aten::requires_grad_ (Tb)T self,requires_grad", *this,
+                                      is_required);
+  return *this;
+}
+
+Tensor Tensor::grad() const { return bridge("member", {*this, "grad"}).toTensor(); }
+
+void Tensor::backward(const Tensor& gradient, std::optional<bool> retain_graph,
+                      bool create_graph) const {
+  bridge("backward", {*this, gradient, retain_graph, create_graph});
+}
+
+int64_t maybe_wrap_dim(int64_t dimension, int64_t dimensions, bool wrap_scalar) {
+  TORCH_CHECK_INDEX(dimensions || wrap_scalar, "Dimension specified as ", dimension,
+                    " but tensor has no dimensions");
+  const int64_t count = std::max<int64_t>(dimensions, 1);
+  TORCH_CHECK_INDEX(-count <= dimension && dimension < count,
+                    "Dimension out of range (expected to be in range of [", -count, ", ", count - 1,
+                    "], but got ", dimension, ")");
+  return dimension < 0 ? dimension + count : dimension;
+}
+
+Tensor from_blob(void* data, IntArrayRef sizes, IntArrayRef strides, const TensorOptions& options) {
+  TORCH_CHECK(sizes.size() == strides.size(), "dimensionality of sizes (", sizes.size(),
+              ") must match dimensionality of strides (", strides.size(), ")");
+  AtenTensorHandle handle;
+  TORCH_CHECK(
+      aoti_torch_create_tensor_from_blob(data, sizes.size(), sizes.data(), strides.data(), 0,
+                                         static_cast<int32_t>(options.dtype().toScalarType()),
+                                         static_cast<int32_t>(options.device().type()),
+                                         options.device().index(), &handle) == 0,
+      "cannot make a tensor of size ", sizes, " on ", options.device(), " from this memory");
+  return Tensor(handle);
+}
+
+Tensor from_blob(void* data, IntArrayRef sizes, const TensorOptions& options) {
+  const TensorOptions only_the_shape = options.device(kMeta).requires_grad(false);
+  return from_blob(data, sizes, empty(sizes, only_the_shape.pinned_memory(false)).strides(),
+                   options);
+}
+
+detail::Numbers::Numbers(std::initializer_list<Numbers> rows) : value(kList, 0) {
+  for (const Numbers& row : rows) value.append(IValue(row.value));
+}
+
+Tensor detail::tensor_of(const IValue& numbers, const TensorOptions& options) {
+  const IValue made = bridge("tensor", {numbers, options.scalar_type_opt(), options.device(),
+                                        options.requires_grad(), options.pinned_memory()});
+  return made.toTensor();
+}
+
+std::ostream& operator<<(std::ostream& out, const TensorArg& argument) {
+  if (argument.pos) out << "argument #" << argument.pos << " ";
+  return out << "'" << argument.name << "'";
+}
+
+#define OPFORGE_WHILE_CHECKING " (while checking arguments for ", caller, ")"
+
+void checkDim(CheckedFrom caller, const TensorArg& argument, int64_t dimensions) {
+  TORCH_CHECK(argument->dim() == dimensions, "Expected ", dimensions,
+              "-dimensional tensor, but got ", argument->dim(), "-dimensional tensor for ",
+              argument, OPFORGE_WHILE_CHECKING);
+}
+
+void checkContiguous(CheckedFrom caller, const TensorArg& argument) {
+  TORCH_CHECK(argument->is_contiguous(),
+              "Expected contiguous tensor, but got non-contiguous tensor for ", argument,
+              OPFORGE_WHILE_CHECKING);
+}
+
+void checkScalarType(CheckedFrom caller, const TensorArg& argument, ScalarType type) {
+  TORCH_CHECK(argument->scalar_type() == type, "Expected tensor for ", argument,
+              " to have scalar type ", type, "; but got ", argument->toString(), " instead",
+              OPFORGE_WHILE_CHECKING);
+}
+
+void checkSameType(CheckedFrom caller, const TensorArg& a, const TensorArg& b) {
+  TORCH_CHECK(a->type() == b->type(), "Expected tensor for ", a,
+              " to have the same type as tensor for ", b, "; but type ", a->toString(),
+              " does not equal ", b->toString(), OPFORGE_WHILE_CHECKING);
+}
+
+void checkSameGPU(CheckedFrom caller, const TensorArg& a, const TensorArg& b) {
+  const auto complaint = [](const TensorArg& argument) {
+    return argument->is_cpu() ? c10::str("Tensor for ", argument, " is on CPU, ") : "";
+  };
+  TORCH_CHECK(!a->is_cpu() && !b->is_cpu(), complaint(a), complaint(b), "but expected ",
+              a->is_cpu() && b->is_cpu() ? "it" : "them", " to be on GPU", OPFORGE_WHILE_CHECKING);
+  TORCH_CHECK(a->get_device() == b->get_device(), "Expected tensor for ", a,
+              " to have the same device as tensor for ", b, "; but device ", +a->get_device(),
+              " does not equal ", +b->get_device(), OPFORGE_WHILE_CHECKING);
+}
+
+#undef OPFORGE_WHILE_CHECKING
+
+namespace {
+void check_all(CheckedFrom caller, ArrayRef<TensorArg> arguments,
+               void (*check)(CheckedFrom, const TensorArg&, const TensorArg&)) {
+  const TensorArg* first = nullptr;
+  for (const TensorArg& argument : arguments) {
+    if (!argument->defined()) continue;
+    first ? check(caller, *first, argument) : void(first = &argument);
+  }
+}
+}  // namespace
+
+void checkAllSameType(CheckedFrom caller, ArrayRef<TensorArg> arguments) {
+  check_all(caller, arguments, checkSameType);
+}
+
+void checkAllSameGPU(CheckedFrom caller, ArrayRef<TensorArg> arguments) {
+  check_all(caller, arguments, checkSameGPU);
+}
+
+void checkAllContiguous(CheckedFrom caller, ArrayRef<TensorArg> arguments) {
+  for (const TensorArg& argument : arguments) {
+    if (argument->defined()) checkContiguous(caller, argument);
+  }
+}
+
+bool native::canUse32BitIndexMath(const Tensor& tensor, int64_t most) {
+  if (tensor.numel() >= most) return false;
+  int64_t last = 0;
+  for (int64_t i = 0; tensor.numel() && i < tensor.dim(); ++i) {
+    last += (tensor.size(i) - 1) * tensor.stride(i);
+  }
+  return last < most;
+}
+
+}  // namespace at
+
+at::Tensor torch::detail::as_leaf(Tensor made, const TensorOptions& options) {
+  return options.requires_grad() ? made.set_requires_grad(true) : std::move(made);
+}

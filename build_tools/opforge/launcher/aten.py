@@ -1,0 +1,133 @@
+"""Compiles and links with the headers that offer ATen's spelling on the stable ABI."""
+
+import fcntl
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from opforge.aten.folder import SUPPORT, SUPPORT_OPTIONS
+from opforge.base import files, process
+from opforge.base.context import Environ
+from opforge.base.errors import BuildError
+from opforge.base.log import some
+from opforge.cxx.command import Command, words_of
+from opforge.inputs import state
+from opforge.inputs.record import Record, keep_newest
+from opforge.launcher import lacks
+from opforge.launcher.settings import SUPPORT_ENDING, LaunchSettings, Outcome
+from opforge.toolchain.compiler import Compiler
+
+# Each brings more, and compiles more slowly.
+_LEVELS = (
+    (),
+    ("-DOPFORGE_ATEN_ALL_HEADERS",),
+    ("-DOPFORGE_ATEN_ALL_HEADERS", "-DOPFORGE_ATEN_PYBIND11"),
+)
+_NO_PYTHON = re.compile("Python.h.*(No such file|not found)")
+_OUR_NAMES = re.compile(rb"7opforge4aten|B7opforge|_ZN3c106detail(4fail|7warn_at|4join)")
+_SHARED_WITH_THE_SUPPORT = re.compile(r"-m.*|-B|-fsanitize.*|--?(stdlib|i?sysroot|target|gcc-.*)")
+_MOST_SUPPORT_OBJECTS = 60  # files; each object has two beside it
+
+
+def compile_with_least(
+    words: list[str],
+    execute: Callable[[list[str]], Outcome],
+    settings: LaunchSettings,
+    notes: dict[str, Any],
+) -> Outcome:
+    """`notes` remember what the file has turned out to need."""
+    words = [*words, *(["-DOPFORGE_ATEN_SMALL_BINDINGS"] if settings.replaces_aten else [])]
+    failure: Outcome | None = None
+    for level in range(notes["aten_level"], len(_LEVELS)):
+        status, messages, read = outcome = execute([*words, *_LEVELS[level]])
+        if not 0 < status < 128:
+            notes["aten_level"] = level
+            return outcome
+        if lacking := lacks.summary(messages, settings):
+            return status, lacking, read
+        if failure is None or not _NO_PYTHON.search(messages):
+            failure = outcome
+        if not lacks.uses_our_headers(words, settings):
+            break
+    assert failure
+    return failure
+
+
+def link(
+    command: Command,
+    execute: Callable[[list[str]], tuple[int, str]],
+    compiler: Compiler,
+    settings: LaunchSettings,
+    environ: Environ,
+) -> tuple[int, str]:
+    """With the support object, if an object uses the headers."""
+    inputs = (item.value for item in command.expanded(os.getcwd()) if not item.name)
+    objects = (p for p in inputs if p.endswith((".o", ".obj", ".a")) and os.path.isfile(p))
+    is_used = any(_OUR_NAMES.search(Path(path).read_bytes()) for path in objects)
+    words = _with_support(command, compiler, settings, environ) if is_used else command.words
+    status, messages = execute(words)
+    if not status and (is_used or settings.replaces_aten) and (mixed := _mixing(command, environ)):
+        return 1, mixed
+    return status, messages
+
+
+def _with_support(
+    command: Command, compiler: Compiler, settings: LaunchSettings, environ: Environ
+) -> list[str]:
+    options = words_of(i for i in command.arguments if _SHARED_WITH_THE_SUPPORT.fullmatch(i.name))
+    early = [support_object([*command.program, *options], compiler, settings, environ)]
+    words = command.words
+    if command.output.endswith((".dll", ".pyd", ".exe")):
+        return [*words, *early, "-ltorch_cpu"]
+    # Some releases of torch export parts of the C++ library, which must not be taken from there.
+    early += [] if command.has("-stdlib", "-static-libstdc++", "-nostdlib") else ["-lstdc++"]
+    place = next((i for i, word in enumerate(words) if "-ltorch" in word), len(words))
+    # torch has inline functions of the same names, which may be of another release.
+    late = ["-ltorch_cpu", "-ldl", "-pthread", "-Wl,-Bsymbolic-functions"]
+    return [*words[:place], *early, *words[place:], *late]
+
+
+def _mixing(command: Command, environ: Environ) -> str:
+    """After a link: an error if its result needs torch's C++ functions, or else nothing."""
+    nm = process.attempt([*command.program, "-print-prog-name=nm"], env=environ).stdout.strip()
+    needed = process.attempt([nm, "-DuC", "--format=posix", command.output], env=environ).stdout
+    names = re.findall(r"(?m)^(?:\w+ for )?((?:at|c10|caffe2|torch)::[\w:~]+).* U *$", needed)
+    if not names:
+        return ""
+    name = os.path.basename(command.output)
+    return (
+        f"{name}: error: {lacks.MARK} {some(sorted({*names}))}; "
+        "compile every object of this library here, and link none that was built against ATen\n"
+    )
+
+
+def support_object(
+    driver: list[str], compiler: Compiler, settings: LaunchSettings, environ: Environ
+) -> str:
+    """One process compiles it for all projects, and the others wait for that one."""
+    headers = Path(settings.aten_headers).resolve()
+    options = [word for word in driver if word.startswith("-")]
+    key = state.fingerprint(headers.name, compiler.identity, options)
+    file = headers.with_name("objects") / f"{key}{SUPPORT_ENDING}"
+    file.parent.mkdir(exist_ok=True)
+    with open(file.with_suffix(".lock"), "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        record = Record.load(file.with_suffix(".record"))
+        if record is None or state.Checker().changes(record.rows):
+            words = [*driver, f"@{SUPPORT_OPTIONS}", "-I.", "-isystem", f"{settings.torch}/include"]
+            words.append(f"-ffile-prefix-map={settings.torch}/=torch/")
+            with files.replacing(file) as partial:
+                result = process.attempt(
+                    [*words, "-c", SUPPORT, "-o", partial], cwd=headers, env=environ
+                )
+                if result.returncode:
+                    raise BuildError(
+                        "opforge's support for ATen's spelling does not compile with this torch",
+                        *result.stderr.splitlines()[:20],
+                        fix="upgrade opforge, or build with an older torch",
+                    )
+            Record("", [state.describe(state.CONTENT, str(file))]).save(file.with_suffix(".record"))
+            keep_newest(file.parent, _MOST_SUPPORT_OBJECTS)
+    return str(file)

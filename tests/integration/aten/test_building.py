@@ -1,0 +1,131 @@
+"""USE_STABLE_ABI=1: what the wheel is, and what a project is told if it does not fit."""
+
+import os
+
+import pytest
+
+from harness import members, opforge, run
+from opforge import binary
+
+STABLE = {"USE_STABLE_ABI": 1, "USE_CUDA": 0}
+USE = """
+import torch, small
+print(small.twice(x=torch.tensor([1.0, 4.0])[1:]).tolist())
+try:
+    small.twice(torch.ones(2, 3))
+except ValueError as error:
+    print(error)
+"""
+USED = "[8.0]\nexpected a vector, got [2, 3]\n"
+DECLARED = """
+[project]
+name = "small"
+version = "1"
+[tool.opforge]
+packages = ["small"]
+abi = "{}"
+libraries."small._C" = {{ sources = ["*.cpp"], python-module = true }}
+"""
+
+
+@pytest.fixture
+def small(copy_project):
+    return copy_project("aten_small")
+
+
+def output_with(wheel, script, python):
+    folder = wheel.parent / "unpacked"
+    run(python, "-m", "zipfile", "-e", wheel, folder)
+    return run(python, "-c", script, cwd=folder).stdout
+
+
+def requirements(wheel):
+    (text,) = (data for name, data in members(wheel).items() if name.endswith("/METADATA"))
+    return [line for line in text.decode().splitlines() if line.startswith("Requires-Dist")]
+
+
+@pytest.mark.parametrize("settings", ["", pytest.param(DECLARED, marks=pytest.mark.long)])
+def test_one_wheel_serves_every_torch_and_python(small, settings):
+    flag = "[tool.opforge.flags]\nUSE_STABLE_ABI = true\n"
+    small.write("pyproject.toml", settings.format("aten") + flag)
+    wheel = small.wheel(USE_CUDA=0)
+    assert wheel.name.startswith("small-1-cp311-abi3-")
+    assert b"Tag: cp311-abi3-" in members(wheel)["small-1.dist-info/WHEEL"]
+    assert requirements(wheel) == ["Requires-Dist: torch>=2.10"]
+    others = os.environ.get("OPFORGE_TEST_OTHER_PYTHONS", "").split(os.pathsep)
+    for python in filter(None, [small.python, *others]):
+        assert output_with(wheel, USE, python) == USED
+    library = binary.read(wheel.parent / "unpacked/small/_C.abi3.so")
+    needed = binary.read_symbols(library).unversioned_imports
+    assert {name for name in needed if not name.startswith(("aoti_torch_", "torch_"))} <= {
+        *("_ITM_deregisterTMCloneTable", "_ITM_registerTMCloneTable", "__gmon_start__")
+    }
+    opforge("audit", wheel)
+
+
+@pytest.mark.long
+def test_the_stable_abi_has_atens_spelling_without_the_flag(small):
+    small.write("pyproject.toml", DECLARED.format("stable"))
+    small.rebuild(USE_CUDA=0)
+    assert "Up to date" in small.rebuild(USE_CUDA=0).output
+    assert run(small.python, "-c", USE, cwd=small.root).stdout == USED
+
+
+@pytest.mark.long
+def test_a_module_with_a_class_gets_pybind11_and_one_python(small):
+    small.edit(
+        "module.cpp",
+        'm.def("twice", &twice, py::arg("x"));',
+        'm.def("twice", &twice, py::arg("x")); struct Box { at::Tensor x; };'
+        'py::class_<Box>(m, "Box").def(py::init<at::Tensor>()).def_readwrite("x", &Box::x);',
+    )
+    wheel = small.wheel(**STABLE)
+    assert "abi3" not in wheel.name
+    assert requirements(wheel) == ["Requires-Dist: torch>=2.10"]
+    script = f"{USE}x = torch.ones(1); print(small.Box(x).x is x)"
+    assert output_with(wheel, script, small.python) == f"{USED}True\n"
+
+
+def test_all_that_is_missing_is_told_at_once(small):
+    small.edit("twice.cpp", "  return result;", "  x.storage();\n  at::TensorIterator it;")
+    small.write(
+        "module.cpp",
+        "#include <torch/extension.h>\n\n"
+        "auto pad(at::Tensor x) { return torch::nn::functional::pad(x, {}); }\n",
+    )
+    said = small.rebuild(expect=1, **STABLE).output
+    for line in (
+        "module.cpp:3: error: the stable ABI lacks torch::nn::functional::pad; call the operator",
+        "twice.cpp:10: error: the stable ABI lacks Tensor::storage; use data_ptr()",
+        "twice.cpp:11: error: the stable ABI lacks at::TensorIterator; loop over",
+    ):
+        assert line in said
+    assert "unset USE_STABLE_ABI" in said
+    assert len(said.splitlines()) < 20
+
+
+@pytest.mark.long
+def test_a_slip_keeps_the_compilers_own_message(small):
+    small.edit("twice.cpp", "empty_like", "emtpy_like")
+    said = small.rebuild(expect=1, **STABLE).output
+    assert "emtpy_like" in said
+    assert "lacks" not in said
+
+
+@pytest.mark.long
+def test_an_object_that_was_built_against_aten_is_refused(small):
+    small.write("old.cpp", "namespace c10 { int old(); }\nint use() { return c10::old(); }\n")
+    run("c++", "-fPIC", "-c", "old.cpp", cwd=small.root)
+    small.edit("setup.py", '"-g0"]', '"-g0"], extra_objects=["old.o"]')
+    assert (
+        "the stable ABI lacks c10::old; compile every" in small.rebuild(expect=1, **STABLE).output
+    )
+
+
+@pytest.mark.long
+def test_the_flag_can_be_turned_on_and_off_in_place(small):
+    for flag in (1, 0, 1):
+        small.rebuild(USE_STABLE_ABI=flag, USE_CUDA=0)
+        (file,) = small.root.glob("small/*.so")
+        assert ("libc10.so" in binary.read(file).needed) == (not flag)
+        assert run(small.python, "-c", USE, cwd=small.root).stdout == USED
