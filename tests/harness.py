@@ -28,6 +28,12 @@ def need(*programs):
             pytest.skip(f"needs {program} on PATH")
 
 
+def oldest_python():
+    """The oldest that opforge builds for."""
+    pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
+    return next(pyenv.glob("versions/3.9*/bin/python"), None) or pytest.skip("needs pyenv's 3.9")
+
+
 def context(**variables):
     """What the command line would hand to a workflow, for tests that call the tool's insides."""
     return Context.of_this_process().with_variables(variables)

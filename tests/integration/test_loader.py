@@ -7,7 +7,8 @@ import sys
 import pytest
 
 from faulty import FAULTS, compile_library, write_distribution, write_torch
-from harness import run
+from harness import oldest_python, run
+from opforge import runtime
 
 LOAD = "from demo import _opforge; _opforge.load()"
 FAKE_TORCH = """
@@ -43,6 +44,21 @@ def test_build_info(built):
     info = json.loads(built.evaluate(script, OPFORGE_ISA="baseline").splitlines()[-1])
     assert (info["loaded"], info["isa"], info["abi"]) == (["demo._C"], "baseline", "stable")
     assert info["flags"]["USE_FAST"] is False
+
+
+def test_the_oldest_python_loads_checks_and_explains(built, site):
+    write_torch(site)
+    check = "import pathlib; from demo import _opforge_fresh as f; f.check(pathlib.Path('..'))"
+    run(oldest_python(), "-B", "-c", check, cwd=built.root / "src")
+    run(oldest_python(), "-B", runtime.FOLDER / "link_hook.py")
+    script = f"{LOAD}; print(_opforge.build_info()['loaded'])"
+    assert run(oldest_python(), "-Bc", script, cwd=site).stdout == "['demo._C']\n"
+    for name, fault in FAULTS.items():
+        broken = shutil.copytree(built.root / "src", site / name)
+        write_torch(broken, **fault.torch)
+        fault.build(broken / "demo/_C.so")
+        message = run(oldest_python(), "-Bc", LOAD, cwd=broken, expect=1).stderr
+        assert "ImportError: demo cannot load demo._C: " in message
 
 
 def test_too_old_a_torch(site):

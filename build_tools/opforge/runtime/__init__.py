@@ -1,4 +1,7 @@
-"""What ships inside users' packages. `doctor` and the search for files import parts of it too."""
+"""What ships inside users' packages. `doctor` and the search for files import parts of it too.
+
+It runs under the user's Python, which may be as old as 3.9.
+"""
 
 import re
 from pathlib import Path
@@ -29,4 +32,5 @@ def loader_files(package: str) -> dict[str, bytes]:
 def freshness_check() -> bytes:
     """freshness.py, with patterns.py in place of its import: a user's tree has no opforge."""
     check, patterns = ((FOLDER / name).read_bytes() for name in ("freshness.py", "patterns.py"))
+    patterns = patterns.replace(b"from __future__ import annotations\n", b"")
     return check.replace(b"from opforge.runtime.patterns import FileTree\n", patterns)

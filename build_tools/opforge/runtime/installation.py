@@ -5,6 +5,8 @@ pip keeps each wheel that it builds, whichever torch it was for, so every reinst
 its cache.
 """
 
+from __future__ import annotations
+
 import importlib.machinery
 import importlib.util
 import json
@@ -30,7 +32,7 @@ class InstalledTorch(NamedTuple):
     folder: Path
 
     @classmethod
-    def read(cls, origin: str | None) -> "InstalledTorch | None":
+    def read(cls, origin: str | None) -> InstalledTorch | None:
         """Reads the files beside torch's `__init__.py`, since importing it may be what fails."""
         if origin is None:
             return None
@@ -69,7 +71,7 @@ class Installation:
     @classmethod
     def in_this_process(
         cls, name: str, folder: Path | None, record: Mapping[str, Any]
-    ) -> "Installation":
+    ) -> Installation:
         origin = None
         with suppress(ValueError):  # something has put a stand-in for torch into sys.modules
             origin = getattr(importlib.util.find_spec("torch"), "origin", None)

@@ -3,6 +3,8 @@
 opforge and the freshness check in a user's tree must find the same files, so both use this module.
 """
 
+from __future__ import annotations
+
 import errno
 import fnmatch
 import os
