@@ -1,7 +1,8 @@
 """Runs beside a freshly installed wheel: imports it, and checks what it says it holds.
 
 Its first argument is a JSON file with the questions, which it replaces with the answers. Any others
-are a script to run next in this process, and its arguments. It may not import opforge.
+are a script to run next in this process, and its arguments. With no questions, it answers whether
+that script has used a GPU. It may not import opforge.
 """
 
 import importlib
@@ -44,6 +45,7 @@ def inspect(
     folders = tuple(f"{path}/" for folder in of_others for path in (folder, Path(folder).resolve()))
     return {
         "isa": info["isa"],
+        "has_code": bool(info["loaded"]),
         "gpu_code_loaded": gpu_code_loaded,
         "has_gpu": has_gpu,
         "loaded_files": [file for file in files_in_use() - before if not file.startswith(folders)],
@@ -60,9 +62,19 @@ def files_in_use() -> set[str]:
     return {file for file in files if file.startswith("/")}
 
 
+def has_used_gpu() -> bool:
+    """Whether a tensor has been on one."""
+    gpus = importlib.import_module("torch").cuda
+    return gpus.is_initialized() and any(map(gpus.max_memory_allocated, range(gpus.device_count())))
+
+
 if __name__ == "__main__":
     exchange = Path(sys.argv[1])
-    exchange.write_text(json.dumps(inspect(**json.loads(exchange.read_bytes()))))
-    if sys.argv[2:]:
-        del sys.argv[:2]
-        runpy.run_path(sys.argv[0], run_name="__main__")
+    questions = json.loads(exchange.read_bytes())
+    answers = inspect(**questions) if questions else {}
+    del sys.argv[:2]
+    try:
+        if sys.argv:
+            runpy.run_path(sys.argv[0], run_name="__main__")
+    finally:
+        exchange.write_text(json.dumps(answers or {"has_used_gpu": has_used_gpu()}))

@@ -37,14 +37,16 @@ _WOULD_NOT_LOAD = "the wheel would not load on another machine"
 _GPU_WORDS: dict[GpuState, str] = {
     "absent": "not in this wheel",
     "not loaded": "not loaded, because this torch is a CPU build, or it needs a missing driver",
-    "loaded": "loaded, not executed",
-    "ran": "ran",
+    "loaded": "loaded, but no smoke script used a GPU",
+    "ran": "loaded, and the smoke script used the GPU",
 }
 
 
 class SmokeResult(NamedTuple):
     torch: str
     isa: str | None
+    has_code: bool
+    """Whether a library was loaded."""
     ran_script: bool
     """False if the project has no smoke script, so that its kernels were only loaded."""
     gpus: dict[Accelerator, GpuState]
@@ -66,6 +68,12 @@ class _Installed(NamedTuple):
         output = process.capture(command, failure=failure, cwd=self.scratch, env=environ)
         for line in output.splitlines():
             self.context.log.say(f"  {line}")
+
+    def ask(self, questions: dict[str, Any], *then: str | Path, failure: str) -> dict[str, Any]:
+        exchange = self.scratch / "inspection.json"
+        exchange.write_text(json.dumps(questions))
+        self.run(Path(__file__).with_name("inspect_install.py"), exchange, *then, failure=failure)
+        return dict(json.loads(exchange.read_bytes()))
 
 
 class BuiltWheel(NamedTuple):
@@ -172,8 +180,9 @@ def smoke_emulated(
 def _report(
     wheel: BuiltWheel, result: SmokeResult, note: str, log: Logger, *, require_gpu: bool
 ) -> None:
-    code = result.isa or "no compiled code"
-    log.field("cpu", f"{'ran' if result.ran_script else 'loaded, not executed'} ({code}{note})")
+    code = result.isa or ("compiled code" if result.has_code else "no compiled code")
+    done = "loaded, and the smoke script passed" if result.ran_script else "loaded, not executed"
+    log.field("cpu", f"{done} ({code}{note})")
     for accelerator, state in result.gpus.items():
         log.field(accelerator.name, _GPU_WORDS[state])
     accelerator = wheel.record.accelerator or accelerators.USUAL
@@ -181,7 +190,8 @@ def _report(
     if require_gpu and state != "ran":
         raise BuildError(
             f"--require-gpu, but the {title} kernels were {_GPU_WORDS[state]}",
-            fix=f"use a {title} wheel with a smoke script, a {title} build of torch, and a GPU",
+            fix=f"use a {title} wheel, a {title} build of torch, a GPU, "
+            "and a smoke script that puts tensors on it",
         )
 
 
@@ -223,20 +233,17 @@ def _keeping_torch(version: str, folder: Path) -> list[str]:
 
 
 def _inspect(wheel: BuiltWheel, installed: _Installed) -> dict[str, Any]:
-    record, exchange = wheel.record, installed.scratch / "inspection.json"
+    record = wheel.record
     arguments = {
         "package": wheel.package,
         "files": record.files,
         "gpu_only": [library.name for library in record.libraries if library.gpu_only],
         "for_gpu": [library.name for library in record.libraries if library.accelerator],
     }
-    exchange.write_text(json.dumps(arguments))
-    script = Path(__file__).with_name("inspect_install.py")
     # In one process, because importing torch under an emulator takes long.
     has_operators = f"{wheel.package}/_ops.json" in record.files
     then = rules.observer(wheel.package, installed.scratch / _OBSERVED) if has_operators else []
-    installed.run(script, exchange, *then, failure="the wheel does not load")
-    return dict(json.loads(exchange.read_bytes()))
+    return installed.ask(arguments, *then, failure="the wheel does not load")
 
 
 def _exercise(wheel: BuiltWheel, installed: _Installed, found: dict[str, Any]) -> SmokeResult:
@@ -246,11 +253,16 @@ def _exercise(wheel: BuiltWheel, installed: _Installed, found: dict[str, Any]) -
     context.log.field("contents", f"{counted(protos, 'proto')}, {counted(headers, 'header')}")
     if (observed := installed.scratch / _OBSERVED).exists():
         rules.judge(rules.read_observations(observed, wheel.package), wheel.package, context)
-    if script := record.smoke:
-        installed.run(installed.site_packages / script, failure=f"the smoke script {script} failed")
+    script, has_used_gpu = record.smoke, False
+    failure = f"the smoke script {script} failed"
+    if script and found["has_gpu"]:
+        answers = installed.ask({}, installed.site_packages / script, failure=failure)
+        has_used_gpu = answers.get("has_used_gpu", False)
+    elif script:
+        installed.run(installed.site_packages / script, failure=failure)
     gpus: dict[Accelerator, GpuState] = {accelerators.USUAL: "absent"}
     if record.accelerator and found["gpu_code_loaded"]:
-        gpus[record.accelerator] = "ran" if script and found["has_gpu"] else "loaded"
+        gpus[record.accelerator] = "ran" if has_used_gpu else "loaded"
     elif record.accelerator:
         gpus[record.accelerator] = "not loaded"
-    return SmokeResult(installed.torch, found["isa"], bool(script), gpus)
+    return SmokeResult(installed.torch, found["isa"], found["has_code"], bool(script), gpus)

@@ -26,7 +26,7 @@ def test_operators_run_in_python_and_need_no_compiler(copy_project):
     assert json.loads(held["portable/_opforge.json"])["platform"] == "any"
     output = opforge("smoke", wheel, "--python", project.python).output
     assert "ran in Python" in output
-    assert "ran (no compiled code)" in output
+    assert "the smoke script passed (no compiled code)" in output
 
 
 def test_a_module_that_the_wheel_will_lack(demo):

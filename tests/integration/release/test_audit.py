@@ -199,3 +199,18 @@ def test_size_limit(wheel):
     path = wheel(others={"demo/noise": os.urandom(1_100_000)})
     assert list(faults(path, max_size_mb=1)) == ["size"]
     assert faults(path, max_size_mb=2) == {}
+
+
+def test_only_what_was_checked_is_ok(wheel, tmp_path):
+    def skipped(path):
+        found = audit(path, 100, os.environ)
+        assert not found.failed
+        assert found.skipped.keys().isdisjoint(result.check for result in found.results)
+        return {*found.skipped}
+
+    assert skipped(wheel(others={"demo/_opforge.json": build_record()})) == {"torch-pin"}
+    aten = wheel(library(ATEN_SYMBOL), requires=["torch==2.13.*"])
+    assert skipped(aten) == {"stable-abi", "declared"}
+    assert "libraries" in skipped(wheel(library(needs=("libarrow.so",)), requires=["pyarrow"]))
+    assert "stable-abi" in skipped(wheel(library("torch_of_the_future"), requires=["torch>=3"]))
+    assert skipped(make_wheel(tmp_path, {}, tag="py3-none-any")) > {"stable-abi", "rpath", "stack"}

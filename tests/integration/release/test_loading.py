@@ -1,9 +1,11 @@
 """Whether a wheel's libraries would load on another machine, as `audit` and `smoke` judge it."""
 
+import json
 import os
 
 import pytest
 
+from faulty import write_torch
 from harness import opforge
 from opforge.base.errors import BuildError
 from opforge.verify import smoke
@@ -148,3 +150,30 @@ def test_smoke_takes_nothing_from_the_sources_or_a_variable(demo, tmp_path):
         tamper(wheel, {"demo/__init__.py": code})
         arguments = ("smoke", wheel, "--python", demo.python)
         assert complaint in opforge(*arguments, expect=1, LD_LIBRARY_PATH=tmp_path).stderr
+
+
+SIMULATED_GPU = """
+import types
+version.cuda, used = "13.0", []
+cuda = types.SimpleNamespace(
+    is_available=lambda: True, is_initialized=lambda: True, device_count=lambda: 1,
+    get_device_capability=lambda device: (8, 0), max_memory_allocated=lambda device: len(used),
+)
+"""
+
+
+@pytest.mark.long
+def test_smoke_requires_that_the_script_uses_the_gpu(demo, own_target):
+    demo.write("smoke.py", "")
+    demo.configure(smoke="smoke.py")
+    record = smoke.read(wheel := demo.wheel()).record.as_json()
+    record |= {"cuda": "13.0", "cuda_archs": ["8.0"]}
+    record["libraries"][0]["cuda"] = True
+    tamper(wheel, {"demo/_opforge.json": json.dumps(record)})
+    write_torch(site := next(own_target.parents[1].glob("lib/python*/site-packages")))
+    with open(site / "torch/__init__.py", "a") as file:
+        file.write(SIMULATED_GPU)
+    arguments = ("smoke", wheel, "--python", own_target, "--require-gpu")
+    assert "no smoke script used a GPU" in opforge(*arguments, expect=1).stderr
+    tamper(wheel, {"demo/_opforge_smoke.py": "import torch; torch.used.append(1); exit()"})
+    assert "the smoke script used the GPU" in opforge(*arguments).output

@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 
 from opforge import binary
 from opforge.base.context import Environ
-from opforge.base.log import Logger
+from opforge.base.log import Logger, some
 from opforge.binary.model import DamagedBinaryError
 from opforge.package.wheel_reader import malformed
 from opforge.toolchain import accelerators
+from opforge.toolchain.accelerators.interface import ANY_CODE
 from opforge.verify.audit import contents, tags, torch_abi
 from opforge.verify.loading import faults
 from opforge.verify.wheel import UnpackedWheel, unpacked
@@ -36,6 +37,9 @@ class CheckResult(NamedTuple):
 class Audit(NamedTuple):
     wheel: str
     results: tuple[CheckResult, ...]
+    """Those of the checks that have a verdict."""
+    skipped: dict[str, str]
+    """For each of the others, why it does not apply or cannot tell."""
 
     @property
     def failed(self) -> list[CheckResult]:
@@ -46,7 +50,8 @@ class Audit(NamedTuple):
             "format": 1,
             "wheel": self.wheel,
             "passed": not self.failed,
-            "checks": [result.check for result in self.results],
+            "checks": [*(result.check for result in self.results), *self.skipped],
+            "skipped": self.skipped,
             "failures": [result._asdict() for result in self.failed],
         }
 
@@ -57,14 +62,16 @@ class Audit(NamedTuple):
             log.say(f"  {verdict} {result.check}")
             for line in (*result.faults, f"fix: {result.fix}") if result.faults else ():
                 log.say(f"       {line}")
+        for check, reason in self.skipped.items():
+            log.say(f"  skip {check}: {reason}")
 
 
 def audit(path: Path, max_size_mb: float, environ: Environ) -> Audit:
     with unpacked(path) as wheel:
-        return Audit(path.name, tuple(_check(wheel, max_size_mb, environ)))
+        return _audit(wheel, max_size_mb, environ)
 
 
-def _check(wheel: UnpackedWheel, max_size_mb: float, environ: Environ) -> Iterator[CheckResult]:
+def _audit(wheel: UnpackedWheel, max_size_mb: float, environ: Environ) -> Audit:
     if wheel.binaries.damaged:
         raise malformed(wheel.file.path, min(wheel.binaries.damaged.values()))
     symbols, gpu_code = {}, set[str]()
@@ -88,10 +95,35 @@ def _check(wheel: UnpackedWheel, max_size_mb: float, environ: Environ) -> Iterat
         "size": contents.size(wheel, max_size_mb),
     }
     gpus = " or ".join(accelerator.title for accelerator in accelerators.ALL)
-    for check, texts in found.items():
-        yield CheckResult(check, tuple(texts), _FIXES[check].format(gpus=gpus))
+    results = [
+        CheckResult(check, tuple(texts), _FIXES[check].format(gpus=gpus))
+        for check, texts in found.items()
+    ]
     for check, reasons in (
         ("libraries", [*faults.missing_libraries(wheel.binaries, faults.LoadSite())]),
         ("stack", [*faults.executable_stacks(wheel.binaries)]),
     ):
-        yield CheckResult(check, tuple(fault.text for fault in reasons), faults.fixes_of(reasons))
+        texts = tuple(fault.text for fault in reasons)
+        results.append(CheckResult(check, texts, faults.fixes_of(reasons)))
+    unjudged = dict(_unjudged(wheel, torch, gpu_code))
+    skipped = {r.check: unjudged[r.check] for r in results if r.check in unjudged and not r.faults}
+    judged = tuple(result for result in results if result.check not in skipped)
+    return Audit(wheel.file.path.name, judged, skipped)
+
+
+def _unjudged(
+    wheel: UnpackedWheel, torch: torch_abi.TorchUse, gpu_code: set[str]
+) -> Iterator[tuple[str, str]]:
+    """The checks that would pass without having shown anything, each with the reason."""
+    yield from torch.unjudged()
+    if wheel.record is None:
+        yield "declared", "opforge did not build the wheel"
+    elif wheel.record.gpu_code and ANY_CODE in gpu_code:
+        yield "declared", "its files are there, but its GPU architectures cannot be read"
+    if assumed := faults.assumed_libraries(wheel.binaries):
+        yield "libraries", f"only the names suggest that a requirement provides {some(assumed)}"
+    if not wheel.binaries.all:
+        for check in ("bundled", "rpath", "stable-abi", "torch-pin", "libraries", "stack"):
+            yield check, "the wheel has no binary"
+    elif wheel.file.is_for_windows:
+        yield from dict.fromkeys(("rpath", "stack"), "it does not apply to Windows").items()

@@ -1,6 +1,7 @@
 """Checks that the wheel runs under each torch that its metadata lets an installer pick."""
 
 from collections.abc import Iterator, Sequence
+from itertools import chain
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
@@ -26,20 +27,31 @@ class TorchUse:
             self._shims[binary.member] = [n for n in names if classify_symbol(n) == "stable_shim"]
         self._record = wheel.record
         self._claims_stable = wheel.record is not None and not wheel.record.abi.uses_aten
+        self._uses_aten = not self._claims_stable and any(self._unstable.values())
+        self._introduced = {name: version[:2] for name, version in stable_shim_versions().items()}
         on_torch = (r for r in wheel.binaries.requirements if r.name.lower() == "torch")
         clauses = [str(r.specifier) for r in on_torch if "extra" not in str(r.marker)]
         specifier = SpecifierSet(",".join(clauses))
         self._requires = f"torch{specifier}" if clauses else "no torch"
         self._releases = _admitted(specifier) if clauses else []
 
+    def unjudged(self) -> Iterator[tuple[str, str]]:
+        """The checks that do not apply or cannot tell, each with the reason."""
+        if self._uses_aten or (self._record and not self._claims_stable):
+            yield "stable-abi", "the wheel is for the ATen ABI"
+        if not self._uses_aten:
+            yield "torch-pin", "the wheel is stable, or uses nothing of ATen"
+        unknown = sorted({*chain(*self._shims.values())} - self._introduced.keys())
+        if unknown and not self._uses_aten:
+            yield "stable-abi", f"torch-abi-audit is too old to know {_some(unknown)}"
+
     def stable_abi(self) -> Iterator[str]:
-        if not self._claims_stable and any(self._unstable.values()):
-            return  # an ATen wheel, which the pin check judges
-        claims = self._releases[:1]
+        if self._uses_aten:
+            return
+        claims, introduced = self._releases[:1], self._introduced
         if self._record and self._record.min_torch:
             claims.append(Version(self._record.min_torch).release[:2])
         oldest = min(claims, default=BASELINE_VERSION[:2])
-        introduced = {name: version[:2] for name, version in stable_shim_versions().items()}
         last_known = max(introduced.values())
         for member, shims in self._shims.items():
             if unstable := self._unstable[member]:

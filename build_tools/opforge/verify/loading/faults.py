@@ -43,12 +43,22 @@ def fixes_of(faults: Iterable[Fault]) -> str:
     return "; ".join(dict.fromkeys(fault.fix for fault in faults))
 
 
-def missing_libraries(wheel: WheelBinaries, site: LoadSite) -> Iterator[Fault]:
-    needs = [
+def assumed_libraries(wheel: WheelBinaries) -> list[str]:
+    """Those that pass only because a requirement seems to provide them."""
+    needs = (need for need in _foreign_needs(wheel) if providers.points_to_requirement(wheel, need))
+    return sorted({need.name for need in needs} - {*wheel.required_libraries})
+
+
+def _foreign_needs(wheel: WheelBinaries) -> list[Need]:
+    return [
         need
         for need in wheel.unmet_needs()
         if not provided_libraries.is_provided(need.name) and not providers.system_has(need.name)
     ]
+
+
+def missing_libraries(wheel: WheelBinaries, site: LoadSite) -> Iterator[Fault]:
+    needs = _foreign_needs(wheel)
     files = providers.installed_files(wheel.requirements, site.search_path) if needs else ()
     of_requirements = {*map(os.path.basename, files), *wheel.required_libraries}
     held = {name: item for item in wheel.all for name in item.names}
