@@ -3,6 +3,7 @@
 In the build folder it needs that library by a soname, which no file of the package has. The copy
 that ships needs it by a path from its own folder. The file's name alone would not do: the loader
 takes any library of that name which the process has already, such as another package's `_core.so`.
+The same holds for helper libraries.
 """
 
 import os
@@ -19,7 +20,9 @@ from opforge.project.prebuilt import is_library
 
 def made_relative(plan: BuildPlan, built: dict[str, Path], context: Context) -> dict[str, Path]:
     """Replaces libraries, by path in a wheel, with such copies. Cached, so a no-op reads none."""
-    if not plan.may_link_siblings:
+    prefix = f"{plan.helper_folder}/"
+    helpers = {name.removeprefix(prefix): name for name in built if name.startswith(prefix)}
+    if not (plan.may_link_siblings or helpers):
         return built
     libraries = {member: file for member, file in built.items() if is_library(member)}
 
@@ -27,7 +30,7 @@ def made_relative(plan: BuildPlan, built: dict[str, Path], context: Context) -> 
         copies = {
             member: str(copy)
             for member, file in libraries.items()
-            if (copy := _copy_to_ship(plan, member, file, context))
+            if (copy := _copy_to_ship(plan, member, file, helpers, context))
         }
         return Findings(copies, [*map(str, libraries.values()), *copies.values()])
 
@@ -36,7 +39,9 @@ def made_relative(plan: BuildPlan, built: dict[str, Path], context: Context) -> 
     return built | {member: Path(copy) for member, copy in copies.items()}
 
 
-def _copy_to_ship(plan: BuildPlan, member: str, file: Path, context: Context) -> Path | None:
+def _copy_to_ship(
+    plan: BuildPlan, member: str, file: Path, helpers: dict[str, str], context: Context
+) -> Path | None:
     """Writes the edited copy. None if the file can ship as it is."""
     from opforge.binary import elf
 
@@ -46,6 +51,13 @@ def _copy_to_ship(plan: BuildPlan, member: str, file: Path, context: Context) ->
     here, options = os.path.dirname(_place(plan, member)), []
     for name in sorted(siblings.keys() & library.needed):
         options += ["--replace-needed", name, plan.target.platform.run_path(here, siblings[name])]
+    # The name stays too, since symbol versions refer to it. The path comes first, and so wins.
+    is_users_own = plan.project.in_place(member) == file
+    for name in () if is_users_own else sorted(helpers.keys() & library.needed):
+        options += [
+            "--add-needed",
+            plan.target.platform.run_path(here, _place(plan, helpers[name])),
+        ]
     is_sibling = library.soname in siblings
     if not (options or is_sibling):
         return None
