@@ -118,6 +118,17 @@ def test_another_version_is_written_before_a_wheel_compiles(tagged, monkeypatch,
     assert (tagged.root / "generated/version.h").read_text() == "#define VERSION 7.0"
 
 
+def test_a_read_only_header_with_another_version_is_refused(tagged, monkeypatch):
+    template = 'version_file_template = "#define V \\"{version}\\""'
+    tagged.edit("pyproject.toml", f'"{FILE}"', f'"csrc/version.h"\n{template}')
+    project = load(tagged.root)
+    git_version.write_files(project, "2.4", os.environ)
+    monkeypatch.setattr(git_version.files, "is_writable", lambda _: False)
+    git_version.write_files(project, "2.4", os.environ)
+    with pytest.raises(ConfigError, match="read-only"):
+        git_version.write_files(project, "2.5", os.environ)
+
+
 def test_a_written_version_stays_whatever_git_says(tagged):
     tagged.edit("pyproject.toml", 'dynamic = ["version"]', 'version = "1.0"')
     environ = {**os.environ, "SETUPTOOLS_SCM_PRETEND_VERSION": "7"}

@@ -1,9 +1,10 @@
-"""Which torch an ATen project pins under the real build isolation of pip, uv and build.
+"""Which torch an ATen project pins under the real build isolation and caches of pip, uv and build.
 
-Only metadata is asked for, so each torch is just a version file, and nothing is downloaded.
+Nothing is compiled, so each torch is just a version file, and nothing is downloaded.
 """
 
 import importlib.util
+import json
 import re
 import sys
 import zipfile
@@ -12,6 +13,7 @@ import pytest
 
 from harness import REPOSITORY, Project, run
 from opforge.base import defaults
+from opforge.toolchain.front_end import FrontEnd
 
 pytestmark = [
     pytest.mark.long,
@@ -64,21 +66,36 @@ def aten(demo):
 @pytest.fixture
 def call(aten, index, tmp_path):
     variables = {"PIP_NO_INDEX": 1, "PIP_FIND_LINKS": index, "UV_FIND_LINKS": index}
-    variables |= {"UV_CACHE_DIR": tmp_path / "uv"}
+    variables |= {"UV_CACHE_DIR": tmp_path / "uv", "PIP_CACHE_DIR": tmp_path / "pip"}
     return lambda *command, **more: run(*command, cwd=aten.root, **variables, **more).output
+
+
+@pytest.fixture(autouse=True)
+def _with_caches(monkeypatch):
+    for name in ("PIP_NO_CACHE_DIR", "UV_NO_CACHE"):
+        monkeypatch.delenv(name, raising=False)
+
+
+def site_of(python):
+    return next(python.parents[1].glob("lib/*/site-packages"))
+
+
+def environment(folder, torch=None):
+    run(sys.executable, "-m", "venv", "--without-pip", folder)
+    if torch:
+        write_wheel(folder, "torch", torch, torch_files(torch))
+        zipfile.ZipFile(next(folder.glob("*.whl"))).extractall(site_of(folder / "bin/python"))
+    return folder / "bin/python"
 
 
 @pytest.fixture
 def empty(tmp_path):
-    run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "env")
-    return tmp_path / "env/bin/python"
+    return environment(tmp_path / "env")
 
 
 @pytest.fixture
-def users(empty, index):
-    site = next(empty.parents[1].glob("lib/*/site-packages"))
-    zipfile.ZipFile(next(index.glob(f"torch-{USERS}-*"))).extractall(site)
-    return empty
+def users(tmp_path):
+    return environment(tmp_path / "env", USERS)
 
 
 def pip(python, *options):
@@ -160,3 +177,72 @@ def test_uv_pins_the_torch_of_a_project_that_depends_on_ours(aten, call, users, 
     (consumer.root / ".venv").symlink_to(users.parents[1])
     call(*UV, "lock", "--no-index", f"--project={consumer.root}")
     assert f'name = "torch"\nversion = "{USERS}"' in (consumer.root / "uv.lock").read_text()
+
+
+def test_uv_is_not_left_to_pick_a_torch_when_it_cannot_see_the_pin(aten, call, empty):
+    aten.edit("pyproject.toml", 'dynamic = ["dependencies"]', 'dependencies = ["torch"]')
+    install = (*UV, "pip", "install", "--no-index", "--python", empty, ".")
+    assert "install torch first" in call(*install, expect=1)
+
+
+@pytest.fixture
+def source(aten, tmp_path):
+    """The arguments that install the project from each kind of source."""
+    aten.configure(libraries_optional=True)
+    aten.configure("libraries", "demo._C", when="USE_FAST")
+
+    def arguments(kind):
+        if kind == "sdist":
+            script = f"import opforge.backend as b; b.build_sdist({str(tmp_path)!r})"
+            run(sys.executable, "-c", script, cwd=aten.root, PYTHONPATH=TOOL[0])
+            return [f"demo @ {next(tmp_path.glob('*.tar.gz')).as_uri()}"]
+        if kind == "commit":
+            git = ("git", "-C", aten.root, "-c", "user.name=T", "-c", "user.email=t@example.org")
+            for command in (["init"], ["add", "."], ["commit", "--message=Add"]):
+                run(*git, *command)
+            commit = run(*git, "rev-parse", "HEAD").stdout.strip()
+            return [f"demo @ git+{aten.root.as_uri()}@{commit}"]
+        # uv does not consult its cache for a folder on its command line.
+        (tmp_path / "wanted.txt").write_text(f"{'-e ' * (kind == 'editable')}{aten.root}\n")
+        return ["-r", tmp_path / "wanted.txt"]
+
+    return arguments
+
+
+@pytest.mark.parametrize(
+    ("first", "kind"),
+    [
+        ("pip install", "sdist"),
+        ("uv", "sdist"),
+        ("uv", "commit"),
+        pytest.param("uv", "folder", marks=pytest.mark.slow),
+        pytest.param("uv", "editable", marks=pytest.mark.slow),
+        pytest.param("pip install", "commit", marks=pytest.mark.slow),
+        pytest.param("pip wheel", "sdist", marks=pytest.mark.slow),
+    ],
+)
+def test_no_cache_hands_a_wheel_or_its_pin_to_the_next_torch(call, source, tmp_path, first, kind):
+    wanted = source(kind)
+
+    def install(torch):
+        python = environment(tmp_path / torch, torch)
+        with_pip = (sys.executable, "-m", "pip", "--python", python)
+        if first == "pip wheel" and torch == USERS:
+            call(*with_pip, "wheel", "--no-deps", f"--wheel-dir={tmp_path}/out", *wanted)
+            call(*with_pip, "install", *tmp_path.glob("out/*.whl"))
+        elif first == "uv":
+            call(*UV, "pip", "install", "--no-index", "--python", python, *wanted)
+        else:
+            call(*with_pip, "install", *wanted)
+        script = "from demo._opforge import __file__ as f; print(f.removesuffix('py') + 'json')"
+        with open(run(python, "-c", script).stdout.strip()) as record:
+            assert json.load(record)["torch"] == torch
+        assert repr(torch) in (site_of(python) / "torch/version.py").read_text()
+
+    install(USERS)
+    install("2.12.0+cpu")
+
+
+@pytest.mark.parametrize("command", ["--directory build sync", "--cache-dir pip -q run build"])
+def test_the_value_of_an_option_is_not_taken_for_uvs_command(tmp_path, command):
+    assert FrontEnd(["uv", *command.split()], tmp_path, {}, tmp_path).syncs

@@ -172,7 +172,7 @@ def test_a_new_aten_project(ship, install, github, tmp_path):
     run(python, root / "tests/smoke.py")
 
 
-def test_a_published_project_with_cuda(ship, install, github, tmp_path, target):
+def test_a_published_project_with_cuda(ship, install, github, tmp_path, target, monkeypatch):
     root = real_projects.unpack_from_index("torch-scatter==2.1.2", tmp_path / "scatter")
     opforge("migrate", root, "--python", target)
     project = Project(root, None)
@@ -186,6 +186,7 @@ def test_a_published_project_with_cuda(ship, install, github, tmp_path, target):
     project.configure("release", python=[python_version], index=github.site)
     ship(root, "2.1.2")
     for torch, variant in ((f"{TORCH}+cpu", "cpu"), (LATER_TORCH, "cu130")):
+        monkeypatch.setenv("FORCE_ONLY_CUDA", str(int(variant != "cpu")))  # as it was built
         python = install("pip", "torch-scatter", f"torch=={torch}", limit=LATER_TORCH)
         assert version_and_variant(python, "torch_scatter") == ["2.1.2", variant]
         run(python, "-c", SCATTER, cwd="/")

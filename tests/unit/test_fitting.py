@@ -3,25 +3,31 @@
 import pytest
 from packaging.tags import Tag
 
+from opforge.package.release_note import digests
 from opforge.project.flags import Choices, Option, Switch
 from opforge.project.settings import Flag
 from opforge.release import fitting
+from opforge.toolchain import accelerators
 from opforge.toolchain.target import Torch
 
 TAGS = [Tag("cp312", "cp312", "here"), Tag("py3", "none", "any")]
 
 
-def wheel(label, torch, cuda=None, tag="cp312-cp312-here", **more):
-    flags = {"USE_CUDA": bool(cuda), "DEBUG": label == "debug"}
+def wheel(label, torch, cuda=None, tag="cp312-cp312-here", options=(), **more):
+    flags = {"USE_CUDA": bool(cuda), "DEBUG": "debug" in label, "USE_PCH": True}
     build = {"abi": "aten", "min_torch": None, "torch": torch, "flags": flags, "cuda": cuda}
     build |= {"cuda_archs": ["8.0", "9.0+PTX"] if cuda else [], **more}
-    return {"file": f"demo-1.0+{label}-{tag}.whl", "index": label, "build": build}
+    noted = {"file": f"demo-1.0+{label}-{tag}.whl", "build": build}
+    return noted | {"label": label, "options": digests(dict(options))}
 
 
 WHEELS = [
     wheel("debug", "2.13.0+cpu"),
     wheel("other.python", "2.13.0+cpu", tag="cp311-cp311-here"),
     wheel("other.platform", "2.13.0+cpu", tag="cp312-cp312-there"),
+    wheel("fast", "2.13.0+cpu", options={"SETUP_ARGS": "--fast"}),
+    wheel("only.debug", "2.11.0+cpu"),
+    wheel("narrow", "2.10.0", "13.0", options={"TORCH_CUDA_ARCH_LIST": "8.0;9.0+PTX"}),
     wheel("cpu", "2.13.0+cpu"),
     wheel("cu126", "2.13.0+cu126", "12.6"),
     wheel("cu128", "2.13.0+cu128", "12.8"),
@@ -31,15 +37,19 @@ WHEELS = [
 ]
 
 
-def choose(version, cuda=None, *, has_gpu_code=True, cxx11_abi=True, architectures=None, **flags):
+def choose(version, cuda=None, *, has_gpu_code=True, cxx11_abi=True, **flags):
     torch = Torch(version, {"cuda": cuda} if cuda else {}, "", "", cxx11_abi, 17)
     choices = Choices(
-        {"USE_CUDA": Flag(), "DEBUG": Flag()},
-        {name: Switch(on, "environment") for name, on in flags.items()},
-        {"TORCH_CUDA_ARCH_LIST": Option(architectures, "environment")} if architectures else {},
+        {"USE_CUDA": Flag(), "DEBUG": Flag(), "USE_PCH": Flag(default=True)},
+        {name: Switch(on, "environment") for name, on in flags.items() if isinstance(on, bool)},
+        {
+            name: Option(text, "environment")
+            for name, text in flags.items()
+            if isinstance(text, str)
+        },
     )
-    found = fitting.best(WHEELS, fitting.Wanted(torch, TAGS, choices, ["cuda"] * has_gpu_code))
-    return found and found["index"]
+    found = fitting.best(WHEELS, fitting.Wanted(torch, TAGS, choices, ["cuda"] * has_gpu_code, {}))
+    return found and found["label"]
 
 
 @pytest.mark.parametrize(
@@ -65,9 +75,22 @@ def choose(version, cuda=None, *, has_gpu_code=True, cxx11_abi=True, architectur
         (("2.13.0",), {"DEBUG": True}, "debug"),
         (("2.13.0", "13.0"), {"DEBUG": True}, None),
         (("2.13.0",), {"NO_TEST": True}, "cpu"),
-        (("2.13.0", "13.0"), {"architectures": "8.0;9.0"}, "cu130"),
-        (("2.13.0", "13.0"), {"architectures": "8.0 6.1"}, None),
+        (("2.13.0", "13.0"), {"TORCH_CUDA_ARCH_LIST": "8.0;9.0"}, "cu130"),
+        (("2.13.0", "13.0"), {"TORCH_CUDA_ARCH_LIST": "8.0 6.1"}, None),
+        (("2.11.0",), {}, None),
+        (("2.13.0",), {"SETUP_ARGS": "--fast"}, "fast"),
+        (("2.13.0",), {"SETUP_ARGS": "--faster"}, None),
+        (("2.13.0",), {"MAX_JOBS": "2", "USE_PCH": False}, "cpu"),
     ],
 )
 def test_the_wheel_fits_torch_its_toolkit_python_the_platform_and_the_flags(torch, more, expected):
     assert choose(*torch, **more) == expected
+
+
+@pytest.mark.parametrize(
+    ("gpus", "expected"),
+    [([], "narrow"), (["8.6", "12.0"], "narrow"), (["8.6", "7.5"], None)],
+)
+def test_a_wheel_for_fewer_architectures_must_serve_the_local_gpus(monkeypatch, gpus, expected):
+    monkeypatch.setattr(accelerators.USUAL, "find_local_gpus", lambda *_: gpus)
+    assert choose("2.10.0", "13.0") == expected

@@ -12,6 +12,7 @@ from opforge.base.errors import ConfigError
 from opforge.base.git import Git
 from opforge.inputs.probe_cache import Findings, ProbeCache
 from opforge.project import metadata
+from opforge.project.globs import HEADER_SUFFIXES
 from opforge.project.model import Project
 
 _VARIABLE_PREFIXES = ("SETUPTOOLS_SCM_", "VCS_VERSIONING_")
@@ -54,10 +55,17 @@ def version_files(project: Project, version: str, environ: Environ) -> dict[Path
 
 
 def write_files(project: Project, version: str, environ: Environ) -> None:
-    """Writes a version that is not git's into the version files, which a source may include."""
+    """Writes this version into the version files, which a source may include."""
     for path, content in version_files(project, version, environ).items():
         if files.is_writable(path):
             files.write_if_changed(path, content)
+        elif (
+            path.name.endswith(HEADER_SUFFIXES) and path.is_file() and path.read_bytes() != content
+        ):
+            raise ConfigError(
+                f"{path} is read-only, and does not hold the version {version}",
+                fix="build from a copy of the project that you can write to",
+            )
 
 
 def _words(text: bytes) -> list[bytes]:

@@ -5,7 +5,8 @@ import io
 import os
 import re
 import tarfile
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -14,14 +15,7 @@ import tomlkit
 import opforge
 from opforge.base import documents, files
 from opforge.base.context import Context, Environ
-from opforge.package import (
-    git_version,
-    packing,
-    release_note,
-    sdist_files,
-    submodules,
-    wheel_writer,
-)
+from opforge.package import git_version, packing, sdist_files, submodules, wheel_writer
 from opforge.package.contents import Contents
 from opforge.package.dist_info import Identity
 from opforge.package.packing import Metadata
@@ -39,7 +33,6 @@ def build(
     context: Context,
     *skip: Path,
     shipped: Collection[str] = (),
-    wheels_at: release_note.WheelSource | None = None,
 ) -> Path:
     """Writes the sdist into `out`. `skip` names folders of outputs inside the project.
 
@@ -68,17 +61,10 @@ def build(
         _rename(document["project"], name, version)
     if identity != Identity() or tomlkit.dumps(document) != written:
         members["pyproject.toml"] = tomlkit.dumps(document).encode()
-    if wheels_at:
-        members |= release_note.as_member(stem, wheels_at, members)
     for text in filter(requirements.is_local, requirements.declared(document)):
         context.log.warn(f"the sdist needs {text}, so it builds only on this machine")
     archive = out / f"{stem}.tar.gz"
-    with (
-        files.replacing(archive) as partial,
-        open(partial, "wb") as raw,
-        gzip.GzipFile("", "wb", fileobj=raw, mtime=0) as compressed,
-        tarfile.open(fileobj=compressed, mode="w", format=tarfile.PAX_FORMAT) as tar,
-    ):
+    with new_archive(archive) as tar:
         for member, source in sorted(members.items()):
             data = files.content(source)
             entry = tarfile.TarInfo(f"{stem}/{member}")
@@ -86,6 +72,17 @@ def build(
             entry.mode = wheel_writer.archive_mode(source)
             tar.addfile(entry, io.BytesIO(data))
     return archive
+
+
+@contextmanager
+def new_archive(path: Path) -> Iterator[tarfile.TarFile]:
+    with (
+        files.replacing(path) as partial,
+        open(partial, "wb") as raw,
+        gzip.GzipFile("", "wb", fileobj=raw, mtime=0) as compressed,
+        tarfile.open(fileobj=compressed, mode="w", format=tarfile.PAX_FORMAT) as tar,
+    ):
+        yield tar
 
 
 def _pkg_info(project: Project, identity: Identity, environ: Environ) -> str:

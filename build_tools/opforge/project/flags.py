@@ -28,7 +28,7 @@ USE_RELEASED_WHEEL = "USE_RELEASED_WHEEL"
 CHANGE_NO_OBJECT = ("NO_TEST", "USE_CCACHE", RERUN_SETUP, USE_RELEASED_WHEEL)
 
 ENVIRONMENT = "environment"
-_PYPROJECT = "pyproject.toml"
+PYPROJECT = "pyproject.toml"
 WORDS = dict.fromkeys(("1", "on", "true", "yes"), True) | dict.fromkeys(
     ("0", "off", "false", "no"), False
 )
@@ -100,7 +100,7 @@ def read(
     _warn_of_near_misses(known, context)
     switches: dict[str, Switch] = {}
     options: dict[str, Option] = {}
-    for source, values in ((_PYPROJECT, stored), (ENVIRONMENT, context.environ), (origin, given)):
+    for source, values in ((PYPROJECT, stored), (ENVIRONMENT, context.environ), (origin, given)):
         layer = {name: text for name in known if (text := values.get(name, "").strip())}
         switches |= _switches(declared, layer, source)
         options |= {name: Option(layer[name], source) for name in built_in.options if name in layer}
@@ -121,7 +121,7 @@ def resolve(choices: Choices, automatic: Mapping[str, Switch]) -> dict[str, Swit
         switch = choices.switches.get(name) or automatic.get(name, Switch(flag.default, "default"))
         for needed in _requirements(flag):
             if switch.on and not is_on(needed, resolved):
-                if switch.origin not in ("default", _PYPROJECT):
+                if switch.origin not in ("default", PYPROJECT):
                     raise ConfigError(
                         f"{name}=1 ({switch.origin}) requires {needed}, "
                         f"which is off ({resolved[_as_declared(needed, resolved)].origin})",

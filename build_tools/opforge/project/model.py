@@ -34,6 +34,8 @@ class Project:
     """The built-in flags that only its kind of build has."""
     build_options: tuple[str, ...] = ()
     """Likewise, those that take text."""
+    variables_read: tuple[str, ...] = ()
+    """Those that its own build code was seen to read, once a release has run that."""
 
     @property
     def file(self) -> Path:

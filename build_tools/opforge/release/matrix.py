@@ -80,4 +80,5 @@ def _python_with_torch(
     label = job.torch_label if job.is_tied_to_torch or job.toolkit is None else None
     torch = torch_builds.find(wanted, label, python, job.platform, context.environ)
     name, recipe = f"python-{python}-torch-{torch.version}", (job.platform.machine, torch.version)
-    return environments.python_with([torch.requirement], python, name, recipe, context)
+    requirements = [torch.requirement, *torch.companions]
+    return environments.python_with(requirements, python, name, recipe, context)

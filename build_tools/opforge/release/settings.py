@@ -16,6 +16,7 @@ RECORDS_FOLDER = "releases"
 UNLABELLED_FOLDER = "unlabelled"
 PYPI_FOLDER = "to-pypi"  # no variant's name has a dash
 
+_SECURE = re.compile(r"https://|http://(([\w.-]+\.)?localhost|127(\.\d+){3}|\[::1\])(:\d+)?(/|$)")
 _FORMS = {
     "python": (r"3\.\d+", '"3.12"'),
     "torch": (r"\d+\.\d+(\.\d+(\+[a-z0-9.]+)?)?", '"2.13", "2.13.0" or "2.13.0+cpu"'),
@@ -86,6 +87,8 @@ def read(project: Project) -> ReleaseSettings:
         for value in values:
             if not re.fullmatch(pattern, value):
                 raise mistake(project, f"{key} cannot have {value!r}", f"write {example}")
+    if settings.index and not is_secure(settings.index):
+        raise mistake(project, "installs would fetch code from `index` over http", "write https://")
     with located(f"{project.file}: {TABLE}"):
         for name in settings.platforms:
             platforms.named(name)
@@ -100,6 +103,10 @@ def read(project: Project) -> ReleaseSettings:
         reason = "an ATen wheel is tested under the torch that it was built for"
         raise mistake(project, reason, "remove 'matrix', and list versions in 'torch' and 'python'")
     return settings
+
+
+def is_secure(url: str) -> bool:
+    return bool(_SECURE.match(url))
 
 
 def mistake(project: Project, reason: str, fix: str) -> ConfigError:

@@ -17,6 +17,8 @@ class TorchBuild(NamedTuple):
     version: str
     """With its label, if it has one."""
     requirement: str
+    companions: tuple[str, ...] = ()
+    """Those of its requirements that only PyTorch's index has."""
 
 
 def find(
@@ -32,17 +34,30 @@ def find(
 
     if named := re.search(r"== *([\d.]+)\+([a-z0-9.]+)", requirement):
         number, label, fallbacks = named[1], named[2], []
-    elif usual := resolve(requirement):
+    elif usual := resolve(requirement, "--no-deps"):
         number = usual.version.partition("+")[0]
         fallbacks = [f"torch==={number}", usual.requirement]
     else:
         raise _not_found(requirement, python)
     labelled = f"torch=={number}+{label}"
-    found = (resolve(labelled) or resolve(labelled, f"--torch-backend={label}")) if label else None
-    found = found or next(filter(None, map(resolve, fallbacks)), None)
+    found = resolve(labelled, "--no-deps") if label else None
+    if label and not found:
+        found = resolve(labelled, _backend_option(label, environ))
+    found = found or next(filter(None, (resolve(text, "--no-deps") for text in fallbacks)), None)
     if found is None:
         raise _not_found(requirement, python)
     return found
+
+
+def _backend_option(label: str, environ: Environ) -> str:
+    """uv knows a closed list of labels. Another would seem to have no build, and get PyPI's."""
+    option = f"--torch-backend={label}"
+    if uv.attempt("pip", "compile", option, "--help", environ=environ) is None:
+        raise ConfigError(
+            f"your indexes have no torch for {label}, and this uv does not know PyTorch's for it",
+            fix="upgrade uv, or name that index in PIP_EXTRA_INDEX_URL",
+        )
+    return option
 
 
 def _resolve(
@@ -51,7 +66,7 @@ def _resolve(
     with tempfile.NamedTemporaryFile("w", suffix=".in") as wanted:
         Path(wanted.name).write_text(requirement)
         locked = uv.attempt(
-            *("pip", "compile", "--no-deps", "--format=pylock.toml", "--only-binary=torch"),
+            *("pip", "compile", "--format=pylock.toml", "--only-binary=torch"),
             *(f"--python-platform={platform.uv_name}", *options),
             f"--python={sys.executable}",  # spares uv a slow search, as nothing is built
             wanted.name,
@@ -59,11 +74,14 @@ def _resolve(
         )
     if locked is None:
         return None
-    (package,) = tomllib.loads(locked)["packages"]
-    version = package["version"]
-    if any(option.startswith("--torch-backend") for option in options):
-        return TorchBuild(version, f"torch @ {package['wheels'][0]['url']}")
-    return TorchBuild(version, f"torch==={version}")
+    packages = {package["name"]: package for package in tomllib.loads(locked)["packages"]}
+    version = packages["torch"]["version"]
+    if "--no-deps" in options:
+        return TorchBuild(version, f"torch==={version}")
+    # pip, which downloads them, does not know PyTorch's index.
+    names = ["torch", *(name for name in packages if "triton" in name)]
+    torch, *companions = (f"{name} @ {packages[name]['wheels'][0]['url']}" for name in names)
+    return TorchBuild(version, torch, tuple(companions))
 
 
 def _not_found(requirement: str, python: str) -> ConfigError:

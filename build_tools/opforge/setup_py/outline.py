@@ -60,4 +60,6 @@ def outline(project: Project, simulator: Simulator) -> tuple[Project, list[str]]
     document = project.document | {"project": table, "build-system": build_system}
     shipped = {path for run in runs.values() for path in run.files.values()}
     matches: dict[tuple[str, ...], tuple[str, ...]] = {(): (), _SOURCES: _SOURCES}
-    return replace(project, document=document, settings=settings, matches=matches), sorted(shipped)
+    read = tuple(sorted({name for result in results.values() for name in result.variables}))
+    outlined = replace(project, document=document, settings=settings, matches=matches)
+    return replace(outlined, variables_read=read), sorted(shipped)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from opforge.base import files, process
+from opforge.base import defaults, files, process
 from opforge.base.context import Context, Environ
 from opforge.base.errors import ConfigError
 from opforge.base.locks import locked
@@ -69,7 +69,8 @@ def install_from_conda(
         [program, "create", "--yes", "--quiet", "--prefix", prefix, *channel, *options, *packages],
         failure=f"{program} could not install {', '.join(packages)}",
         fix="check the network, and that conda-forge has these versions for this processor",
-        env=environ,
+        # Else it solves for this machine's glibc, and the programs also run in manylinux images.
+        env={"CONDA_OVERRIDE_GLIBC": defaults.table("manylinux")["glibc"], **environ},
     )
 
 

@@ -67,9 +67,10 @@ def build_wheel(
     with _planned_build(request, "wheel", context) as plan:
         project, folder = plan.project, building.wheel_folder(plan, out)
         # First, because a source may include the version file.
-        if identity.version:
-            git_version.write_files(project, identity.version, environ)
+        is_unwritten = identity.version or project.stand_in
         identity = packing.with_git_version(project, identity, environ)
+        if identity.version and is_unwritten:
+            git_version.write_files(project, identity.version, environ)
         placement = Placement(project)
         with _naming_the_platform_in_errors(request.platform):
             built = _compile(plan, request, context)

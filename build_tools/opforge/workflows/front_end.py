@@ -16,10 +16,11 @@ from opforge.base.locks import locked
 from opforge.inputs.probe_cache import ProbeCache
 from opforge.package import relabel, release_note
 from opforge.package.dist_info import Identity
+from opforge.plan.abi import abi_of
 from opforge.project import flags, requirements, work_folders
 from opforge.project.loading import load_settings
-from opforge.release.released_wheels import ReleasedWheels
-from opforge.toolchain import accelerators, target
+from opforge.release.released_wheels import ReleasedWheels, variables_that_differ
+from opforge.toolchain import accelerators, installer_caches, target
 from opforge.toolchain.front_end import is_isolated
 from opforge.toolchain.target import Target
 from opforge.workflows import wheel
@@ -58,23 +59,36 @@ class HookCall:
 
     def wheel_metadata(self, out: Path) -> Path:
         if released := self._download_released():
-            return relabel.dist_info_with_version(*released, out)
-        with self._request(compiles=False) as (request, context):
-            return self._route.write_metadata(request, "wheel", self._identity, out, context)
+            written = relabel.dist_info_with_version(*released, out)
+        else:
+            with self._request(compiles=False) as (request, context):
+                written = self._route.write_metadata(request, "wheel", self._identity, out, context)
+        self._forget_metadata()
+        return written
 
     def wheel(self, out: Path) -> Path:
         if released := self._download_released():
-            return relabel.with_version(*released, out, self._context.environ)
-        with self._request(compiles=True) as (request, context):
-            return wheel.build_wheel(request, out, self._identity, context)
+            written = relabel.with_version(*released, out, self._context.environ)
+        else:
+            with self._request(compiles=True) as (request, context):
+                written = wheel.build_wheel(request, out, self._identity, context)
+        return installer_caches.forget_wheel(written, self._search.front_end, self._project.root)
 
     def editable_metadata(self, out: Path) -> Path:
         with self._request(compiles=False) as (request, context):
-            return self._route.write_metadata(request, "rebuild", Identity(), out, context)
+            written = self._route.write_metadata(request, "rebuild", Identity(), out, context)
+        self._forget_metadata()
+        return written
 
     def editable_wheel(self, out: Path) -> Path:
         with self._request(compiles=True) as asked, self._route.in_place(*asked) as built:
-            return built.pack_link(out)
+            written = built.pack_link(out)
+        return installer_caches.forget_wheel(written, self._search.front_end, self._project.root)
+
+    def _forget_metadata(self) -> None:
+        """Each `uv run` then asks again, so only a pin of torch is worth it."""
+        if abi_of(self._project).uses_aten:
+            installer_caches.forget_metadata(self._search.front_end, self._project.root)
 
     @cached_property
     def _released(self) -> ReleasedWheels | None:
@@ -86,9 +100,18 @@ class HookCall:
         if choices.requested(flags.USE_RELEASED_WHEEL) is False:
             return None
         note = release_note.read(project.root)
-        if note is None or self._search.front_end.refuses_wheels_of(note.stem.partition("-")[0]):
+        front_end = self._search.front_end
+        if note is None or front_end.refuses_wheels_of(note.stem.partition("-")[0]):
             return None
-        return ReleasedWheels(note, choices, context.log)
+        if names := variables_that_differ(project, note, choices, context):
+            context.log.warn(f"no released wheel has your {', '.join(names)}, so it is compiled")
+            return None
+        certificates = front_end.pip_setting("cert")
+        network = {
+            "PIP_CERT": certificates and str(front_end.folder / os.path.expanduser(certificates)),
+            "PIP_PROXY": front_end.pip_setting("proxy"),
+        }
+        return ReleasedWheels(note, choices, context.with_variables(network))
 
     def _download_released(self) -> tuple[Path, str] | None:
         if self._released is None:

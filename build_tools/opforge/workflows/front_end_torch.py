@@ -51,6 +51,8 @@ class TorchSearch:
         if not project.settings.build_torch:
             if self._locked and self._allows(self._locked):
                 return f"torch=={self._locked}"
+            if len(releases := {*map(release_of, self._locked_versions)}) == 1 and not self._locked:
+                return "torch=={}.{}.*".format(*releases.pop())  # one extra for each kind of torch
             runtime, users = self._runtime_specifiers, self._user_target
             if self.front_end.syncs and not own and (runtime or not self._pins_torch):
                 # What uv is about to lock, so that it fetches only one.
@@ -72,15 +74,13 @@ class TorchSearch:
         return own
 
     def refuse_other_than_locked(self, found: Target) -> None:
-        locked = self._locked if self._pins_torch and self.front_end.syncs else None
-        if (
-            locked
-            and is_isolated(found.torch.folder)
-            and release_of(locked) != release_of(found.torch.version)
-        ):
+        if not (self._pins_torch and self.front_end.syncs and is_isolated(found.torch.folder)):
+            return
+        locked = [self._locked] if self._locked else sorted(self._locked_versions)
+        if {*map(release_of, locked)} - {release_of(found.torch.version)}:
             raise ConfigError(
-                f"uv.lock has torch {locked}, but {self._project.name} would be built for torch "
-                f"{found.torch.version} alone",
+                f"uv.lock has torch {' and '.join(locked)}, but {self._project.name} would be "
+                f"built for torch {found.torch.version} alone",
                 fix='add "dependencies" to `dynamic` in [project], so that uv locks the torch '
                 "of the build; or remove torch from build-torch and build-system.requires",
             )
@@ -90,6 +90,14 @@ class TorchSearch:
         if self._locked or self.front_end.syncs:
             return  # uv.lock, and not what is installed, is the user's choice
         is_named = bool(settings.build_torch or self._build_specifiers)
+        major, minor = release_of(version)
+        allows_newer = self._runtime_specifiers.contains(f"{major}.{minor + 1}")
+        if users is None and allows_newer and self._hides_pin:
+            raise ConfigError(
+                f"{self._project.name} would be built for torch {version} alone, but uv reads only "
+                "`dependencies` in [project], and may install another",
+                fix='install torch first, or add "dependencies" to `dynamic` in [project]',
+            )
         if users is None and not settings.build_torch:
             self._context.log.warn(
                 f"build isolation picked torch {version}, and the wheel will need that one\n"
@@ -103,6 +111,13 @@ class TorchSearch:
                 fix="allow yours in build-system.requires, or pass --no-build-isolation; "
                 f"to build for torch {version}, install that one first",
             )
+
+    @property
+    def _hides_pin(self) -> bool:
+        """Whether the front end resolves without asking for the metadata."""
+        table = self._project.document["project"]
+        is_static = "version" in table and "dependencies" not in table.get("dynamic", ())
+        return is_static and self.front_end.is_uv and self.front_end.is_pip
 
     @cached_property
     def _build_target(self) -> Target | None:
@@ -150,8 +165,15 @@ class TorchSearch:
     @cached_property
     def _locked(self) -> str | None:
         """The version of torch in uv.lock."""
+        versions = self._locked_versions
+        if len(versions) > 1 and self._user_target:  # as with one extra for each kind of torch
+            versions = versions & {self._user_target.torch.version}
+        return min(versions) if len(versions) == 1 else None
+
+    @cached_property
+    def _locked_versions(self) -> set[str]:
         if (file := self.front_end.lock_file(self._project.root)) is None:
-            return None
+            return set()
         try:
             packages: list[dict[str, Any]] = documents.read_toml(file)["package"]
             versions = {
@@ -160,12 +182,9 @@ class TorchSearch:
                 if package["name"] == "torch" and _applies(package.get("resolution-markers"))
             }
         except (ConfigError, OSError, KeyError, TypeError, ValueError):
-            return None
+            return set()
         # The lock may be outdated.
-        versions = set(self._runtime_specifiers.filter(versions, prereleases=True))
-        if len(versions) > 1 and self._user_target:  # as with one extra for each kind of torch
-            versions &= {self._user_target.torch.version}
-        return versions.pop() if len(versions) == 1 else None
+        return set(self._runtime_specifiers.filter(versions, prereleases=True))
 
     def _allows(self, version: str) -> bool:
         return self._build_specifiers.contains(version, prereleases=True)

@@ -10,6 +10,7 @@ from opforge.base import files
 from opforge.base.context import Context
 from opforge.base.errors import BuildError, ConfigError
 from opforge.base.log import Logger, counted
+from opforge.package import release_note
 from opforge.release import summary
 from opforge.release.hosting import assets, branch, download, site
 from opforge.release.hosting.assets import GitHubRelease
@@ -40,7 +41,7 @@ def publish(folder: Path, context: Context) -> None:
         gh.request_pages_build()
     for record in published:
         _warn_if_hidden(record, present, log)
-        _wait_until_served(record, log)
+        _wait_until_served(record, context)
     _gather_for_pypi(releases, folder / PYPI_FOLDER, log)
     log.done(f"Published {titles}", started)
 
@@ -118,18 +119,18 @@ def _warn_if_hidden(record: Manifest, present: list[Manifest], log: Logger) -> N
         )
 
 
-def _wait_until_served(record: Manifest, log: Logger) -> None:
+def _wait_until_served(record: Manifest, context: Context) -> None:
     """Waits for the site. Until it is served, the sdist on PyPI would compile for its users."""
     if "address" not in record:
         return
     address, deadline = record["address"], time.monotonic() + _SECONDS_TO_DEPLOY
     wanted = {wheel["sha256"] for wheel in record["wheels"]}
-    log.progress(f"waiting for {address}")
+    context.log.progress(f"waiting for {address}")
     while time.monotonic() < deadline:
         with suppress(download.DownloadError):
-            served = download.manifest_of(address, record["sdist"]["file"])
+            served = download.manifest_of(address, record["sdist"]["file"], context.environ)
             if served and wanted <= {wheel["sha256"] for wheel in served["wheels"]}:
-                log.field("served", f"{address}/")
+                context.log.field("served", f"{address}/")
                 return
         time.sleep(_SECONDS_BETWEEN_LOOKS)
     raise BuildError(
@@ -144,7 +145,10 @@ def _gather_for_pypi(releases: list[BuiltRelease], out: Path, log: Logger) -> No
     for item in releases:
         for entry in item.manifest.get("pypi", ()):
             site.require_intact(path := item.folder / PYPI_FOLDER / entry["file"], entry)
-            files.copy(path, out / path.name)
+            if source := release_note.source_in(path):  # each folder's has only its own wheels
+                release_note.add(path, source, out / path.name)
+            else:
+                files.copy(path, out / path.name)
             gathered.add(out / path.name)
     if gathered:
         log.field("for PyPI", summary.upload_command(gathered))

@@ -15,10 +15,10 @@ from opforge.base.context import Context, Environ
 from opforge.base.errors import ConfigError
 from opforge.base.locks import locked
 from opforge.base.log import Logger
-from opforge.package import packing, sdist
+from opforge.package import packing, release_note, sdist
 from opforge.package.dist_info import Identity
-from opforge.package.release_note import WheelSource
-from opforge.plan.abi import abi_of, with_chosen_abi
+from opforge.package.release_note import NotedWheel, WheelSource
+from opforge.plan.abi import with_chosen_abi
 from opforge.project import flags, metadata, requirements, work_folders
 from opforge.project.loading import load
 from opforge.project.model import Project
@@ -27,11 +27,11 @@ from opforge.release.builders import cibuildwheel
 from opforge.release.builders.container import ContainerBuilder
 from opforge.release.builders.host import HostBuilder
 from opforge.release.builders.interface import Builder
-from opforge.release.job_runner import JobRunner
+from opforge.release.job_runner import FinishedJob, JobRunner
 from opforge.release.jobs import Job, build_pythons, plan_jobs
 from opforge.release.publish import index, manifest, report
 from opforge.release.publish.publication import publish
-from opforge.release.settings import ReleaseSettings
+from opforge.release.settings import PYPI_FOLDER, ReleaseSettings
 from opforge.toolchain import accelerators, platforms
 from opforge.verify.contract import snapshot
 from opforge.workflows.cross_builder import CrossBuilder
@@ -75,10 +75,7 @@ def release(request: ReleaseRequest, context: Context) -> None:
         ownership.create(project.build_root / ".gitignore", "*\n")
         revision = manifest.describe_revision(project.root, out, environ)
         identity = _identity(request, project, environ)
-        wheels_at = _wheel_source(request, project, table, context)
-        source = sdist.build(
-            project, scratch, identity, context, out, shipped=shipped, wheels_at=wheels_at
-        )
+        source = sdist.build(project, scratch, identity, context, out, shipped=shipped)
         if request.tag:
             tags.check(request.tag, source, revision, project.root, environ)
         if request.only_list:
@@ -92,6 +89,9 @@ def release(request: ReleaseRequest, context: Context) -> None:
         finished = runner.finish(jobs)
         is_final = request.labelled and not request.nightly
         for_pypi = pypi.files(source, finished, context.environ) if is_final else ()
+        if for_pypi and table.address and jobs[0].is_tied_to_torch:
+            wheels_at = _wheel_source(project, table.address, finished, context)
+            for_pypi = (_with_note(source, wheels_at, out),)
         if not request.labelled:
             pypi.check([source, *(item.wheel for item in finished)], table.max_size_mb, environ)
         elif request.tag and for_pypi:
@@ -163,14 +163,30 @@ def _check(
 
 
 def _wheel_source(
-    request: ReleaseRequest, project: Project, table: ReleaseSettings, context: Context
-) -> WheelSource | None:
-    """Where the sdist finds its wheels, if those are tied to a torch and so not on PyPI."""
-    if not (table.address and request.labelled and abi_of(project).uses_aten):
-        return None
-    return WheelSource(
-        table.address, [a.name for a in variants.accelerators_with_code(project, context)]
-    )
+    project: Project, address: str, finished: list[FinishedJob], context: Context
+) -> WheelSource:
+    """How the sdist finds its wheels, which are tied to a torch and so not on PyPI."""
+    options = {*accelerators.built_in_flags().for_project(project).options} - {"MAX_JOBS"}
+    wheels = [
+        NotedWheel(
+            file=item.wheel.name,
+            sha256=files.sha256(item.wheel),
+            build=item.record._replace(files=()).as_json(),
+            options=release_note.digests({n: v for n, v in item.job.flags.items() if n in options}),
+        )
+        for item in finished
+    ]
+    with_code = [item.name for item in variants.accelerators_with_code(project, context)]
+    return WheelSource(address, with_code, project.variables_read, wheels)
+
+
+def _with_note(source: Path, wheels_at: WheelSource, out: Path) -> Path:
+    """A copy of the sdist that vouches for these wheels, and for earlier ones in `out`."""
+    noted, earlier = source.parent / PYPI_FOLDER / source.name, out / PYPI_FOLDER / source.name
+    if earlier.exists():
+        files.copy(earlier, noted)
+    release_note.add(source, wheels_at, noted)
+    return noted
 
 
 def _builder(

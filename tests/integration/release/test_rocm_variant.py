@@ -58,7 +58,7 @@ def test_cibuildwheel_gets_its_image_and_bundles_nothing_of_rocm(demo, tmp_path,
     builder.build(job, tmp_path / "demo.tar.gz", job.flags, tmp_path)
 
     written = tomllib.loads((tmp_path / "cibuildwheel.toml").read_text())["tool"]["cibuildwheel"]
-    (own,) = written["overrides"]
+    own, _ = written["overrides"]  # no compiler is chosen for it
     assert own[f"manylinux-{host().machine}-image"] == IMAGE
     assert own["config-settings"].items() >= {"USE_ROCM": "1", "USE_CUDA": "0"}.items()
     assert "--exclude=libamdhip64.so*" in own["repair-wheel-command"]

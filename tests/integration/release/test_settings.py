@@ -3,9 +3,11 @@
 import os
 import re
 import sys
+import tomllib
 
 import pytest
 import yaml
+from cibuildwheel.environment import parse_environment
 
 from harness import REPOSITORY, context, run
 from opforge.adopt import new_project
@@ -117,6 +119,7 @@ def test_the_environment_outranks_a_variant_except_for_use_cuda(demo, monkeypatc
         ({"matrix": [{"python": "3.12", "torch": "latest"}]}, "torch cannot have 'latest'"),
         ({"index": "example.org/wheels"}, "index cannot have"),
         ({"index": "https://me:secret@example.org"}, "index cannot have"),
+        ({"index": "http://localhost.example.org/wheels"}, "write https://"),
         ({"torch": ["2.13"]}, "one stable wheel serves every torch"),
     ],
 )
@@ -182,6 +185,17 @@ def test_cibuildwheel_adds_a_job_to_the_projects_own_settings(demo, tmp_path):
         "podman not found",
     ):
         assert expected in output
+
+
+@pytest.mark.parametrize("own", [None, "-L/own -Wl,-rpath=/own"])
+def test_an_images_run_path_to_its_compiler_is_dropped(own):
+    job = {"engine": "podman", "create_args": [], "environment": {}, "config_settings": {}}
+    text = cibuildwheel.for_job({}, platform=host(), image="theirs", wheelhouse="/w", **job)
+    overrides = tomllib.loads(text)["tool"]["cibuildwheel"]["overrides"]
+    assigned = parse_environment(f'LDFLAGS="{overrides[-1]["environment"]["LDFLAGS"]}"')
+    image = {"LDFLAGS": f"-Wl,-rpath=/opt/rh/gcc-toolset-11/root/usr/lib64 {own}"} if own else {}
+    found = assigned.as_dictionary({"PATH": os.environ["PATH"], **image})
+    assert found["LDFLAGS"].strip() == (own or "")
 
 
 def test_cibuildwheel_alone_reads_the_settings_in_ci():

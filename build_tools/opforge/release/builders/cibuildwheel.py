@@ -15,6 +15,15 @@ from opforge.release.settings import ReleaseSettings
 from opforge.toolchain import accelerators, platforms, provided_libraries
 from opforge.toolchain.platforms.linux import Linux
 
+# PyTorch's images put their compiler's folders into the run path, which the audit refuses.
+_WITHOUT_TOOLSET_PATHS = {
+    "select": "*",
+    "environment": {
+        "LDFLAGS": "$(sh -c 'printenv LDFLAGS | sed -E s%-Wl,-rpath[=,]/opt/rh/[[:graph:]]+%%g')"
+    },
+    "inherit": {"environment": "prepend"},
+}
+
 
 def repair_options(more: Sequence[str] = ()) -> list[str]:
     """auditwheel's options to bundle nothing that torch brings, nor the patterns in `more`."""
@@ -61,9 +70,8 @@ def for_job(
 ) -> str:
     """The text of a settings file. An override comes last, so it adds to what the project set."""
     arguments = shlex.join(create_args)
-    install = (
-        f'uv pip install --python "$(command -v python)" --no-cache --no-deps {wheelhouse}/*.whl'
-    )
+    # Not every image has uv.
+    install = f"python -m pip install --quiet --no-index --no-deps --no-compile {wheelhouse}/*.whl"
     job: dict[str, Any] = {
         "select": "*",
         "container-engine": f"{engine}; create_args: {arguments}; disable_host_mount: true",
@@ -96,6 +104,7 @@ def for_job(
         for table in (base, base.get("linux", {}), *overrides)
     ):
         overrides.append(_pinned_compiler(newest_gcc))
+    overrides.append(_WITHOUT_TOOLSET_PATHS)
     return tomlkit.dumps({"tool": {"cibuildwheel": {**base, "overrides": overrides}}})
 
 

@@ -1,5 +1,6 @@
 """Builds with cibuildwheel, in a container."""
 
+import re
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -39,10 +40,10 @@ class ContainerBuilder:
         return f"cibuildwheel {metadata.version('cibuildwheel')} in {where}"
 
     def recipe(self, job: Job) -> object:
-        variables = sorted(
-            item for item in self.context.environ.items() if item[0].startswith("CIBW_")
-        )
-        return self.description, self.settings, variables
+        variables = sorted(self.context.environ.items())
+        own = [item for item in variables if item[0].startswith("CIBW_")]
+        words = re.findall(r"\w+", str((self.settings, own)))  # `environment-pass` names some
+        return self.description, self.settings, [item for item in variables if item[0] in words]
 
     @cached_property
     def _engine(self) -> Engine:

@@ -31,7 +31,8 @@ class HostBuilder:
     def recipe(self, job: Job) -> object:
         environ = self.context.environ
         cxx = compiler.find("CXX", environ, ProbeCache())
-        return self.description, cxx, build_variables(environ)
+        read = [environ.get(name) for name in self.project.variables_read]
+        return self.description, cxx, build_variables(environ), read
 
     def build(self, job: Job, sdist: Path, config_settings: Mapping[str, str], out: Path) -> None:
         variables = uv.variables(self.context.environ)

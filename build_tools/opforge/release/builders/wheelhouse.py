@@ -37,9 +37,10 @@ def locked_folder(project: Project, job: Job, context: Context) -> Iterator[Path
         wanted = [need.requirement for need in needs]
 
         def make(folder: Path) -> None:
-            torch, environ = _torch(job, context.environ), cache.download_variables(context)
+            (torch, *companions), environ = _torch(job, context), cache.download_variables(context)
             # A stable build reads only torch's own files, which spares gigabytes of GPU libraries.
-            for batch in [[torch, *wanted]] if imports_torch else [["--no-deps", torch], wanted]:
+            whole = [torch, *companions, *wanted]
+            for batch in [whole] if imports_torch else [["--no-deps", torch], wanted]:
                 downloads.wheels(batch, job.platform, job.python, folder, environ)
 
         identities = [need.identity for need in needs]
@@ -48,11 +49,11 @@ def locked_folder(project: Project, job: Job, context: Context) -> Iterator[Path
             yield folder
 
 
-def _torch(job: Job, environ: Environ) -> str:
+def _torch(job: Job, context: Context) -> list[str]:
     if "@" in job.torch:
-        return job.torch
-    found = torch_builds.find(job.torch, job.torch_label, job.python, job.platform, environ)
-    return found.requirement
+        return [job.torch]
+    found = torch_builds.find(job.torch, job.torch_label, job.python, job.platform, context.environ)
+    return [found.requirement, *found.companions]
 
 
 def _as_wheel(project: Project, text: str, folder: Path, environ: Environ) -> _Need:

@@ -53,7 +53,10 @@ def publish(
             index.add(change, index_name, name, distributions)
         index.add_file(change, sdist, folder)
         for file in for_pypi:
-            index.add_file(change, file, Path(PYPI_FOLDER))
+            if file.name == sdist.name:  # its note gains each variant's wheels
+                change.copy(file, Path(PYPI_FOLDER, file.name))
+            else:
+                index.add_file(change, file, Path(PYPI_FOLDER))
         return records.add(change, record, log)
 
 

@@ -339,6 +339,10 @@ class Accelerator(ABC):
         """What `architectures_in` finds in a library that was built for this one."""
         return {architecture}
 
+    def serves(self, architecture: str, gpu: str) -> bool:
+        """Whether code for it runs on one of `find_local_gpus`."""
+        return architecture == gpu
+
     def release_versions(self, *, uses_aten: bool) -> list[str]:
         """The toolkits to release with, where the project names no variants."""
         return []

@@ -32,7 +32,8 @@ class Linux(Platform):
     def __init__(self, name: str, machine: str) -> None:
         super().__init__(name, machine)
         older = (f"manylinux_2_{minor}" for minor in range(5, release_of(GLIBC)[1] + 1))
-        self.installable_tags = [f"{policy}_{machine}" for policy in ("manylinux2014", *older)]
+        policies = ("manylinux2014", *older, "linux")  # PyTorch's index has torch 2.6 as the last
+        self.installable_tags = [f"{policy}_{machine}" for policy in policies]
         self.portable_tag = f"{self.release_policy}_{machine}"
         self.cibuildwheel_name = f"manylinux_{machine}"
         self.conda_name = "linux-64" if machine == "x86_64" else f"linux-{machine}"

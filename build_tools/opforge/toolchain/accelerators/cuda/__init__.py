@@ -11,6 +11,7 @@ from opforge.base.context import Context, Environ
 from opforge.base.versions import release_of
 from opforge.inputs.probe_cache import ProbeCache
 from opforge.project.settings import Inputs
+from opforge.runtime.gpus import runs_on
 from opforge.toolchain.accelerators.cuda import architectures as archs
 from opforge.toolchain.accelerators.cuda import fatbin, libraries, nvcc
 from opforge.toolchain.accelerators.cuda import options as spelling
@@ -145,6 +146,9 @@ class Cuda(Accelerator):
 
     def code_for(self, architecture: str) -> set[str]:
         return {architecture, architecture.removesuffix(archs.PTX)}
+
+    def serves(self, architecture: str, gpu: str) -> bool:
+        return runs_on(architecture, release_of(gpu))
 
     def release_versions(self, *, uses_aten: bool) -> list[str]:
         pinned = defaults.table("cuda")

@@ -11,6 +11,7 @@ from opforge.base.errors import BuildError, MissingInputError
 from opforge.base.versions import release_of
 from opforge.inputs.probe_cache import ProbeCache
 from opforge.project.settings import Inputs
+from opforge.runtime.gpus import runs_on_amd
 from opforge.toolchain.accelerators.interface import (
     ANY_CODE,
     TORCH_STUB,
@@ -88,6 +89,9 @@ class Rocm(Accelerator):
 
     def find_local_gpus(self, environ: Environ, cache: ProbeCache) -> list[str]:
         return hipcc.local_gpus()
+
+    def serves(self, architecture: str, gpu: str) -> bool:
+        return runs_on_amd(architecture, gpu)
 
     def warning_for(self, torch: Torch, built: GpuCode | None, reason: str) -> str | None:
         its_own = release_of(self.version_in(torch) or "")[:1]
