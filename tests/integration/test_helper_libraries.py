@@ -1,6 +1,7 @@
 """A wheel ships the project's libraries that it needs, or is refused."""
 
 import shutil
+import sys
 import tarfile
 
 import pytest
@@ -132,8 +133,23 @@ def test_a_prebuilt_library_with_a_symbol_that_nothing_defines_is_refused(projec
     prebuild(project.root / "vendor/libhelper.so", HELPER)
     link(project, "vendor/libhelper.so")
     assert "libhelper.so uses deep, which" in refusal(project)
-    project.write("src/demo/first.py", "import ctypes\nctypes.CDLL('x', ctypes.RTLD_GLOBAL)")
+    project.write("src/demo/first.py", "import ctypes\nctypes.CDLL('libx.so', ctypes.RTLD_GLOBAL)")
+    assert "libhelper.so uses deep, which" in refusal(project)
+    prebuild(project.root / "src/demo/libx.so", DEEP)
+    project.configure(include=["demo/libx.so"])
     project.wheel()
+
+
+def test_another_packages_helper_of_the_same_name_is_not_taken(project, tmp_path):
+    (tmp_path / "versions").write_text("HELPER_1 { global: helper; };")
+    options = ("-Wl,-soname,libhelper.so", f"-Wl,--version-script={tmp_path}/versions")
+    prebuild(project.root / "vendor/libhelper.so", ALONE, *options)
+    prebuild(tmp_path / "other/libhelper.so", ALONE.replace("42", "7"), *options)
+    link(project, "vendor/libhelper.so")
+    shutil.unpack_archive(project.wheel(), tmp_path / "site", "zip")
+    script = "from ctypes import CDLL as L; print(L('other/libhelper.so').helper(), end=' ')\n"
+    script += "print(L('site/demo/_C.so').answer())"
+    assert run(sys.executable, "-c", script, cwd=tmp_path).stdout == "7 42\n"
 
 
 def test_a_test_program_finds_torch_and_the_helpers(with_cmake):

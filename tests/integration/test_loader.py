@@ -53,7 +53,8 @@ def test_the_oldest_python_loads_checks_and_explains(built, site):
     run(oldest_python(), "-B", runtime.FOLDER / "link_hook.py")
     script = f"{LOAD}; print(_opforge.build_info()['loaded'])"
     assert run(oldest_python(), "-Bc", script, cwd=site).stdout == "['demo._C']\n"
-    for name, fault in FAULTS.items():
+    for name in FAULTS.keys() - {"another Python"}:  # that one is 3.9
+        fault = FAULTS[name]
         broken = shutil.copytree(built.root / "src", site / name)
         write_torch(broken, **fault.torch)
         fault.build(broken / "demo/_C.so")

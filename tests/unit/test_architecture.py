@@ -98,7 +98,8 @@ def test_one_package_knows_ninjas_files():
 
 
 def test_one_module_reads_elf_besides_the_one_that_ships():
-    assert files_with(r"elftools\.|\\x7fELF|\bDT_NEEDED|objdump\W+-") == {"binary/elf.py"}
+    assert files_with(r"elftools\.|\\x7fELF|\bDT_NEEDED") == {"binary/elf.py"}
+    assert files_with(r"objdump\W+-") == {"compile/cmake/wide_code.py"}  # only to disassemble
     assert files_with(r"import pefile") == {"binary/pe.py"}
     shipped = {name for name, text in SOURCES.items() if "x7fELF" in text} - {"binary/elf.py"}
     assert shipped == {"runtime/binaries.py"}

@@ -78,7 +78,8 @@ def test_a_projects_own_cmake_runs_after_the_targets_and_sees_the_flags(project,
     project.configure("tests", "check", sources=["csrc/*.cpp"])
     found = commands(given={"USE_FAST": "1"})
     assert ["set", "USE_FAST", "1"] in found
-    assert [command[0] for command in found[-2:]] == ["add_subdirectory", "_opforge_register_test"]
+    last = ["add_subdirectory", "_opforge_hand_over", "_opforge_register_test"]
+    assert [command[0] for command in found[-3:]] == last
 
 
 def test_paths_in_link_flags_are_relative_to_the_project(project, commands):

@@ -1,4 +1,4 @@
-"""Packs a [tool.opforge] project's files with the metadata that setuptools writes for it.
+"""The metadata that setuptools writes for a [tool.opforge] project.
 
 setuptools ignores computed requirements beside static ones, so it is given a staged project with a
 resolved pyproject.toml.
@@ -13,13 +13,16 @@ from pathlib import Path
 from typing import Any
 
 import tomlkit
+from packaging.specifiers import SpecifierSet
 
 from opforge.base import files, process
 from opforge.base.context import Environ
 from opforge.base.errors import ConfigError, OpforgeError, disk_full
-from opforge.package import dist_info, git_version, wheel_writer
+from opforge.package import dist_info, git_version
 from opforge.package.contents import Contents
 from opforge.package.dist_info import Identity
+from opforge.plan.abi import abi_of
+from opforge.plan.checks import PYTHON_FOR_OPERATORS
 from opforge.plan.model import WheelTag
 from opforge.project.metadata import directives, license_patterns, requirements
 from opforge.project.model import Project
@@ -37,32 +40,13 @@ class Metadata:
     """Computed requirements by extra; None holds the unconditional ones."""
 
 
-def pack(
-    project: Project,
-    metadata: Metadata,
-    contents: Contents,
-    tag: WheelTag,
-    out: Path,
-    environ: Environ,
-) -> Path:
-    members = contents | _dist_info(project, metadata, tag, environ)
-    return wheel_writer.write(members, "-".join(tag), out, environ)
-
-
-def write_dist_info(
-    project: Project, metadata: Metadata, tag: WheelTag, out: Path, environ: Environ
-) -> Path:
-    """Writes the .dist-info folder that `pack` would put into the wheel."""
-    return dist_info.write(_dist_info(project, metadata, tag, environ), out)
-
-
 def core_metadata(project: Project, metadata: Metadata, environ: Environ) -> str:
     """The text of METADATA."""
     members = _written_by_setuptools(project, metadata, environ)
     return files.content(members[f"{dist_info.folder_of(members)}/METADATA"]).decode()
 
 
-def _dist_info(project: Project, metadata: Metadata, tag: WheelTag, environ: Environ) -> Contents:
+def dist_info_of(project: Project, metadata: Metadata, tag: WheelTag, environ: Environ) -> Contents:
     members = _written_by_setuptools(project, metadata, environ)
     lines = [
         "Wheel-Version: 1.0",
@@ -126,6 +110,10 @@ def _project_table(project: Project, metadata: Metadata, environ: Environ) -> di
         table["version"] = identity.version_for(identity.version or version(project, environ))
     if "license-files" in table:
         table["license-files"] = license_patterns(project.root, table["license-files"])
+    pythons = SpecifierSet(table.get("requires-python", ""))
+    # A torch that has the stable ABI excludes 3.9 itself.
+    if project.settings.ops and abi_of(project).uses_aten and "3.9.99" in pythons:
+        table["requires-python"] = str(pythons & f">={PYTHON_FOR_OPERATORS}")
     required = requirements(project.file, project.document)
     for extra, computed in metadata.requirements.items():
         required[extra] = list(dict.fromkeys([*required.get(extra, ()), *computed]))

@@ -8,7 +8,7 @@ from opforge.base import files, process
 from opforge.base.context import Context, Environ
 from opforge.base.errors import ConfigError
 from opforge.compile.result import BuildResult
-from opforge.package import contents, editable, git_version, packing, torch_check
+from opforge.package import contents, editable, git_version, packing, torch_check, wheel_writer
 from opforge.package.dist_info import Identity
 from opforge.package.packing import Metadata
 from opforge.plan.model import BuildPlan
@@ -35,7 +35,8 @@ def members_of(
 def pack_editable(plan: BuildPlan, metadata: Metadata, out: Path, environ: Environ) -> Path:
     """A wheel that holds only a pointer to the source tree."""
     members = editable.members(plan, metadata.identity.version)
-    return packing.pack(plan.project, metadata, members, plan.wheel_tag, out, environ)
+    members |= packing.dist_info_of(plan.project, metadata, plan.wheel_tag, environ)
+    return wheel_writer.write(members, "-".join(plan.wheel_tag), out, environ)
 
 
 def metadata_of(plan: BuildPlan, identity: Identity, environ: Environ) -> Metadata:

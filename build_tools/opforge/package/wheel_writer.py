@@ -25,7 +25,7 @@ def write(members: Contents, tags: str, out: Path, environ: Environ) -> Path:
     `tags` is what follows the version in its name, such as "py3-none-any".
     """
     folder = dist_info.folder_of(members)
-    wheel, record = out / f"{folder.removesuffix('.dist-info')}-{tags}.whl", f"{folder}/RECORD"
+    wheel, record = out / name_of(members, tags), f"{folder}/RECORD"
     # The format asks for the metadata to come last.
     names = sorted(members.keys() - {record}, key=lambda n: (n.startswith(f"{folder}/"), n))
     seconds, listing = min(timestamp(environ), _ZIP_END), io.StringIO()
@@ -34,6 +34,10 @@ def write(members: Contents, tags: str, out: Path, environ: Environ) -> Path:
         csv.writer(listing, lineterminator="\n").writerows([*rows, (record, "", "")])
         _add(archive, record, listing.getvalue().encode(), seconds)
     return wheel
+
+
+def name_of(members: Contents, tags: str) -> str:
+    return f"{dist_info.folder_of(members).removesuffix('.dist-info')}-{tags}.whl"
 
 
 def tags_of(file_name: str) -> str:

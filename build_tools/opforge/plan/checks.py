@@ -1,10 +1,11 @@
 """What makes a plan impossible, and what is worth a warning."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 
 from opforge.base.errors import ConfigError
 from opforge.base.versions import release_of
-from opforge.cxx.command import standard_in
+from opforge.cxx.command import Command, CompilerArgument, standard_in
 from opforge.plan.abi import Abi, abi_of
 from opforge.plan.model import Library
 from opforge.plan.selection import Selected, Selection
@@ -15,6 +16,10 @@ from opforge.toolchain import accelerators
 from opforge.toolchain.accelerators.interface import GpuCode
 from opforge.toolchain.compiler import split_words
 from opforge.toolchain.survey import Toolchain
+
+PYTHON_FOR_OPERATORS = "3.10"
+
+_CHOOSES_PROCESSOR = ("-march", "-mcpu", "-arch", "--offload-arch")
 
 
 def refuse_impossible(
@@ -105,23 +110,26 @@ def warnings_for_torch(
 
 
 def refuse_native_code(
-    toolchain: Toolchain, libraries: Sequence[Selected[LibrarySettings]]
+    root: Path, toolchain: Toolchain, libraries: Sequence[Selected[LibrarySettings]]
 ) -> None:
-    places = {f"${name}": value for name, value in toolchain.variables.items()}
-    places["$CXX"] = " ".join(toolchain.cxx.command)
-    places["$CC"] = " ".join(toolchain.cc.command if toolchain.cc else ())
+    """Before anything is compiled. The commands themselves are checked afterwards."""
+    places = {f"${name}": value.split() for name, value in toolchain.variables.items()}
     for library in libraries:
         words = [word for part in library.parts for word in part.cxx_flags]
         for accelerator in accelerators.ALL:
             words += [word for part in library.parts for word in accelerator.project_options(part)]
-        places[f"the flags of '{library.name}'"] = " ".join(words)
-    for place, text in places.items():
-        for flag in ("-march=native", "-mcpu=native"):
-            if flag in text:
-                raise ConfigError(
-                    f"{flag} is in {place}; such a wheel would crash on other processors",
-                    fix="remove it, and list the files that need wide vectors under isa-sources",
-                )
+        places[f"the flags of '{library.name}'"] = words
+    for place, words in places.items():
+        refuse_native(Command(["cc", "-c", *words]).expanded(str(root)), place)
+
+
+def refuse_native(arguments: Iterable[CompilerArgument], place: str) -> None:
+    for item in arguments:
+        if item.name in _CHOOSES_PROCESSOR and item.value.startswith("native"):
+            raise ConfigError(
+                f"{item.name}=native is in {place}; such a wheel would crash on other processors",
+                fix="remove it, or name the oldest one to support; a build in place allows it",
+            )
 
 
 def _check_torch(project: Project, abi: Abi, toolchain: Toolchain) -> None:
@@ -137,6 +145,12 @@ def _check_torch(project: Project, abi: Abi, toolchain: Toolchain) -> None:
         raise ConfigError(
             f"{USE_STABLE_ABI}=1 needs Python's stable ABI, which a free-threaded Python lacks",
             fix="unset it, or choose another target with --python",
+        )
+    if project.settings.ops and release_of(python.version) < release_of(PYTHON_FOR_OPERATORS):
+        raise ConfigError(
+            f"the operators of {project.settings.ops} need Python {PYTHON_FOR_OPERATORS} or newer",
+            f"found: Python {python.version} at {python.executable}",
+            fix="choose another target with --python",
         )
     if toolchain.toolkit and abi.uses_aten:
         toolchain.toolkit.accelerator.check_fits_aten(toolchain.toolkit, torch)

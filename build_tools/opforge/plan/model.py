@@ -82,6 +82,11 @@ class Recipe(NamedTuple):
     """By CMake's name for the language."""
     groups: tuple[FileGroup, ...] = ()
 
+    @property
+    def has_sources(self) -> bool:
+        """Otherwise only the project's own CMake code can give it any."""
+        return bool(self.sources or self.isa_sources or self.groups)
+
 
 class Library(NamedTuple):
     name: str

@@ -96,6 +96,8 @@ class RecipeMaker(NamedTuple):
                 options += self.external.flags(gpu.project_options(settings))
                 options += gpu.preprocessor_options(preprocessor)
             else:
+                if self.project.settings.cmake and not self.flags["DEBUG"].on:
+                    options = []  # they come from CMAKE_CXX_FLAGS_RELEASE, which it may change
                 written = self.external.flags(settings.cxx_flags)
                 options += [*defines, *visibility, *self._sanitizers()]
                 options += [w for w in written if language == "CXX" or not w.startswith("-std=")]

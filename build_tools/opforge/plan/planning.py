@@ -43,7 +43,7 @@ def make_plan(
     libraries, tests = selection.libraries, selection.tests
     checks.refuse_impossible(project, choices, toolchain, switches, selection)
     if purpose == "wheel":
-        checks.refuse_native_code(toolchain, libraries)
+        checks.refuse_native_code(project.root, toolchain, libraries)
     has_gpu_code = toolkit is not None and any(library.accelerator for library in libraries)
     variant = (
         toolkit.accelerator.variant(toolkit.version) if toolkit and has_gpu_code else CPU_VARIANT

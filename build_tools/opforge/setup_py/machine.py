@@ -76,8 +76,10 @@ def describe(
             variables = dict.fromkeys(switches, "1") | variables
             if not process.which(own.compiler_name, environ):
                 folders.append(os.path.dirname(toolkit.compiler))
-        if requested and not toolchain.local_gpus:
-            version = toolkit.accelerator.version_in(torch) or toolkit.version
+        # A wheel is for other machines, so it must not lose its GPU code for want of a GPU here.
+        version = toolkit.accelerator.version_in(torch) or toolkit.version
+        is_usable = release_of(version)[0] == release_of(toolkit.version)[0]
+        if (requested or (purpose == "wheel" and is_usable)) and not toolchain.local_gpus:
             gpu = {"home": variables[home], "version": version}
             pretence = {"gpu": gpu | _properties(architectures[-1], is_amd=is_amd)}
     return Machine(

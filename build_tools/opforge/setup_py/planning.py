@@ -13,6 +13,7 @@ from opforge.cxx.command import standard_in
 from opforge.inputs.probe_cache import ProbeCache
 from opforge.plan.abi import abi_of, targeted_torch
 from opforge.plan.architectures import architectures_of_build
+from opforge.plan.checks import refuse_native
 from opforge.plan.model import Architectures, BuildPlan, Library, Linking, Purpose, Recipe
 from opforge.plan.planning import CPU_VARIANT, default_jobs, make_plan
 from opforge.project.flags import Choices, Option, Switch
@@ -163,6 +164,8 @@ def _warnings(
     plan: BuildPlan, built: list[BuiltExtension], used: Accelerator | None, names: tuple[str, ...]
 ) -> Iterator[str]:
     torch = plan.target.torch
+    for extension in built if plan.purpose == "wheel" else ():
+        _refuse_in_a_wheel(extension)
     with_aten = (e for e in built if _oldest_torch(e, plan) is None)
     standards = (standard_in(call.command.words) for e in with_aten for call in e.compiles)
     if (oldest := min(filter(None, standards), default=torch.cxx_standard)) < torch.cxx_standard:
@@ -182,6 +185,21 @@ def _warnings(
         )
 
 
+def _refuse_in_a_wheel(extension: BuiltExtension) -> None:
+    for call in extension.compiles:
+        place = f"setup.py's command for {call.command.source}"
+        refuse_native(call.command.expanded(call.folder), place)
+    link = extension.link.command
+    others = {*link.values("-l")} - {"c10", "torch", "torch_cpu", "torch_python", *_GPU_LIBRARIES}
+    # An empty extension that does not link torch is a way to ask for a platform's tag.
+    is_empty = not (link.inputs or others or any("whole-archive" in word for word in link.words))
+    if is_empty and additions.links_torch(link):
+        raise ConfigError(
+            f"setup.py gives {extension.name} no sources",
+            fix="check its patterns, and that the files or their submodule are there",
+        )
+
+
 def _unmet(
     plan: BuildPlan, found: Description, used: Accelerator | None, is_all_known: bool
 ) -> Iterator[str]:
@@ -193,6 +211,10 @@ def _unmet(
                 raise ConfigError(problem, fix="set the variable or argument that it has for that")
             yield problem
         could = b"CUDAExtension" in (plan.project.root / "setup.py").read_bytes()
-        if asked is None and could and item.version_in(plan.target.torch):
-            why = "setup.py builds none"
-            yield from filter(None, [item.warning_for(plan.target.torch, None, why)])
+        is_expected = item.version_in(plan.target.torch) or (item is CUDA and not found.extensions)
+        if asked is None and could and is_expected and not used:
+            lacking = "GPU" if found.extensions else "compiled"
+            yield (
+                f"the package gets no {lacking} code (setup.py builds none); "
+                f"set {item.flag}=1 to require it, or {item.flag}=0 to build without"
+            )

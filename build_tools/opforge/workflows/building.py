@@ -1,17 +1,21 @@
 """What the routes share: the request for a build, the project's lock, and what a build reports."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from opforge.base import files, ownership
 from opforge.base.context import Context
-from opforge.base.errors import ConfigError, MissingInputError
+from opforge.base.errors import ConfigError, MissingInputError, OpforgeError
 from opforge.base.locks import locked
 from opforge.base.log import Logger
+from opforge.base.versions import release_of
+from opforge.package.contents import Contents
 from opforge.plan import report
+from opforge.plan.abi import Abi
 from opforge.plan.model import BuildPlan, Purpose
 from opforge.project import work_folders
 from opforge.project.loading import load
@@ -80,6 +84,28 @@ def wheel_folder(plan: BuildPlan, out: Path | None) -> Path:
     if not files.is_writable(folder.absolute()):
         raise ConfigError(f"cannot write to {folder}", fix="name another folder with --out")
     return folder
+
+
+def write_wheel(
+    plan: BuildPlan, members: Contents, tags: str, folder: Path, context: Context
+) -> Path:
+    """No file name says which torch a wheel is for, so one for another moves to a subfolder."""
+    from opforge.package import wheel_reader, wheel_writer
+
+    file, earlier = folder / wheel_writer.name_of(members, tags), None
+    with suppress(OpforgeError), wheel_reader.opened(file) as found:
+        earlier = found.build_record()
+    own = _torch_folder(plan.abi, plan.target.torch.version, plan.variant)
+    if earlier and (other := _torch_folder(earlier.abi, earlier.torch, earlier.variant)) != own:
+        (folder / other).mkdir(exist_ok=True)
+        file.replace(folder / other / file.name)
+        context.log.say(f"Moved the earlier wheel, for another torch, to {folder / other}")
+    return wheel_writer.write(members, tags, folder, context.environ)
+
+
+def _torch_folder(abi: Abi, torch: str, variant: str) -> str:
+    release = "".join(map(str, release_of(torch)))
+    return f"torch{release}." * abi.uses_aten + re.sub(r"\W", "", variant)
 
 
 def report_wheel(wheel: Path, work: str, started: float, log: Logger) -> None:

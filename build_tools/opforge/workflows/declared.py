@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from opforge.base.context import Context
+from opforge.base.context import Context, Environ
 from opforge.base.errors import CompileError, ConfigError
 from opforge.base.log import Logger, some
 from opforge.base.ownership import Remover
@@ -34,6 +34,7 @@ from opforge.workflows.building import BuildRequest, InPlace
 
 if TYPE_CHECKING:
     from opforge.package.dist_info import Identity
+    from opforge.package.packing import Metadata
 
 
 def plan(request: BuildRequest, context: Context, purpose: Purpose = "rebuild") -> BuildPlan:
@@ -57,10 +58,12 @@ def in_place(request: BuildRequest, context: Context) -> Iterator[InPlace]:
 def build_wheel(
     request: BuildRequest, out: Path | None, identity: "Identity", context: Context
 ) -> Path:
+    from opforge.compile.cmake.checks import refuse_unportable_code
     from opforge.package import every_python, packing, resolvers
-    from opforge.package.wheel import members_of, metadata_of
+    from opforge.package.wheel import members_of
     from opforge.verify.loading import packed
 
+    written = load_settings(request.root)  # a plan for `any` has lost the libraries
     if request.platform:
         checks.refuse_for_other_platform(_as_flags_make_it(request, context), request.platform)
     started, environ = time.monotonic(), context.environ
@@ -71,21 +74,24 @@ def build_wheel(
         identity = packing.with_git_version(project, identity, environ)
         if identity.version and is_unwritten:
             git_version.write_files(project, identity.version, environ)
+        metadata, dist_info = _metadata(plan, identity, environ)
         placement = Placement(project)
         with _naming_the_platform_in_errors(request.platform):
             built = _compile(plan, request, context)
+        refuse_unportable_code(plan, environ)
         placed = placement.paths_not_to_pack(built.source_digests, environ)
+        tags = "-".join(plan.wheel_tag)
         plan, made = every_python.widened(
             plan, built.files, lambda: contents.written(project, placed)
         )
-        members = members_of(plan, built._replace(files=made), placed, identity, context)
+        members = members_of(plan, built._replace(files=made), placed, metadata.identity, context)
         if request.platform:
             members = packed.without_foreign_binaries(plan, members, context.log)
         if request.platform == platforms.ANY:
-            _warn_of_what_needs_compiled_code(load_settings(request.root), context.log)
-        packed.check(plan, members, context)
-        metadata = metadata_of(plan, identity, environ)
-        wheel = packing.pack(project, metadata, members, plan.wheel_tag, folder, environ)
+            _warn_of_what_needs_compiled_code(written, context.log)
+        packed.check(plan, members, written.settings.libraries, context)
+        members, tags = every_python.retagged(plan, members | dist_info, tags)
+        wheel = building.write_wheel(plan, members, tags, folder, context)
         if "dependencies" in project.document["project"] or project.settings.protos:
             resolvers.warn_of_static_lists(project, metadata.requirements, context.log)
     building.report_wheel(wheel, built.summary(), started, context.log)
@@ -95,16 +101,15 @@ def build_wheel(
 def write_metadata(
     request: BuildRequest, purpose: Purpose, identity: "Identity", out: Path, context: Context
 ) -> Path:
-    from opforge.package import packing, resolvers
-    from opforge.package.wheel import metadata_of
+    from opforge.package import dist_info, resolvers
 
     planned, environ = plan(request, context, purpose), context.environ
     project = planned.project
     if purpose == "rebuild":
         identity = replace(identity, version=git_version.as_of_last_commit(project, environ))
-    metadata = metadata_of(planned, packing.with_git_version(project, identity, environ), environ)
+    metadata, members = _metadata(planned, identity, environ)
     resolvers.warn_of_static_lists(project, metadata.requirements, context.log)
-    return packing.write_dist_info(project, metadata, planned.wheel_tag, out, environ)
+    return dist_info.write(members, out)
 
 
 def build_sdist(request: BuildRequest, out: Path, identity: "Identity", context: Context) -> Path:
@@ -166,6 +171,22 @@ def _as_flags_make_it(request: BuildRequest, context: Context) -> Project:
     return with_chosen_abi(project, choices)
 
 
+def _metadata(
+    plan: BuildPlan, identity: "Identity", environ: Environ
+) -> tuple["Metadata", contents.Contents]:
+    """With the .dist-info folder that it becomes."""
+    from opforge.package import packing, resolvers
+    from opforge.package.wheel import metadata_of
+    from opforge.project import other_backends
+
+    project = plan.project
+    other_backends.refuse_dropped_metadata(project.file, project.document)
+    metadata = metadata_of(plan, packing.with_git_version(project, identity, environ), environ)
+    members = packing.dist_info_of(project, metadata, plan.wheel_tag, environ)
+    resolvers.refuse_uninstallable(members, "-".join(plan.wheel_tag), plan.target)
+    return metadata, members
+
+
 def _compile(plan: BuildPlan, request: BuildRequest, context: Context) -> BuildResult:
     project = plan.project
     if project.settings.ops:  # the ninja edge would find a mistake too, but not as a ConfigError
@@ -176,7 +197,12 @@ def _compile(plan: BuildPlan, request: BuildRequest, context: Context) -> BuildR
             return Findings({}, [ops_yaml])
 
         ProbeCache(project.build_root).get((ops_yaml, plan.abi), check)
-    return engine.build(plan, context, explain=request.explain, timings=request.timings)
+    built = engine.build(plan, context, explain=request.explain, timings=request.timings)
+    if project.settings.cmake:
+        from opforge.compile.cmake.checks import refuse_empty_libraries
+
+        refuse_empty_libraries(plan)
+    return built
 
 
 def _check_operators(project: Project) -> None:

@@ -1,7 +1,7 @@
 """The route of a project whose setup.py says what to build. `routes.py` describes the functions."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -20,9 +20,10 @@ from opforge.package.contents import Contents
 from opforge.package.placement import Placement
 from opforge.plan import report
 from opforge.plan.abi import with_chosen_abi
-from opforge.plan.model import BuildPlan, Purpose
+from opforge.plan.model import BuildPlan, Library, Linking, Purpose, Recipe
 from opforge.project import flags, origin, requirements
 from opforge.project.model import Project
+from opforge.project.prebuilt import is_library
 from opforge.setup_py import planning
 from opforge.setup_py.build import SetupBuild, members_in, only_file, unpacked
 from opforge.setup_py.machine import switch_variables
@@ -77,7 +78,7 @@ def in_place(request: BuildRequest, context: Context) -> Iterator[InPlace]:
 def build_wheel(
     request: BuildRequest, out: Path | None, identity: "Identity", context: Context
 ) -> Path:
-    from opforge.package import dist_info, every_python, torch_check, wheel_writer
+    from opforge.package import dist_info, every_python, resolvers, torch_check, wheel_writer
     from opforge.verify.loading import packed
 
     if name := request.platform:
@@ -98,18 +99,20 @@ def build_wheel(
         placed = {*placement.records, *placement.adopted}
         for member in [m for m in members.keys() - made if plan.project.in_place(m) in placed]:
             del members[member]
-        # setup.py may have moved a library.
-        plan = plan._replace(libraries=tuple(i for i in plan.libraries if i.file in members))
+        # setup.py may have moved a library, or have had another tool link it.
+        unseen = _unseen_libraries(plan, result.description.extensions)
+        libraries = tuple(item for item in (*plan.libraries, *unseen) if item.file in members)
+        plan = plan._replace(libraries=libraries)
+        if made and not any(map(is_library, members)):
+            context.log.warn("setup.py declares extensions, but its wheel has no compiled code")
         plan, members = every_python.widened(plan, members)
         members = torch_check.added_to(members, plan) | _own_files(plan, identity.name)
-        packed.check(plan, members, context)
+        packed.check(plan, members, (), context)
         members = dist_info.rewritten(members, identity, _requirements(plan))
-        tags, folder = (
-            wheel_writer.tags_of(only_file(result.out, "a wheel").name),
-            building.wheel_folder(plan, out),
-        )
+        tags = wheel_writer.tags_of(only_file(result.out, "a wheel").name)
         members, tags = every_python.retagged(plan, members, tags)
-        wheel = wheel_writer.write(members, tags, folder, context.environ)
+        resolvers.refuse_uninstallable(members, tags, plan.target)
+        wheel = building.write_wheel(plan, members, tags, building.wheel_folder(plan, out), context)
         files.remove(result.out)
     building.report_wheel(wheel, build.summary(), started, context.log)
     return wheel
@@ -118,13 +121,14 @@ def build_wheel(
 def write_metadata(
     request: BuildRequest, purpose: Purpose, identity: "Identity", out: Path, context: Context
 ) -> Path:
-    from opforge.package import dist_info
+    from opforge.package import dist_info, resolvers
 
     with _started(request, purpose, context) as (build, first_plan, _):
         result = build.runner.run(build.command, describes=True)
         needed = _requirements(planning.completed(first_plan, result.description))
-        members = dist_info.only(members_in(result.out))
-        return dist_info.write(dist_info.rewritten(members, identity, needed), out)
+        members = dist_info.rewritten(dist_info.only(members_in(result.out)), identity, needed)
+        resolvers.refuse_uninstallable(members, "py3-none-any", first_plan.target)  # no tags yet
+        return dist_info.write(members, out)
 
 
 def build_sdist(request: BuildRequest, out: Path, identity: "Identity", context: Context) -> Path:
@@ -230,6 +234,13 @@ def _pack_link(
     info = files.content(members[f"{dist_info.folder_of(members)}/WHEEL"]).decode()
     tag = info.partition("Tag: ")[2].split()[0]
     return wheel_writer.write(members, tag, out, context.environ)
+
+
+def _unseen_libraries(plan: BuildPlan, extensions: Iterable[dict[str, str]]) -> Iterator[Library]:
+    recipe = Recipe((), None, (), Linking(()))
+    for item in extensions:
+        if item["name"] not in (library.name for library in plan.libraries):
+            yield Library(item["name"], recipe, item["file"], python_module=True, gpu_only=False)
 
 
 def _requirements(plan: BuildPlan) -> tuple[str, ...]:

@@ -69,7 +69,6 @@ def stand_ins(tmp_path_factory):
         Project(home, None).write(f"bin/{name}", f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n')
         (home / "bin" / name).chmod(0o755)
     run("cc", "-c", "-x", "c", os.devnull, "-o", home / "empty.o")
-    run("cc", "-shared", home / "empty.o", "-o", home / "empty.so")
     path = os.pathsep.join([str(home / "bin"), os.environ["PATH"], os.path.dirname(sys.executable)])
     return VARIABLES | {"NOTES": home, "CUDA_HOME": home, "PATH": path}
 

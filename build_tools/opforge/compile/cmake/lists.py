@@ -36,8 +36,9 @@ def render(plan: BuildPlan, more_edges: Iterable[edges.Edge] = ()) -> str:
         if siblings := library.recipe.linking.siblings:
             lines.append(command("target_link_libraries", library.name, Raw("PUBLIC"), *siblings))
     if (own := plan.project.settings.cmake) and plan.libraries:
-        lines.append("_opforge_follow_custom_commands()")
+        lines.append("include(runtime/own_code.cmake)")
         lines.append(command("add_subdirectory", (plan.project.root / own).parent, "project"))
+        lines.append("_opforge_hand_over()")
     lines += [command("_opforge_register_test", _target(test), test.name) for test in plan.tests]
     return "\n".join(lines) + "\n"
 
@@ -54,7 +55,7 @@ def soname_of(library: Library) -> str:
 
 def runtime_files(plan: BuildPlan) -> dict[str, bytes]:
     """The tool's own files that a build folder gets a copy of, so commands name no install path."""
-    names = ["Opforge.cmake", "generated.cmake", "hide_std.map", "library.cpp"]
+    names = ["Opforge.cmake", "generated.cmake", "own_code.cmake", "hide_std.map", "library.cpp"]
     names += [f"include/opforge/{name}" for name in sorted(os.listdir(_DATA / "include/opforge"))]
     sources = {name.removeprefix("include/"): _DATA / name for name in names}
     sources |= plan.target.platform.build_files
@@ -112,9 +113,19 @@ def _variables(plan: BuildPlan) -> dict[str, list[object]]:
         variables[f"OPFORGE_ISA_FEATURE_{level.name}"] = [level.processor_feature]
     if plan.project.settings.cmake:
         variables |= {name: [int(switch.on)] for name, switch in plan.flags.items()}
+        variables["CMAKE_BUILD_TYPE"] = ["Debug" if plan.flags["DEBUG"].on else "Release"]
+        variables["OPFORGE_NEVER_SKIPPED"] = [".c", ".s", ".S", ".asm", *_unexpected_suffixes(plan)]
         for module in ("Python", "Python3", "PYTHON"):  # what find_package() then takes
             variables[f"{module}_EXECUTABLE"] = [plan.target.python.executable]
     return variables
+
+
+def _unexpected_suffixes(plan: BuildPlan) -> Iterator[str]:
+    """Those of GPU code, unless the settings know of some, which the flags may then turn off."""
+    project = plan.project
+    pairs = ((item, binary) for item in accelerators.ALL for binary in project.binaries)
+    if not any(item.is_used_by(project, binary, binary.all_inputs) for item, binary in pairs):
+        yield from (suffix for item in accelerators.ALL for suffix in item.source_suffixes)
 
 
 def _generators(plan: BuildPlan, generators: Iterable[edges.Edge]) -> Iterator[str]:
@@ -140,6 +151,8 @@ def _library(plan: BuildPlan, library: Library) -> Iterator[str]:
         yield command("_opforge_also_search", target, *run_paths)
     if plan.may_link_siblings:
         yield command("_opforge_set_soname", target, soname_of(library), SONAME_FOLDER)
+    if not library.recipe.has_sources:  # it may be there only to load a helper
+        yield command("target_link_options", target, _PRIVATE, "LINKER:--no-as-needed")
     if library.python_module:
         include = plan.target.python.include
         yield command("_opforge_system_includes", target, include)

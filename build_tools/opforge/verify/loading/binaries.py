@@ -21,7 +21,7 @@ SITE_PACKAGES = "/environment/lib/python/site-packages"
 
 _SCHEMES = {"data": "/environment", "scripts": "/environment/bin"}
 _LOADS_A_LIBRARY = re.compile(r"CDLL|LoadLibrary|load_library|dlopen")
-_SHARES_SYMBOLS = re.compile(r"RTLD_GLOBAL|RTLD_LAZY|setdlopenflags")
+_SHARES_SYMBOLS = re.compile(r"RTLD_GLOBAL|setdlopenflags")
 _LISTS_A_FOLDER = re.compile(r"listdir|iterdir|scandir|walk")
 _QUOTED_NAME = re.compile(r"""["'/]([\w.*?+-]{2,200})(?=["'])""")
 _FORMATTED = re.compile(r"\{[\w.]*\}|%s")
@@ -35,6 +35,8 @@ class WheelBinaries:
     requirements: Sequence[Requirement]
     declared: Sequence[str]
     """The members that opforge's loader loads."""
+    python: Mapping[str, str]
+    """The text of each of the project's own Python files."""
     names_in_python: frozenset[str]
     """The quoted names and patterns in its Python code, if that loads any library itself."""
     shares_symbols: bool
@@ -87,23 +89,25 @@ def read(
     *,
     for_windows: bool,
 ) -> WheelBinaries:
-    binaries, damaged, texts = [], {}, []
+    binaries, damaged, python = [], {}, {}
     for member, source in files.items():
         if member.endswith(".py") and not os.path.basename(member).startswith("_opforge"):
-            texts.append(_text(source))
+            python[member] = _text(source)
         if isinstance(source, Path):
             try:
                 if found := binary.read(source, with_windows=for_windows or member in declared):
                     binaries.append(found._replace(member=member, location=_installed(member)))
             except DamagedBinaryError as problem:
                 damaged[member] = f"{member} is a damaged binary: {problem}"
-    names = set()
+    names, texts = set(), python.values()
     for text in texts if any(map(_LOADS_A_LIBRARY.search, texts)) else ():
         quoted = set(_QUOTED_NAME.findall(_FORMATTED.sub("*", text)))
         names |= {name for name in quoted if "*" not in name or ".so" in name or "lib" in name}
         names |= {"*.so*"} if ".so" in quoted and _LISTS_A_FOLDER.search(text) else set()
     shares = any(map(_SHARES_SYMBOLS.search, texts))
-    return WheelBinaries(binaries, damaged, requirements, declared, frozenset(names), shares)
+    return WheelBinaries(
+        binaries, damaged, requirements, declared, python, frozenset(names), shares
+    )
 
 
 def _installed(member: str) -> str:

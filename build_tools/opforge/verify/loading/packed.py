@@ -2,21 +2,27 @@
 
 import os
 import sys
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from opforge import binary
 from opforge.base.context import Context
 from opforge.base.errors import BuildError
 from opforge.base.log import Logger, some
 from opforge.binary.dependencies import Need
+from opforge.cxx.command import arguments
 from opforge.package.contents import Contents
 from opforge.plan.model import BuildPlan
 from opforge.project import metadata, prebuilt
+from opforge.toolchain import provided_libraries
 from opforge.toolchain.platforms.windows import Windows, impossible_names
-from opforge.verify.loading import binaries, faults, providers, symbols
+from opforge.verify.loading import binaries, faults, modules, providers
+from opforge.verify.loading.faults import Fault
+from opforge.verify.loading.symbols import SymbolSearch
 
 
 def without_foreign_binaries(plan: BuildPlan, members: Contents, log: Logger) -> Contents:
@@ -32,7 +38,8 @@ def without_foreign_binaries(plan: BuildPlan, members: Contents, log: Logger) ->
     return kept
 
 
-def check(plan: BuildPlan, members: Contents, context: Context) -> None:
+def check(plan: BuildPlan, members: Contents, named: Collection[str], context: Context) -> None:
+    """`named` has the libraries that the project's settings name, whether they are built or not."""
     project, target = plan.project, plan.target
     for_windows = isinstance(target.platform, Windows)
     if for_windows and (names := impossible_names(members)):
@@ -72,15 +79,39 @@ def check(plan: BuildPlan, members: Contents, context: Context) -> None:
     if damaged := found.damaged_libraries:
         raise BuildError(failure, *damaged, fix="replace that file, or exclude it")
     # A package may carry libraries for other processors too, of which nothing is known here.
-    machines = {item.machine for item in found.all if item.member in declared}
-    found = replace(found, all=[item for item in found.all if item.machine in machines])
+    found = replace(found, all=[i for i in found.all if i.machine == target.platform.machine])
     search_path = [*target.python.search_path, *sys.path]  # pip's isolation has its own folders
     faults.require_loadable(found, faults.LoadSite(search_path, is_source, supplies), failure)
+    search = SymbolSearch(found, target, [*folders, *_linker_folders(plan)], search_path)
+    promised = [item.file for item in plan.libraries if item.python_module and item.name in named]
+    left_out = {*named} - {library.name for library in plan.libraries}
+    reasons = [
+        *search.faults(context.log),
+        *(_unrequired_gpu_libraries(plan, found) if project.settings.cmake else ()),
+        *modules.without_init_function(found, promised),
+        *modules.left_out_imports(found, project.package, left_out),
+    ]
+    faults.require_none(reasons, f"a wheel of {project.name} could not be imported")
 
-    def installed() -> list[Path]:
-        names = providers.installed_files(found.requirements, search_path)
-        paths = [Path(target.python.executable), *Path(target.torch.prefix).glob("lib/*.so*")]
-        paths += [Path(top, n) for n in filter(prebuilt.is_library, names) for top in search_path]
-        return [path.resolve() for path in paths if os.path.isfile(path)]
 
-    faults.require_none([*symbols.undefined_symbols(found, folders, installed)], failure)
+def _unrequired_gpu_libraries(plan: BuildPlan, wheel: binaries.WheelBinaries) -> Iterator[Fault]:
+    """The requirements are fixed before CMake runs, so they lack what only its code links."""
+    required = {canonicalize_name(item.name) for item in wheel.requirements}
+    for need in wheel.unmet_needs():
+        vendors = plan.toolchain.gpu_libraries.by_option.get(f"-l:{need.name}")
+        comes_with_torch = plan.abi.uses_aten and provided_libraries.is_provided(need.name)
+        if vendors and vendors.distribution not in required and not comes_with_torch:
+            yield Fault(
+                f"{need.by.member} needs {need.name}, but nothing requires {vendors.distribution}",
+                f'add "-l{need.name.partition(".")[0].removeprefix("lib")}" to link-flags too',
+            )
+
+
+def _linker_folders(plan: BuildPlan) -> Iterator[str]:
+    """Where the linker has found a library that the machine lacks, or a stub of it."""
+    for linking in (library.recipe.linking for library in plan.libraries):
+        searched = (item.value for item in arguments(linking.libraries) if item.name == "-L")
+        yield from (os.path.join(plan.project.root, folder) for folder in searched)
+        yield from (folder.here for folder in linking.package_folders)
+    yield from map(str, plan.build_dir.glob("stub/**/"))
+    yield from plan.toolchain.toolkit.library_folders if plan.toolchain.toolkit else ()
