@@ -19,6 +19,7 @@ WITHOUT_CPP = [
     "a_saved_result_is_not_taken_for_a_constant",
     "an_operator_can_be_constant",
     "autograd_does_not_look_inside_a_python_kernel",
+    "a_result_does_not_inherit_the_derivative_of_an_argument",
     "a_fake_is_like_the_kernel",
     "a_python_kernel_serves_the_gpu",
     "a_gpu_tensor_without_a_kernel_gets_one_sentence",
@@ -31,7 +32,8 @@ CHECKS = [
     "a_mutation_is_not_differentiated",
     "a_parameter_can_be_updated",
     "a_missing_rule_raises",
-    "a_kernel_of_torchs_operators_keeps_its_gradient",
+    "a_missing_rule_raises_for_other_kinds_of_tensor",
+    "autograd_does_not_look_inside_a_compiled_kernel",
     "a_function_gives_the_gradient",
     "a_rule_by_hand_is_right_or_raises",
     "the_header_checks_arguments",
@@ -49,9 +51,7 @@ TORCHS_OWN_ERROR = {"a_gpu_tensor_without_a_kernel_gets_one_sentence": "Could no
 DISPENSABLE = {
     "_C._any_requires_grad": {},
     "_C._after_autograd_keyset": {},
-    "_C._are_functorch_transforms_active": {
-        "a_kernel_of_torchs_operators_keeps_its_gradient": "of_torch has no autograd rule"
-    },
+    "_C._are_functorch_transforms_active": {},
     "_C._dispatch_has_backend_fallback": TORCHS_OWN_ERROR,
     "_C._dispatch_has_kernel_for_dispatch_key": {},
     "_C._dispatch_kernel_for_dispatch_key_is_fallthrough": {},

@@ -5,10 +5,12 @@ import json
 import os
 import re
 import shutil
+import sys
 import textwrap
 
 import pytest
 
+from compatibility.stored import torch_folder
 from harness import Project, context, opforge, run
 from opforge.base.errors import BuildError, ConfigError
 from opforge.codegen.operators import python, schema, spec
@@ -88,6 +90,43 @@ def test_calls_leak_nothing(seen):
     if seen["leaked bytes"] is None:
         pytest.skip("needs mallinfo2, from glibc 2.33")
     assert seen["leaked bytes"] < 16  # a call; the smallest block that malloc gives is 32
+
+
+def test_a_cpp_caller_that_was_compiled_with_another_schema_is_refused(installed, tmp_path):
+    installed.edit(
+        f"src/{PACKAGE}/include/{PACKAGE}/ops.h",
+        'require_schema("scale(',
+        'require_schema("scale(int old, ',
+    )
+    (tmp_path / "main.cpp").write_text(f"""
+        #include <{PACKAGE}/ops.h>
+        #include <torch/csrc/stable/ops.h>
+        #include <cstdio>
+        int main() {{
+          const auto input = torch::stable::empty({{1}});
+          demo::ops::fill_(input, 1);
+          std::puts("filled");
+          try {{
+            demo::ops::scale(input);
+          }} catch (const std::runtime_error& error) {{
+            std::puts(error.what());
+          }}
+        }}
+    """)
+    (tmp_path / "CMakeLists.txt").write_text(f"""
+        cmake_minimum_required(VERSION 3.19)
+        project(caller CXX)
+        find_package({PACKAGE} CONFIG REQUIRED)
+        add_executable(caller main.cpp)
+        target_link_libraries(caller PRIVATE {PACKAGE}::{PACKAGE})
+    """)
+    prefixes = f"-DCMAKE_PREFIX_PATH={installed.root / 'src'};{torch_folder(installed.python)}"
+    run(sys.executable, "-m", "cmake", "-S.", "-Bbuild", prefixes, cwd=tmp_path)
+    run(sys.executable, "-m", "cmake", "--build", "build", cwd=tmp_path)
+    filled, problem, fix = run(tmp_path / "build/caller").stdout.splitlines()
+    assert filled == "filled"
+    assert problem.startswith("the loaded library no longer has demo::scale(")
+    assert "recompile" in fix
 
 
 def test_a_kernel_that_nobody_wrote_fails_the_build_by_name(copy_project):

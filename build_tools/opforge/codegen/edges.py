@@ -65,10 +65,12 @@ def _operators(project: Project) -> Edge | None:
     names += [f"_opforge_{name}.py" for name in runtime.FOR_OPERATORS]
     shipped = {f"{package}/{name}": f"ops/python/{name}" for name in names}
     shipped[f"{package}/include/{package}/ops.h"] = f"ops/shipped/{package}/ops.h"
+    others = {*project.packages, *(module.stem for module in project.modules)}
+    others |= {name.partition(".")[0] for name in project.settings.libraries}
     return Edge(
         name="operators",
         module="opforge.codegen.operators.generate",
-        arguments=[str(spec), package, project.settings.abi, "ops"],
+        arguments=[str(spec), package, project.settings.abi, "ops", *sorted(others - {package})],
         inputs=[
             spec,
             *sorted(path for path in (_HERE / "operators").iterdir() if path.is_file()),

@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 
 FOLDER = Path(__file__).parent
-FOR_OPERATORS = ("autograd", "derivatives", "internals", "registry")
+FOR_OPERATORS = ("autograd", "cache_key", "derivatives", "inspection", "internals", "registry")
 """Each ships as `_opforge_NAME.py` with a package that declares operators."""
 _FOR_FAILURES = ("binaries", "causes", "gpus", "installation")
 

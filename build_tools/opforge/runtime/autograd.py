@@ -6,15 +6,13 @@ operators, that happens once for each level of `torch.func`, which a `torch.auto
 cannot do from inside the dispatcher.
 """
 
-import re
-import warnings
+import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
-from torch.autograd.graph import get_gradient_edge
 
 from opforge.runtime import internals
 from opforge.runtime.internals import record, tensors_in
@@ -23,12 +21,6 @@ if TYPE_CHECKING:
     SingleLevelFunction = torch.autograd.Function
 else:
     SingleLevelFunction = internals.SingleLevelFunction
-
-_ONLY_COPIES = re.compile(
-    r"(torch::autograd::)?(Alias|AsStrided|Cat|Clone|ConstantPadNd|Copy|CopySlices|Expand|Fill"
-    r"|Permute|Repeat|ReshapeAlias|Select|Slice|Squeeze|Stack|T|ToCopy|Transpose|UnsafeView"
-    r"|Unsqueeze|View|Zero)(Backward|$)"
-)
 
 
 def replace(value: Any, change: Callable[[Any], Any], kind: type = Tensor) -> Any:
@@ -86,13 +78,65 @@ class NoBackward(SingleLevelFunction):
         return None, None, *(ctx.refuse(grads[0], shape).to(to) for shape, to in ctx.sources)
 
 
+class Refusals:
+    """Operators that raise for a missing derivative, and only once it is really needed."""
+
+    def __init__(self, library: Any) -> None:
+        library.define("refuse(Tensor grad, SymInt[] shape, str message) -> Tensor")
+        library.define("one(Tensor source, str message) -> Tensor")
+        library.define("screen(Tensor value, str message, bool is_derivative=False) -> Tensor")
+        namespace = getattr(torch.ops, library.ns)
+        self._refuse, self._one = namespace.refuse.default, namespace.one.default
+        self.screen = namespace.screen.default
+        """Copies a value. Its formula, which the registry adds, raises for a derivative of NaN."""
+
+        def refuse(grad: Tensor, shape: Sequence[int], message: str) -> Tensor:
+            raise NotImplementedError(message)
+
+        def one(source: Tensor, message: str) -> Tensor:
+            return torch.ones((), device=source.device)
+
+        def screen(value: Tensor, message: str, is_derivative: bool = False) -> Tensor:
+            if is_derivative and value.isnan().any():
+                raise NotImplementedError(message)
+            return value.clone()
+
+        for op, kernel in ((self._refuse, refuse), (self._one, one), (self.screen, screen)):
+            internals.register(library, op, "CompositeExplicitAutograd", kernel, with_keys=False)
+        internals.register(library, self._one, "Autograd", self._one_with_autograd, with_keys=True)
+        library.impl("refuse", lambda grad, shape, message: grad.new_empty(shape), "Meta")
+        library.impl("screen", lambda value, *_: torch.empty_like(value), "Meta")
+        vmap = functools.partial(torch.library.register_vmap, lib=library)
+        vmap(self._one, lambda info, dims, *args: (self._one(*args), None))
+        vmap(self.screen, lambda info, dims, *args: (self.screen(*args), dims[0]))
+
+    def refuse(self, grad: Tensor, shape: Sequence[int], message: str) -> Any:
+        if type(grad) is Tensor:
+            raise NotImplementedError(message)
+        # torch.compile traces a backward pass that may never run. This raises when it does.
+        return self._refuse(grad, shape, message)
+
+    def block(self, value: Tensor, sources: Iterable[Tensor], message: str) -> Tensor:
+        """The same value, whose derivative for each source raises, in any mode and at any level."""
+        for source in sources:
+            value = value * self._one(source, message).to(value.device, value.dtype)
+        return value
+
+    def _one_with_autograd(self, keys: Any, source: Tensor, message: str) -> Any:
+        if has_tangent(source):
+            raise NotImplementedError(message)
+        result = run_below(self._one, keys, (source, message), {})
+        if needs_graph([source], {}):
+            refuse = functools.partial(self.refuse, message=message)
+            record(NoBackward, None, (refuse, result), source)
+        return result
+
+
 class NoFormulaKernel:
     """The autograd kernel of an operator with no formulas. `is_constant` is `backward: none`."""
 
-    def __init__(
-        self, op: Any, written: Callable[..., Any], refusal: Any, mutates: bool, is_constant: bool
-    ):
-        self._op, self._written, self._refusal = op, written, refusal
+    def __init__(self, op: Any, written: Any, refusals: Refusals, mutates: bool, is_constant: bool):
+        self._op, self._written, self._refusals = op, written, refusals
         self._is_constant, self._mutates = is_constant, mutates
 
     def __call__(self, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -103,13 +147,8 @@ class NoFormulaKernel:
         inputs, written = tensors_in([args, *kwargs.values()]), self._written(*args, **kwargs)
         sources = [tensor for tensor in inputs if tensor.requires_grad and torch.is_grad_enabled()]
         overwritten = self._loses_derivative(written, sources, is_dual)
-        if self._is_constant or self._mutates or is_dual or not _are_plain(inputs):
-            result = self._run(keys, args, kwargs)
-        else:  # autograd stays on, to see whether the kernel is made of torch's own operators
-            result = self._op.redispatch(internals.after_autograd(keys), *args, **kwargs)
-            if _has_whole_graph(tensors_in([result]), sources):
-                return self._with_warning(result)
-            result = replace(result, lambda t: t if is_among(t, inputs) else t.detach())
+        result = self._run(keys, args, kwargs)
+        result = replace(result, lambda t: t if is_among(t, written) else self._own(t, inputs))
         made = [] if self._is_constant else tensors_in([result])
         made = [tensor for tensor in made if is_differentiable(tensor)]
         if made and is_dual:
@@ -117,7 +156,7 @@ class NoFormulaKernel:
         for tensor in overwritten:
             record(NoBackward, tensor, (self.refuse, tensor), *sources)
         for tensor in made if sources else ():
-            if not is_among(tensor, inputs):
+            if not is_among(tensor, written):
                 record(NoBackward, None, (self.refuse, tensor), *sources)
         return result
 
@@ -128,21 +167,17 @@ class NoFormulaKernel:
         versions = [(t, internals.version_of(t)) for t in written if not t.is_inference()]
         result = run_below(self._op, keys, args, kwargs)
         for tensor, version in versions:
-            if (
-                internals.version_of(tensor) == version
-            ):  # the kernel saw only what this tensor wraps
+            # If the version is the same, the kernel saw only what this tensor wraps.
+            if internals.version_of(tensor) == version:
                 torch.autograd.graph.increment_version(tensor)
         return result
 
-    def _with_warning(self, result: Any) -> Any:
-        message = (
-            f"{self._op.name()} has no autograd rule. Its gradient comes from the torch operators "
-            "that its kernel calls, and is wrong if the kernel also computes through pointers\n"
-            "  fix: in ops.yaml, make it `composite` or declare its backward"
-        )
-        for node in {tensor.grad_fn for tensor in tensors_in([result]) if tensor.grad_fn}:
-            node.register_prehook(lambda grads: warnings.warn(message, stacklevel=1))
-        return result
+    def _own(self, result: Tensor, inputs: list[Tensor]) -> Tensor:
+        """A kernel may return an argument or a view of one, which has the argument's derivative."""
+        if self._is_constant:
+            return result.detach()
+        with internals.below_autograd():
+            return result.view_as(result) if is_among(result, inputs) else result
 
     def _loses_derivative(self, written: list[Tensor], sources: list[Tensor], is_dual: bool) -> Any:
         """The arguments whose derivative will be unknown once the operator has written to them."""
@@ -165,38 +200,11 @@ class NoFormulaKernel:
 
     def refuse(self, grad: Tensor, shape: Sequence[int]) -> Any:
         message = self._explain("has no autograd rule, so no gradient can pass through it")
-        if type(grad) is Tensor:
-            raise NotImplementedError(message)
-        # torch.compile traces a backward pass that may never run. This raises when it does.
-        return self._refusal(grad, shape, message)
+        return self._refusals.refuse(grad, shape, message)
 
     def _explain(self, problem: str) -> str:
         remedy = "write `backward: none`" if self._mutates else "declare its backward"
         return f"{self._op.name()} {problem}\n  fix: use detached tensors, or {remedy} in ops.yaml"
-
-
-def _are_plain(tensors: list[Tensor]) -> bool:
-    is_transformed = internals.may_be_transformed()
-    return not is_transformed and all(type(t) in (Tensor, torch.nn.Parameter) for t in tensors)
-
-
-def _has_whole_graph(results: list[Tensor], sources: list[Tensor]) -> bool:
-    """Whether torch recorded arithmetic behind every result, and a way to every source.
-
-    A mere copy does not count: a kernel makes one in order to write into it.
-    """
-    wanted = {get_gradient_edge(source).node for source in sources}
-    reached = set()
-    for result in filter(is_differentiable, results):
-        waiting, seen = [result.grad_fn], set()
-        while waiting:
-            if (node := waiting.pop()) and node not in seen:
-                seen.add(node)
-                waiting += [] if node in wanted else [edge[0] for edge in node.next_functions]
-        if all(_ONLY_COPIES.match(node.name()) for node in seen - wanted):
-            return False
-        reached |= seen
-    return wanted <= reached
 
 
 def call_project_kernel(op: Any, kernel: Any, keys: Any, args: Any, kwargs: Any) -> Any:

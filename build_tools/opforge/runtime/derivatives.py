@@ -11,6 +11,7 @@ from torch import Tensor
 from opforge.runtime import internals
 from opforge.runtime.autograd import (
     NoBackward,
+    Refusals,
     SingleLevelFunction,
     has_tangent,
     is_among,
@@ -21,6 +22,7 @@ from opforge.runtime.autograd import (
     tangent_of,
     unpack_dual,
 )
+from opforge.runtime.inspection import Dependence, FormulaWatcher
 from opforge.runtime.internals import record, tensors_in
 
 _Place = tuple[str, int | None]  # an argument, and the index in it if it is a list
@@ -71,16 +73,18 @@ class FormulaKernel:
         op: Any,
         names: Sequence[str],
         bind: Callable[..., Any],
-        refuse: Callable[..., Any],
+        refusals: Refusals,
         formulas: dict[tuple[str, ...], Callable[..., Any]],
         words: Sequence[str],
         differentiable: Sequence[int],
         helpers: Sequence[int],
     ) -> None:
-        self._op, self._bind, self._refuse, self._formulas = op, bind, refuse, formulas
+        self._op, self._bind, self._refusals, self._formulas = op, bind, refusals, formulas
         self._grad, self._result, self._needed = words
         self._names = names
         self._differentiable, self._helpers = differentiable, helpers
+        self._masking: set[Callable[..., Any]] = set()  # the formulas that were seen to mask
+        self._with_formula = {name for names in formulas for name in names}
         used = (name for formula in formulas.values() for name in _parameters(formula))
         self.saved = [name for name in dict.fromkeys(used) if name in (*self._names, self._result)]
 
@@ -103,12 +107,68 @@ class FormulaKernel:
         for names, formula in self._formulas.items():
             scope[self._needed] = [name in wanted for name in names]
             if any(scope[self._needed]):
-                value = formula(*(scope[name] for name in _parameters(formula)))
+                value = self._evaluate(formula, {n: scope[n] for n in _parameters(formula)})
                 values = [value] if len(names) == 1 else value
                 if not isinstance(values, list | tuple) or len(values) != len(names):
                     raise TypeError(f"{self._op.name()}: the formula of {names} needs a value each")
                 found.update(zip(names, values, strict=True))
         return [found[name] if index is None else found[name][index] for name, index in places]
+
+    def follows(self, args: Any, kwargs: Any, dependence_of: Callable[[Any], Dependence]) -> bool:
+        found = {name: dependence_of(value) for name, value in self._scope(args, kwargs).items()}
+        if any(found[name] for name in found.keys() - self._with_formula):
+            return False
+        # The operator is not linear in an argument if that argument's formula reads it.
+        linear = {name for name in found if found[name] is Dependence.GRADIENT}
+        own = (formula for names, formula in self._formulas.items() if linear.issuperset(names))
+        return all({*linear, self._result}.isdisjoint(_parameters(formula)) for formula in own)
+
+    def differentiable_results(self, result: Any) -> list[Tensor]:
+        return self._results_at(self._differentiable, {self._result: result})
+
+    def _evaluate(self, formula: Callable[..., Any], given: dict[str, Any]) -> Any:
+        """Runs a formula. A derivative of its value is then right, or raises."""
+        if not (torch.is_grad_enabled() or internals.is_in_forward_mode()):
+            return formula(**given)
+        varying = [name for name in given if name in (*self._with_formula, self._result)]
+        values, is_screened = dict(given), formula in self._masking
+        if is_screened:
+            values |= {name: replace(given[name], self._screen) for name in (*varying, self._grad)}
+        others = tensors_in(value for name, value in values.items() if name != self._grad)
+        values[self._grad] = replace(
+            values[self._grad], lambda t: t.clone() if is_among(t, others) else t
+        )
+        watcher = FormulaWatcher(self._op.namespace)
+        watcher.mark(others, Dependence.CONSTANTS)
+        watcher.mark([values[name] for name in varying], Dependence.ARGUMENTS)
+        watcher.mark([values[self._grad]], Dependence.GRADIENT)
+        if _has_float(values.get(self._result)):
+            watcher.lost[Dependence.ARGUMENTS] = "a result that is a number"
+        with watcher:
+            value = formula(**values)
+        watcher.dependence_of(value)  # it may come from nowhere that was watched
+        if watcher.has_masked and not is_screened:
+            self._masking.add(formula)
+            return self._evaluate(formula, given)
+        if not watcher.lost:
+            return value
+        worst = max(watcher.lost)
+        lost = [*varying, self._grad] if worst is Dependence.GRADIENT else varying
+        sources = [*filter(is_differentiable, tensors_in(given[name] for name in lost))]
+        message = self._explain(watcher.lost[worst])
+        return replace(value, lambda tensor: self._refusals.block(tensor, sources, message))
+
+    def _screen(self, tensor: Tensor) -> Any:
+        # Run backwards, `where(x > 0, grad / x, 0)` masks first, and then divides 0 by 0.
+        message = self._explain("a mask over a value that is not finite")
+        return self._refusals.screen(tensor, message) if is_differentiable(tensor) else tensor
+
+    def _explain(self, step: str) -> str:
+        return (
+            f"{self._op.name()} lacks this derivative, as its formula cannot be differentiated "
+            f"through {step}\n"
+            "  fix: avoid that in ops.yaml, or move the formula into an operator with formulas"
+        )
 
     def _scope(self, args: Any, kwargs: Any) -> dict[str, Any]:
         return dict(zip(self._names, self._bind(*args, **kwargs), strict=True))
@@ -130,10 +190,10 @@ class FormulaKernel:
     def _reverse_mode(self, keys: Any, args: Any, kwargs: Any) -> tuple[Any, list[Tensor]]:
         internals.require_autograd()
         scope = self._scope(args, kwargs)
-        taken = tensors_in(scope.values())
+        taken = [*map(internals.base_of, tensors_in(scope.values()))]
 
         def own(tensor: Tensor) -> Tensor:  # each result needs a history of its own
-            if is_among(tensor, taken):
+            if is_among(tensor, taken) or is_among(internals.base_of(tensor), taken):
                 return _copy(tensor)
             taken.append(tensor)
             return tensor
@@ -143,9 +203,16 @@ class FormulaKernel:
         sources = {place: t for place, t in self._variables(scope).items() if t.requires_grad}
         if outputs and sources and torch.is_grad_enabled():
             for helper in self._results_at(self._helpers, scope):
-                record(NoBackward, None, (self._refuse, helper), *sources.values())
+                record(NoBackward, None, (self._refuse_helper, helper), *sources.values())
             record(FormulaNode, (self, scope, list(sources), outputs, None), *sources.values())
         return scope, outputs
+
+    def _refuse_helper(self, grad: Tensor, shape: Sequence[int]) -> Any:
+        message = (
+            f"{self._op.name()} has no autograd rule for a result that its formulas read\n"
+            "  fix: in ops.yaml, use that result's gradient in the formulas too"
+        )
+        return self._refusals.refuse(grad, shape, message)
 
     def _forward_mode(self, keys: Any, args: Any, kwargs: Any) -> Any:
         scope = self._scope(args, kwargs)
@@ -176,7 +243,7 @@ class FormulaKernel:
     def _output_tangents(
         self, scope: Any, outputs: list[Tensor], tangents: dict[_Place, Tensor]
     ) -> tuple[Tensor, ...]:
-        """The formulas are linear in the gradient, so their own backward is the forward mode."""
+        """Formulas that are linear in the gradient have the forward mode as their own backward."""
         keeps_graph = torch.is_grad_enabled()
         with torch.enable_grad():
             seeds = [torch.zeros_like(output, requires_grad=True) for output in outputs]
@@ -200,6 +267,12 @@ def _copy(tensor: Tensor) -> Tensor:
     """Clones it without a history at this level of `torch.func`."""
     with internals.below_autograd():
         return tensor.clone()
+
+
+def _has_float(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return any(map(_has_float, value))
+    return isinstance(value, float | complex | torch.SymFloat)
 
 
 def _parameters(formula: Callable[..., Any]) -> tuple[str, ...]:

@@ -6,6 +6,7 @@ gives a wrong gradient. Where there is none, calls that need a derivative raise.
 """
 
 import contextlib
+import importlib
 import operator
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -127,6 +128,26 @@ def schema_of(op: Any, declared: str) -> Any:
     return getattr(op, "_schema", None) or torch.parse_schema(declared)
 
 
+def arguments_of(op: Any) -> Any:
+    """Empty if they are unknown."""
+    return getattr(getattr(op, "_schema", None), "arguments", ())
+
+
+def extend_cache_tag(addition: Callable[[], str]) -> None:
+    """Appends to the tag in the keys of torch.compile's caches, each time that torch reads it.
+
+    An assignment would hold for one thread, and only until the user assigns a tag.
+    """
+    kind: Any = type(importlib.import_module("torch.compiler.config"))
+    earlier = vars(kind).get("cache_key_tag")
+
+    def read(config: Any) -> str:
+        tag = earlier.fget(config) if earlier else config.__getattr__("cache_key_tag")
+        return f"{tag}{addition()}"
+
+    kind.cache_key_tag = property(read)
+
+
 def dispatch_key(name: str) -> Any:
     """None if torch has dropped it, as it may that of a device."""
     return getattr(torch.DispatchKey, name, None)
@@ -153,6 +174,6 @@ def register(library: Any, op: Any, key: str, kernel: Any, with_keys: bool) -> N
             kernel = disable(kernel)
     if hasattr(library, "m"):
         # `Library.impl` would make torch 2.10 refuse a later kernel of the project's own.
-        library.m.impl(op.name(), key, kernel, with_keys)
+        library.m.impl(op.name(), dispatch_key(key) or key, kernel, with_keys)
     else:
         library.impl(op, kernel, key, with_keyset=with_keys)

@@ -11,17 +11,21 @@ from typing import Any, NoReturn
 
 import torch
 
-from opforge.runtime import internals
-from opforge.runtime.autograd import NoFormulaKernel, call_project_kernel
+from opforge.runtime import cache_key, inspection, internals
+from opforge.runtime.autograd import NoFormulaKernel, Refusals, call_project_kernel
 from opforge.runtime.derivatives import FormulaKernel
 from opforge.runtime.internals import dispatch_key, tensors_in
 
 _FALLBACK = "CompositeExplicitAutograd"
 # A kernel for one device's autograd key goes before one for "Autograd". That leaves "Autograd" free
-# for the project, and the key of a device that is not listed leads to the project's kernel.
-_DEVICES = ("CPU", "CUDA", "XPU", "MPS", "HPU", "XLA", "PrivateUse1", "Meta")
-_GUARDED_DEVICES = [device for device in _DEVICES if dispatch_key(f"Autograd{device}")]
-_UNGUARDED_KEY = dispatch_key("AutogradLazy") or dispatch_key("AutogradPrivateUse3")
+# for the project, and the one key that is not guarded, which no device has, leads to its kernel.
+_DEVICES = ("CPU", "CUDA", "HPU", "IPU", "Lazy", "MPS", "XLA", "XPU", "PrivateUse1")
+_GUARDED_KEYS = [
+    key
+    for key in (f"Autograd{kind}" for kind in (*_DEVICES, "Meta", "NestedTensor", "Other"))
+    if dispatch_key(key)
+]
+_UNGUARDED_KEY = dispatch_key("AutogradPrivateUse3")
 # A device's own kernel goes before this key, which projects leave unused. So they can register any
 # kernel later without a warning, and can still ask the dispatcher whether a device has one.
 _LAST_RESORT = "CompositeExplicitAutogradNonFunctional"
@@ -35,9 +39,12 @@ class Registry:
     """Registers the kernels and rules of one package's operators.
 
     `bind` takes an operator's arguments, and returns them all, with defaults, in order.
+    `modules` are the top-level names of the project's code and of its Python kernels.
     """
 
-    def __init__(self, package: str, namespace: str, schemas: dict[str, str]) -> None:
+    def __init__(
+        self, package: str, namespace: str, schemas: dict[str, str], modules: tuple[str, ...]
+    ) -> None:
         self._package, self._namespace, self._schemas = package, namespace, schemas
         self._library = _library(namespace)
         if schemas and not self._any_exists(schemas):
@@ -45,6 +52,8 @@ class Registry:
         self._is_compiled = self._any_exists(schemas)
         for schema in () if self._is_compiled else schemas.values():
             self._library.define(schema)
+        self._refusals = _refusals(namespace)
+        internals.extend_cache_tag(lambda: cache_key.tag(modules))
 
     def compiled_kernel(self, op: Any, *keys: str) -> None:
         """Registers an error in place of the compiled kernels, if the package has no library."""
@@ -105,6 +114,8 @@ class Registry:
             with internals.inside_kernel() if is_native else contextlib.nullcontext():
                 return found(*values[:positional], **by_name)
 
+        if not (is_native or _has_kernel(op, "CompositeImplicitAutograd")):
+            inspection.composites[op] = kernel
         for key in keys:
             self._register(op, key, kernel)
 
@@ -124,21 +135,21 @@ class Registry:
             torch.library.register_fake(op, fake, lib=self._library)
 
     def backward(self, op: Any, bind: Any, *declaration: Any) -> None:
-        refuse = self._no_formula_kernel(op, is_constant=False).refuse
         names = [argument.name for argument in self._schema_of(op).arguments]
-        self._register_autograd(op, FormulaKernel(op, names, bind, refuse, *declaration))
+        inspection.rules[op] = kernel = FormulaKernel(op, names, bind, self._refusals, *declaration)
+        self._register(op, "Autograd", kernel.__call__, with_keys=True)
 
     def no_backward(self, op: Any) -> None:
-        self._register_autograd(op, self._no_formula_kernel(op, is_constant=True))
+        inspection.rules[op] = None
+        kernel = self._no_formula_kernel(op, is_constant=True)
+        self._register(op, "Autograd", kernel.__call__, with_keys=True)
 
     def guard(self, op: Any) -> None:
         """Guards an operator whose backward is not declared, and may yet be registered by hand."""
-        keys = [
-            key for key in (f"Autograd{d}" for d in _GUARDED_DEVICES) if not _has_kernel(op, key)
-        ]
+        keys = [key for key in _GUARDED_KEYS if not _has_kernel(op, key)]
         if _has_kernel(op, "Autograd"):
             return
-        if len(keys) == len(_GUARDED_DEVICES):
+        if len(keys) == len(_GUARDED_KEYS):
             guarded.add(op.name())
         name, no_formula = op.name(), self._no_formula_kernel(op, is_constant=False)
         alias = dispatch_key("Autograd")
@@ -161,17 +172,11 @@ class Registry:
         return any(_exists(f"{self._namespace}::{name}") for name in schemas)
 
     def _no_formula_kernel(self, op: Any, is_constant: bool) -> NoFormulaKernel:
-        schema, refusal = self._schema_of(op), _refusal(self._namespace)
-        return NoFormulaKernel(op, _written_by(schema), refusal, schema.is_mutable, is_constant)
+        schema, refusals = self._schema_of(op), self._refusals
+        return NoFormulaKernel(op, _written_by(schema), refusals, schema.is_mutable, is_constant)
 
     def _schema_of(self, op: Any) -> Any:
         return internals.schema_of(op, self._schemas[op.name().partition("::")[2]])
-
-    def _register_autograd(self, op: Any, rule: Callable[..., Any]) -> None:
-        def kernel(*args: Any, **kwargs: Any) -> Any:
-            return rule(*args, **kwargs)
-
-        self._register(op, "Autograd", kernel, with_keys=True)
 
     def _register(self, op: Any, key: str, kernel: Any, with_keys: bool = False) -> None:
         if not _has_kernel(op, key):
@@ -184,9 +189,27 @@ def _library(namespace: str) -> Any:
 
 
 @functools.cache
+def _refusals(namespace: str) -> Refusals:
+    library = _library(f"{namespace}_opforge")
+    refusals = Refusals(library)
+    op, names = refusals.screen, ["value", "message", "is_derivative"]
+
+    def bind(value: torch.Tensor, message: str, is_derivative: bool = False) -> list[Any]:
+        return [value, message, is_derivative]
+
+    formulas: Any = {("value",): lambda grad, message: op(grad, message, True)}
+    kernel = FormulaKernel(
+        op, names, bind, refusals, formulas, ("grad", "result", "needed"), [0], []
+    )
+    inspection.rules[op] = kernel
+    internals.register(library, op, "Autograd", kernel.__call__, with_keys=True)
+    return refusals
+
+
+@functools.cache
 def _any_device_falls_back() -> bool:
     """Whether a device runs operators that it lacks on the CPU, which a refusal would stop."""
-    keys = (dispatch_key(device) for device in _GUARDED_DEVICES if device != "Meta")
+    keys = filter(None, map(dispatch_key, _DEVICES))
     return any(map(internals.may_have_fallback, keys))
 
 
@@ -209,18 +232,3 @@ def _written_by(schema: Any) -> Callable[..., list[torch.Tensor]]:
     return lambda *args, **kwargs: tensors_in(
         args[index] if index < len(args) else kwargs.get(name) for index, name in places
     )
-
-
-def _refusal(namespace: str) -> Any:
-    """Defines an operator that can be traced, and raises when it runs."""
-
-    def refuse(grad: torch.Tensor, shape: Sequence[int], message: str) -> NoReturn:
-        raise NotImplementedError(message)
-
-    own = f"{namespace}_opforge"
-    if not _exists(f"{own}::refuse"):
-        library = _library(own)
-        library.define("refuse(Tensor grad, SymInt[] shape, str message) -> Tensor")
-        library.impl("refuse", refuse, _FALLBACK)
-        library.impl("refuse", lambda grad, shape, message: grad.new_empty(shape), "Meta")
-    return getattr(torch.ops, own).refuse.default

@@ -123,15 +123,33 @@ def a_missing_rule_raises():
             differentiate(torch.ones(3))
 
 
-def a_kernel_of_torchs_operators_keeps_its_gradient():
-    x, y = variable(), variable()
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        same(torch.autograd.grad(ops.of_torch(2 * x, y, "whole").sum(), x)[0], 2 * y)
-    assert ["make it `composite`" in str(item.message) for item in caught] == [True]
-    for arguments in [(variable(2, 3).t(), y.detach(), "in a copy"), (x, y, "in part")]:
+def a_missing_rule_raises_for_other_kinds_of_tensor():
+    tensors = [torch.ones(3).to_sparse(), torch.ones(3, device="meta")]
+    tensors += [torch.ones(3).to_mkldnn()] if torch.backends.mkldnn.is_available() else []
+    for x in tensors:
         with raises("has no autograd rule"):
-            ops.of_torch(*arguments).sum().backward()
+            ops.anywhere(x.requires_grad_()).backward(x)
+
+
+def autograd_does_not_look_inside_a_compiled_kernel():
+    for how in ("by an operator", "itself"):
+        with raises("ruled::of_torch has no autograd rule"):
+            ops.of_torch(2 * variable(), variable(), how).sum().backward()
+
+
+def a_result_does_not_inherit_the_derivative_of_an_argument():
+    x = variable()
+    for as_view in (False, True):
+        assert not ops.pass_constant(x, as_view).requires_grad
+        assert tangent_through(lambda x: ops.pass_constant(x, as_view), x) is None  # noqa: B023
+        y = 2 * x
+        result = ops.pass_unruled(y, as_view)
+        with raises("has no autograd rule"):
+            result.sum().backward()
+        with raises("has no autograd rule", "modified inplace"):
+            y.mul_(2)
+            result.sum().backward()
+        same(torch.autograd.grad(y.sum(), x)[0], torch.full([3], 4.0))
 
 
 def autograd_does_not_look_inside_a_python_kernel():

@@ -43,7 +43,7 @@ operators:
   - schema: of_torch(Tensor input, Tensor other, str how) -> Tensor
     dispatch: {CPU: cpu::of_torch}
     fake: {like: input}
-    exceptions: {vmap: never mapped, backward: torch finds it}
+    exceptions: {vmap: never mapped, backward: never trained}
 
   - schema: for_one_device(Tensor input, Tensor other) -> Tensor
     dispatch: {CPU: cpu::product}
@@ -96,6 +96,22 @@ operators:
     fake: {like: input}
     backward: none
     exceptions: *looped
+
+  - schema: anywhere(Tensor input) -> Tensor
+    dispatch: {fallback: torch:clone}
+    fake: {like: input}
+    exceptions: {vmap: never mapped, backward: never trained}
+
+  - schema: pass_constant(Tensor input, bool as_view) -> Tensor
+    dispatch: {CPU: ruled.kernels:pass_on}
+    fake: {like: input}
+    backward: none
+    exceptions: *looped
+
+  - schema: pass_unruled(Tensor input, bool as_view) -> Tensor
+    dispatch: {CPU: ruled.kernels:pass_on}
+    fake: {like: input}
+    exceptions: {vmap: never mapped, backward: never trained}
 
   - schema: square(Tensor input) -> Tensor
     dispatch: {composite: ruled.kernels:square}

@@ -28,7 +28,8 @@ class _Dialect(NamedTuple):
     library_macro: str
     support: Callable[[str], list[str]]
     """Code in ops.h that the callers and adapters of a namespace need."""
-    caller: Callable[[str, Schema], str]
+    caller: Callable[[str, Schema, list[str]], str]
+    """The function in ops.h. It runs the statements, then calls the dispatcher."""
     adapter: Callable[[str, Schema, str, list[str]], str]
     """The function that is registered. It runs the statements, then the kernel."""
     bump_file: str
@@ -54,28 +55,35 @@ def kernels_header(spec: Spec, abi: Abi) -> str:
     )
 
 
-def ops_header(spec: Spec, abi: Abi, *, with_docs: bool) -> str:
-    """The project compiles one without, so that a changed `doc` compiles nothing."""
-    dialect = _DIALECTS[abi]
-    callers = [
-        f"{_comment(op, with_doc=with_docs)}\n{dialect.caller(spec.namespace, op.schema)}"
-        for op in spec.operators
-    ]
+def ops_header(spec: Spec, abi: Abi, *, is_shipped: bool) -> str:
+    """The project's own has no docs, so that a changed `doc` compiles nothing."""
+    dialect, callers = _DIALECTS[abi], []
+    for op in spec.operators:
+        required = f"ops_detail::require_schema({cpp_types.string(str(op.schema))})"
+        checks = [f"[[maybe_unused]] static const bool opforge_is_declared = {required};"]
+        caller = dialect.caller(spec.namespace, op.schema, checks if is_shipped else [])
+        callers.append(f"{_comment(op, with_doc=is_shipped)}\n{caller}")
+    schema_check = _snippet("schema_check.h").replace("NAMESPACE", spec.namespace)
     return _file(
         "#pragma once",
         _includes(dialect.dispatcher_header, dialect.tensor_header),
         _includes("algorithm", *_STANDARD_HEADERS, "stdexcept", "utility"),
         *dialect.support(spec.namespace),
+        *[schema_check] * is_shipped,
         _namespace(f"{spec.namespace}::ops", callers),
     )
 
 
 def library(spec: Spec, abi: Abi) -> str:
     dialect = _DIALECTS[abi]
-    definitions = [f"m.def({cpp_types.string(str(op.schema))});" for op in spec.operators]
+    schemas = [cpp_types.string(str(op.schema)) for op in spec.operators]
+    definitions = [f"m.def({schema});" for schema in schemas]
+    exported = f'extern "C" [[gnu::visibility("default")]] bool opforge_{spec.namespace}_declares'
+    tests = [f"if (std::strcmp(schema, {schema}) == 0) return true;" for schema in schemas]
     return _file(
-        _includes(dialect.library_header),
+        _includes("cstring", dialect.library_header),
         _block(f"{dialect.library_macro}({spec.namespace}, m)", definitions or ["(void)m;"]),
+        _block(f"{exported}([[maybe_unused]] const char* schema)", [*tests, "return false;"]),
     )
 
 
@@ -135,7 +143,7 @@ def _stable_support(namespace: str) -> list[str]:
     return [_WEAK_ERROR_TEXT, _namespace(f"{namespace}::ops_detail", [_snippet("stable_calls.h")])]
 
 
-def _stable_caller(namespace: str, schema: Schema) -> str:
+def _stable_caller(namespace: str, schema: Schema, statements: list[str]) -> str:
     signature = _signature(STABLE_TYPES, schema, cpp_types.name(schema.identifier), defaults=True)
     results = [STABLE_TYPES.value(result.type) for result in schema.results]
     if results != results[::-1]:
@@ -146,12 +154,13 @@ def _stable_caller(namespace: str, schema: Schema) -> str:
         )
     values = [f'"{namespace}::{schema.name}"', f'"{schema.overload}"', *_names(schema)]
     call = f"return ops_detail::call<{', '.join(results)}>({', '.join(values)});"
-    return _block(f"inline {signature}", [call])
+    return _block(f"inline {signature}", [*statements, call])
 
 
-def _aten_caller(namespace: str, schema: Schema) -> str:
+def _aten_caller(namespace: str, schema: Schema, statements: list[str]) -> str:
     signature = _signature(ATEN_TYPES, schema, cpp_types.name(schema.identifier), defaults=True)
     body = [
+        *statements,
         "static const auto opforge_handle = c10::Dispatcher::singleton()",
         f'    .findSchemaOrThrow("{namespace}::{schema.name}", "{schema.overload}")',
         f"    .typed<{_aten_function_type(schema)}>();",

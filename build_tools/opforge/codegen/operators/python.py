@@ -1,6 +1,8 @@
 """Writes the Python files: the operators' handles and rules, stubs, and the contract's input."""
 
 import json
+import re
+from collections.abc import Iterable
 
 from opforge.codegen.operators import backends, rules
 from opforge.codegen.operators.schema import ENUM_TYPES, Argument, Schema, Type
@@ -25,7 +27,9 @@ _ANNOTATIONS = {
 }
 
 
-def module(spec: Spec) -> str:
+def module(spec: Spec, project_modules: Iterable[str]) -> str:
+    kernels = (name for operator in spec.operators for name in operator.python_kernels.values())
+    modules = {*project_modules, *(re.split("[.:]", name)[0] for name in kernels)}
     schemas = [operator.schema for operator in spec.operators]
     lines = [
         _BANNER,
@@ -37,7 +41,7 @@ def module(spec: Spec) -> str:
         "",
         f"__registry = __Registry(__package__, {spec.namespace!r}, {{",
         *(f"    {schema.full_name!r}: {str(schema)!r}," for schema in schemas),
-        "})",
+        f"}}, {tuple(sorted(modules))!r})",
         f"__namespace = getattr(torch.ops, {spec.namespace!r})",
         "",
     ]

@@ -148,7 +148,7 @@ def missing_backwards(observed: dict[str, Any]) -> list[Violation]:
             "add one of these to the operator in ops.yaml:\n"
             '  backward: {ARGUMENT: "A FORMULA OF grad"}\n'
             f"  backward: {NONE}  # its results are not differentiable\n"
-            "  exceptions: {backward: THE REASON}  # it should raise, or a Function wraps it",
+            "  exceptions: {backward: THE REASON}  # it should raise, as a backward kernel should",
         )
         for operator in _declared(observed)
         if backends.COMPOSITE not in operator.backends

@@ -37,8 +37,7 @@ using Text = std::string_view;
 #endif
 
 Tensor cpu::of_torch(const Tensor& input, const Tensor& other, Text how) {
-  if (how == "in a copy") return opforge::contiguous(input);
-  return ops::product(input, how == "whole" ? other : input);
+  return how == "itself" ? input : ops::product(input, other);
 }
 
 Tensor cpu::allocate(const Tensor& like, int64_t count) {

@@ -21,6 +21,10 @@ def weigh(terms, weight, mask):
     return sum(terms) * mask * (1 if weight is None else weight)
 
 
+def pass_on(input, as_view):
+    return input[:] if as_view else input
+
+
 def square(input):
     return _ops.product(input, input)
 

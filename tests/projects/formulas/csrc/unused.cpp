@@ -1,0 +1,1 @@
+// Every kernel is in Python, so the tests leave this library out.

@@ -1,0 +1,1 @@
+from formulas import _ops  # noqa: F401
