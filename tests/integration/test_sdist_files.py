@@ -120,6 +120,15 @@ def test_the_projects_own_build_code_brings_what_it_names(demo):
         added(demo)
 
 
+def test_a_backend_in_the_tree_is_needed(demo):
+    text = (demo.root / "pyproject.toml").read_text()
+    demo.write(
+        "pyproject.toml", text.replace("[build-system]", '[build-system]\nbackend-path = ["own"]')
+    )
+    write(demo, "own/shim.py", "own/key.pem")
+    assert {name for name in added(demo) if "/opforge/" not in name} == {"own/shim.py"}
+
+
 def test_the_release_of_a_setup_py_follows_the_same_rule(demo):
     demo.write("setup.py", "setup(ext_modules=[Extension('C', glob('csrc/*.cpp'))])\n")
     demo.write(".gitignore", "version.py\n")

@@ -30,6 +30,8 @@ VARIABLES = {
         ("'a @ git+https://abc@host/a.git'", "'a @ git+https://****@host/a.git'"),
         ("redis://:abc@host|redis://def@other", "redis://****@host|redis://****@other"),
         ("https://host/a?x=1&X-Amz-Signature=abc&y", "https://host/a?x=1&X-Amz-Signature=****&y"),
+        ("https://me:a/b#c@host:80/a@v1", "https://****@host:80/a@v1"),
+        ('"https://host?token=abc\\""', '"https://host?token=****\\""'),
         ("AUTHORIZATION: basic abc=", "AUTHORIZATION: basic ****"),
         ("-DKEY=made-up-token, made-up-password", "-DKEY=****, ****"),
         ("second-made-up-line", "****"),
@@ -44,6 +46,7 @@ def test_credentials_are_masked(text, expected):
     "text",
     [
         "git+ssh://git@host/a.git@v1 git@host:a.git git+file:///a@v1 https://${USER}:${KEY}@host",
+        "git+https://host:8443/a.git@v1",
         '["https://host","me@host"]',
         "disabled Somebody linux-x86_64 /run/secret test",
     ],

@@ -14,8 +14,9 @@ _SECRET_NAME = (
 _LOGIN = r"(?<=://)(?<!ssh://)[^\s/\"?#]+(?=@)"
 _IN_TEXT = (
     _LOGIN,
-    r"(?i)[?&][\w-]{0,30}(?:token|secret|password|key|sig|signature|credential)=([^\s&#\"']+)",
-    r"(?i)authorization: *(?:basic|bearer|token) +([^\s\"']+)",
+    r"(?<=://)[\w.%-]+:(?!\d*[/@])[^\s\"@]{1,200}(?=@)",  # a password with a bare / or # in it
+    r"(?i)[?&][\w-]{0,30}(?:token|secret|password|key|sig|signature|credential)=([^\s&#\"'\\]+)",
+    r"(?i)authorization: *(?:basic|bearer|token) +([^\s\"'\\]+)",
 )
 _PLACEHOLDER = r"([\w-]+:)?\$\{\w+\}(:\$\{\w+\})?"  # pip fills these in from variables
 

@@ -109,8 +109,14 @@ def _named(project: Project) -> set[str]:
     names = [project.file.name, settings.ops, settings.smoke, *_scripts(project)]
     names += [*named_files(project.file, project.document), *project.source_files]
     names += files_in_flags(project)
-    licences = project.document["project"].get("license-files", _LICENCES)
-    names += [name for item in licences for name in matching(root, item) if (root / name).is_file()]
+    patterns = [*project.document["project"].get("license-files", _LICENCES)]
+    build_system = project.document.get("build-system", {})
+    module = re.split(r"\W", str(build_system.get("build-backend")))[0]
+    for folder in map(os.path.normpath, build_system.get("backend-path", ())):
+        patterns += (
+            [f"{module}.py", f"{module}/**/*.py"] if folder == "." else [f"{folder}/**/*.py"]
+        )
+    names += [name for item in patterns for name in matching(root, item) if (root / name).is_file()]
     inputs = (os.path.relpath(path, root) for path in declared_inputs(project))
     names += [path for path in inputs if not path.startswith(("../", "build/"))]
     return {_inside(project, name) for name in names if name}
