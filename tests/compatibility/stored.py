@@ -42,7 +42,7 @@ INFO = {
     "origins": {"DEBUG": "default"},
 }
 
-# The generated modules that docs/packages.md calls private.
+# The generated modules that docs/reference/packages.md calls private.
 PRIVATE = re.compile(r"/_opforge_(?!smoke\.|fresh\.)\w+\.py$")
 
 

@@ -1,4 +1,4 @@
-"""The limits on settings files, and their errors. docs/configuration.md lists them.
+"""The limits on settings files, and their errors. docs/reference/configuration.md lists them.
 
 Each lies far above what a project needs, and below where Python or a parser fails or crawls.
 """

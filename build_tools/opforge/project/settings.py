@@ -1,4 +1,4 @@
-"""The keys of `[tool.opforge]`. docs/configuration.md describes each."""
+"""The keys of `[tool.opforge]`. docs/reference/configuration.md describes each."""
 
 from dataclasses import dataclass, field, fields, replace
 from typing import Literal, TypeVar

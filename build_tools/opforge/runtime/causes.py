@@ -29,7 +29,7 @@ _WITH_OLD_STRINGS = "_ZN3c105ErrorC2ENS_14SourceLocationESs"
 
 class Cause(NamedTuple):
     kind: str
-    """A fixed name, for programs. docs/troubleshooting.md lists them."""
+    """A fixed name, for programs. docs/guides/troubleshooting.md lists them."""
     problem: str
     found: str
     fix: str

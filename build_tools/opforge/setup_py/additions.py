@@ -1,4 +1,4 @@
-"""All that opforge changes in the commands of a setup.py. docs/setup-py.md lists it."""
+"""All that opforge changes in the commands of a setup.py. docs/reference/setup-py.md lists it."""
 
 import os
 import re

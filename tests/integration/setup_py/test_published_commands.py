@@ -46,7 +46,7 @@ torch.cuda.get_device_properties = lambda *_: types.SimpleNamespace(major=8, min
 sys.argv = ["setup.py", "bdist_wheel", "--dist-dir", "own"]
 runpy.run_path(__import__("os").path.abspath("setup.py"), run_name="__main__")
 """
-# The files of a step, torch's own folders, and what docs/setup-py.md says that opforge adds.
+# The files of a step, torch's own folders, and what the manual says that opforge adds.
 NOT_COMPARED = re.compile(
     r"(?:-o|-MF|-MT|--dependency-output|-isystem) \S+|\S+\.(?:o|c|cc|cpp|cu)"
     r"|-c|-M?MD|--generate-dependencies-with-compile|-shared|-[IL]\S*torch/(?:include\S*|lib)"
