@@ -11,6 +11,7 @@ import subprocess
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Any
 
 from opforge.base import files, process
@@ -77,7 +78,8 @@ def through_ccache(
     hook, depfile = scratch.parent / "on-a-miss.sh", scratch.with_suffix(".ccache.d")
     files.write_if_changed(hook, _ON_A_MISS)
     missed, wake = os.pipe()
-    with open(hook, "rb") as script, open(missed, "rb") as signal:
+    # A long entry would fill a pipe, while the launcher still waits to hear of a miss.
+    with open(hook, "rb") as script, open(missed, "rb") as signal, TemporaryFile() as said:
         variables = {
             **{name: value for name, value in environ.items() if name != "CCACHE_BASEDIR"},
             **_CCACHE_SETTINGS,
@@ -91,7 +93,7 @@ def through_ccache(
             env=variables,
             stdin=subprocess.PIPE,
             stdout=subprocess.DEVNULL,
-            stderr=subprocess.PIPE,
+            stderr=said,
             pass_fds=(wake, script.fileno()),
         ) as ccache:
             os.close(wake)
@@ -100,7 +102,9 @@ def through_ccache(
                 escaped = (path.replace(" ", "\\ ") for path in made[1] if os.path.isfile(path))
                 depfile.write_bytes(os.fsencode(f"object: {' '.join(escaped)}\n"))
                 answer = b"0\n" + json.dumps(made[0]).encode()
-            stored = ccache.communicate(answer)[1]
+            ccache.communicate(answer)
+        said.seek(0)
+        stored = said.read()
     depfile.unlink(missing_ok=True)
     try:
         return None if is_miss else dict(json.loads(stored))
