@@ -1,3 +1,3 @@
 """Build, check and release the wheels of PyTorch extensions."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
