@@ -1,14 +1,17 @@
 """Holds the reference pages to the code."""
 
-import argparse
-import dataclasses
+import json
 import re
+import runpy
+import tomllib
 
+import fastjsonschema
 import pytest
+import yaml
+from validate_pyproject import api, errors, plugins
 
-from harness import REPOSITORY
-from opforge.cli.parser import make_parser
-from opforge.project import settings
+from harness import REPOSITORY, run
+from opforge import schemas
 from opforge.toolchain.accelerators import built_in_flags
 
 DOCS = REPOSITORY / "docs"
@@ -21,20 +24,64 @@ def documented(page, heading):
     return {name for cell in cells for name in re.findall(r"`([^`]+)`", cell)}
 
 
-def keys(table):
-    return {field.name.replace("_", "-") for field in dataclasses.fields(table)}
+def tracked(pattern):
+    names = run("git", "ls-files", pattern, cwd=REPOSITORY).stdout.splitlines()
+    assert names
+    return [REPOSITORY / name for name in names]
+
+
+@pytest.fixture(scope="module")
+def check_settings():
+    plugin = plugins.PluginWrapper("opforge", schemas.for_validate_pyproject)
+    validator = api.Validator([plugin])
+    return lambda table: validator({"tool": {"opforge": table}})
+
+
+@pytest.fixture(scope="module")
+def check_operators():
+    schema = json.loads((REPOSITORY / "build_tools/opforge/schemas/ops.schema.json").read_text())
+    validate = fastjsonschema.compile(schema)
+    return lambda text: validate(json.loads(json.dumps(yaml.safe_load(text), default=str)))
+
+
+def test_the_generated_files_are_current():
+    for path, text in runpy.run_path(REPOSITORY / "ci/reference.py")["generated"]().items():
+        assert path.read_text() == text, "run `python ci/reference.py`, or `nox -s docs`"
+
+
+def test_the_schemas_accept_every_project_here(check_settings, check_operators):
+    for file in tracked("*/pyproject.toml"):
+        check_settings(tomllib.loads(file.read_text()).get("tool", {}).get("opforge", {}))
+    for file in tracked("*/ops.yaml"):
+        check_operators(file.read_text())
+
+
+def test_the_schema_accepts_the_manuals_settings(check_settings):
+    text = "".join(page.read_text() for page in DOCS.rglob("*.md"))
+    blocks = re.findall(r"(?s)```toml\n(.*?)```", text)
+    assert blocks
+    for block in blocks:
+        check_settings({"packages": []} | tomllib.loads(block).get("tool", {}).get("opforge", {}))
 
 
 @pytest.mark.parametrize(
-    ("heading", "expected"),
+    "table",
     [
-        ("Project keys", keys(settings.Settings)),
-        ("Libraries and tests", keys(settings.LibrarySettings) | keys(settings.TestSettings)),
-        ("Protos", keys(settings.Protos)),
+        {"libraries": {}},
+        {"abi": "newest"},
+        {"packages": [], "libraries": {"a._C": {"source": []}}},
+        {"release": {"variants": {"cu130": {"cuda": 13}}}},
     ],
 )
-def test_every_key_is_documented(heading, expected):
-    assert documented("reference/configuration.md", heading) == expected
+def test_the_schema_refuses_wrong_settings(check_settings, table):
+    with pytest.raises(errors.ValidationError):
+        check_settings(table)
+
+
+@pytest.mark.parametrize("rest", ["", "dispatch: {GPU: f}", "dispatch: {CPU: f}, backward: yes"])
+def test_the_schema_refuses_a_wrong_operator(check_operators, rest):
+    with pytest.raises(fastjsonschema.JsonSchemaValueException, match="operators"):
+        check_operators(f"{{version: 1, namespace: a, operators: [{{schema: f, {rest}}}]}}")
 
 
 def test_every_flag_is_documented():
@@ -43,17 +90,6 @@ def test_every_flag_is_documented():
         *built_in.switches,
         *built_in.options,
     }
-    assert documented("reference/flags.md", "Your own flags") == keys(settings.Flag)
-
-
-def test_every_command_and_option_is_documented():
-    page = (DOCS / "reference/commands.md").read_text()
-    (commands,) = [a for a in make_parser()._actions if isinstance(a, argparse._SubParsersAction)]
-    everywhere = "".join(file.read_text() for file in DOCS.rglob("*.md"))
-    for name, parser in commands.choices.items():
-        assert f"`opforge {name}" in page
-        for option in {text for action in parser._actions for text in action.option_strings}:
-            assert option in ("-h", "--help") or option in everywhere, f"{name} {option}"
 
 
 def test_the_readme_lists_every_page():

@@ -52,23 +52,25 @@ def _wheel(parser: Parser) -> None:
 
 @_command(commands.smoke, "install a wheel away from its sources, and run it")
 def _smoke(parser: Parser) -> None:
-    parser.add_argument("wheel", type=Path, metavar="WHEEL", help="or a folder, for its newest")
+    parser.add_argument("wheel", type=Path, metavar="WHEEL", help="a wheel, or a folder of them")
     _add_python(parser)
-    parser.add_argument("--project", type=Path, default=Path(), help="whose target is the default")
-    parser.add_argument("--require-gpu", action="store_true", help="fail unless CUDA kernels ran")
+    parser.add_argument(
+        "--project", type=Path, default=Path(), metavar="DIR", help="use its snapshot and target"
+    )
+    parser.add_argument("--require-gpu", action="store_true", help="fail unless a GPU was used")
 
 
 @_command(commands.test, "rebuild; run ctest, the operator contract and pytest (-- ARGS)")
 def _test(parser: Parser) -> None:
     _add_build_options(parser)
     parser.add_argument(
-        "--with", dest="extra", action="append", default=[], metavar="REQ", help="install it too"
+        "--with", dest="extra", action="append", default=[], metavar="REQ", help="for the tests"
     )
 
 
 @_command(commands.audit, "check any torch extension wheel's contents, ABI and tags")
 def _audit(parser: Parser) -> None:
-    parser.add_argument("wheel", type=Path, metavar="WHEEL")
+    parser.add_argument("wheel", type=Path, metavar="WHEEL", help="from any build system")
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
     parser.add_argument("--max-size", type=_megabytes, metavar="MB", help="default: PyPI's limit")
 

@@ -34,18 +34,27 @@ class Variant:
     """An accelerator has a key for its toolkit's version, and may have one for more packages."""
 
     cuda: str | None = None
+    """The version of the CUDA toolkit. It turns `USE_CUDA` on."""
     cuda_packages: tuple[str, ...] = ()
+    """More conda-forge packages for the toolkit."""
     rocm: str | None = None
+    """The version of ROCm in the variant's image. It turns `USE_ROCM` on."""
     image: str | None = None
+    """The manylinux image to build in, in place of the builder's."""
     flags: dict[str, bool | int | str] = field(default_factory=dict)
+    """Flags for its build."""
     torch: tuple[str, ...] = ()
+    """Replaces the release's `torch`."""
 
 
 @dataclass(frozen=True)
 class MatrixEntry:
     python: str
+    """A version, such as `3.12`."""
     torch: str
+    """A version, such as `2.10` or `2.13.0+cpu`, or `newest`."""
     emulate: tuple[str, ...] = ()
+    """Processors, such as `Nehalem`, on which qemu runs an x86-64 CPU wheel again."""
 
 
 Matrix = tuple[MatrixEntry, ...]
@@ -54,13 +63,23 @@ Matrix = tuple[MatrixEntry, ...]
 @dataclass(frozen=True)
 class ReleaseSettings:
     variants: dict[str, Variant] = field(default_factory=dict)
+    """Each gets a wheel and an index. By default they are `cpu`, and with CUDA code `cu128` and
+    `cu130`."""
     platforms: tuple[str, ...] = ()
+    """The platforms to build for; by default this machine's."""
     matrix: Matrix = ()
+    """Where each stable wheel is tested. By default that is `min-torch` on the oldest Python, and
+    the newest torch on the newest."""
     python: tuple[str, ...] = ()
+    """The Pythons to support; by default those from 3.11 to 3.13 that `requires-python` allows."""
     torch: tuple[str, ...] = ()
+    """Under the ATen ABI, the versions to build for; by default that of `build-torch`."""
     cibuildwheel: str | None = None
+    """A file with `[tool.cibuildwheel]`, if that is not pyproject.toml."""
     max_size_mb: int = PYPI_SIZE_LIMIT_MB
+    """The audit's size limit."""
     index: str | None = None
+    """The address at which the output folder is published: https, or on this machine."""
 
     @property
     def address(self) -> str | None:

@@ -43,8 +43,11 @@ class Operator:
 @dataclass(frozen=True)
 class AllowedBreak:
     operator: str
+    """Its name, with the overload."""
     until: date
+    """The last day, in UTC and without quotes."""
     reason: str
+    """Why the break is acceptable."""
 
 
 @dataclass(frozen=True)
@@ -55,33 +58,44 @@ class Spec:
 
 
 @dataclass(frozen=True)
-class _FakeTable:
+class FakeTable:
     like: str | tuple[str, ...]
+    """The argument that the results are like, or one for each result."""
 
 
 @dataclass(frozen=True)
-class _OperatorTable:
+class OperatorTable:
     schema: str
+    """A torch schema without the namespace."""
     dispatch: dict[str, str]
+    """A C++ function or `MODULE:FUNCTION` for each backend and `fallback`, or for `composite`."""
     doc: str = ""
+    """A description for the generated headers and type stubs."""
     exceptions: dict[str, str] = field(default_factory=dict)
-    fake: _FakeTable | None = None
+    """Rules of the contract that it does not follow, each with the reason."""
+    fake: FakeTable | None = None
+    """What the results look like, for `torch.compile`."""
     backward: str | dict | None = None  # type: ignore[type-arg]  # `rules` explains its mistakes
+    """A formula for each tensor argument's gradient, or `none`, or `manual`."""
 
 
 @dataclass(frozen=True)
-class _FileTable:
+class FileTable:
     version: int
+    """The format's version, 1."""
     namespace: str
+    """The operators' namespace in `torch.ops`, and the kernels' in C++."""
     operators: list  # type: ignore[type-arg]  # read one by one, so that errors name them
+    """The operators."""
     allowed_breaks: tuple[AllowedBreak, ...] = ()
+    """Incompatible changes that the snapshot's check accepts."""
 
 
 def load(path: Path, abi: Abi | None = None) -> Spec:
     """Reads and checks an ops.yaml. With an `abi`, types that it cannot carry are refused."""
     document = read_yaml(path)
     _check_version(path, document)
-    table = read_table(_FileTable, document, path, "the file")
+    table = read_table(FileTable, document, path, "the file")
     if not _is_cpp_name(table.namespace) or table.namespace in _TAKEN_NAMESPACES:
         raise ConfigError(
             f"{path}: {table.namespace!r:.60} cannot be the namespace",
@@ -90,7 +104,7 @@ def load(path: Path, abi: Abi | None = None) -> Spec:
     operators: dict[str, Operator] = {}
     for index, entry in enumerate(table.operators):
         where = _label(entry, index)
-        written = read_table(_OperatorTable, entry, path, where)
+        written = read_table(OperatorTable, entry, path, where)
         with located(f"{path}: {where}"):
             operator = _operator(written, abi)
             _check_unique(operator.schema, operators)
@@ -123,7 +137,7 @@ def _label(entry: object, index: int) -> str:
     return f"operator {name[1]}" if name else f"operators[{index}]"
 
 
-def _operator(table: _OperatorTable, abi: Abi | None) -> Operator:
+def _operator(table: OperatorTable, abi: Abi | None) -> Operator:
     parsed = schema.parse(table.schema)
     in_python = {backend: name for backend, name in table.dispatch.items() if _is_python(name)}
     in_cpp = {backend: name for backend, name in table.dispatch.items() if backend not in in_python}
@@ -189,7 +203,7 @@ def _check_dispatch(kernels: dict[str, str], parsed: Schema) -> None:
         )
 
 
-def _check_rules(table: _OperatorTable) -> None:
+def _check_rules(table: OperatorTable) -> None:
     exceptions, composite = table.exceptions, backends.COMPOSITE in table.dispatch
     for rule, reason in exceptions.items():
         if rule not in RULES:
