@@ -3,6 +3,7 @@
 import hashlib
 import json
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 import nox
@@ -13,6 +14,7 @@ WHEELS = ROOT / "wheels"
 TOOLS = ROOT / ".nox" / "opforge"
 PYTHON = str(TOOLS / "bin" / "python")
 ON_ALL_CORES = ("--numprocesses=auto", "--dist=loadfile")  # a file's tests share their builds
+FOR_SLOW_KERNEL_TESTS = ("transformers", "timm", "onnxscript")
 
 # One environment serves all sessions, and `install` skips pip when it can: nox's own environments
 # would start pip on every run, which takes many times as long as a no-op rebuild.
@@ -57,7 +59,33 @@ def built_target(session: nox.Session) -> str:
 
 def tool_tests(session: nox.Session, *arguments: str) -> None:
     install(session, "test", extras="proto,release")
-    tool(session, "pytest", *arguments, OPFORGE_TEST_PYTHON=built_target(session))
+    target = built_target(session)
+    python = with_lowest_versions(session) if "--lowest" in arguments else PYTHON
+    rest = (word for word in arguments if word != "--lowest")
+    session.run(python, "-m", "pytest", *rest, env={"OPFORGE_TEST_PYTHON": target})
+
+
+def with_lowest_versions(session: nox.Session) -> str:
+    """Make an environment with the lowest declared version of each of opforge's dependencies."""
+    folder = str(ROOT / ".nox" / "lowest")
+    tool(session, "uv", "venv", "--quiet", "--clear", f"--python={PYTHON}", folder)
+    add = ("uv", "pip", "install", "--quiet", f"--python={folder}")
+    tool(session, *add, "--group=test")
+    tool(session, *add, "--upgrade", "--resolution=lowest-direct", "-e", ".[proto,release]")
+    return f"{folder}/bin/python"
+
+
+def run_tests(session: nox.Session, words: Sequence[str], packages: Sequence[str] = ()) -> None:
+    """Run the extension's tests, the tool's, or both, as the paths among these words say."""
+    arguments = [str(ROOT / w) if (ROOT / w.partition("::")[0]).exists() else w for w in words]
+    for_extension = any(word.startswith(EXTENSION) for word in arguments)
+    for_tool = any(word.startswith(str(ROOT / "tests")) or word == "--lowest" for word in arguments)
+    if for_extension or not for_tool:
+        added = (f"--with={name}" for name in packages)
+        opforge(session, "test", EXTENSION, *added, "--", *arguments)
+    if for_tool or not for_extension:
+        quick = ("-m", "not slow and not long", *ON_ALL_CORES) if {*words} <= {"--lowest"} else ()
+        tool_tests(session, *quick, *arguments)
 
 
 def adapt_podman(session: nox.Session) -> None:
@@ -101,45 +129,6 @@ def publish(session: nox.Session) -> None:
 
 
 @nox.session
-def aten_tests(session: nox.Session) -> None:
-    """Build and call generated operators under the ATen ABI, whose headers compile slowly."""
-    tool_tests(session, "-m", "slow", "tests/integration/test_operators.py", *session.posargs)
-
-
-@nox.session
-def published_projects(session: nox.Session) -> None:
-    """Build published setup.py projects, and compare with their own. It needs a CUDA torch."""
-    tool_tests(session, "-m", "slow", "tests/integration/setup_py", *session.posargs)
-
-
-@nox.session
-def real_projects(session: nox.Session) -> None:
-    """Migrate published and unusual projects, and run a new project's own sessions."""
-    tool_tests(session, "-m", "slow", "tests/integration/adopt", *session.posargs)
-
-
-@nox.session
-def release_tests(session: nox.Session) -> None:
-    """Release small projects for real, in a container and on the host, and into a stored index."""
-    adapt_podman(session)
-    folders = ("tests/integration/release", "tests/compatibility")
-    tool_tests(session, "-m", "slow", *folders, *session.posargs)
-
-
-@nox.session
-def platform_tests(session: nox.Session) -> None:
-    """Build and release for aarch64 and Windows, and run the wheels under qemu and wine."""
-    tool_tests(session, "-m", "slow", "tests/integration/platforms", *session.posargs)
-
-
-@nox.session
-def rehearsal(session: nox.Session) -> None:
-    """Take real releases from a tag to `pip install NAME`, with GitHub and PyPI on loopback."""
-    adapt_podman(session)
-    tool_tests(session, "-m", "slow", "tests/rehearsal", *session.posargs)
-
-
-@nox.session
 def info(session: nox.Session) -> None:
     """Show the plan, and where each flag's value came from."""
     opforge(session, "info", EXTENSION, *session.posargs)
@@ -153,17 +142,8 @@ def clean(session: nox.Session) -> None:
 
 @nox.session
 def tests(session: nox.Session) -> None:
-    """Test the extension and the tool. With `-- PATH [PYTEST ARGS]`, only that part."""
-    arguments = [
-        str(ROOT / word) if (ROOT / word.partition("::")[0]).exists() else word
-        for word in session.posargs
-    ]
-    for_extension = any(word.startswith(EXTENSION) for word in arguments)
-    for_tool = any(word.startswith(str(ROOT / "tests")) for word in arguments)
-    if for_extension or not for_tool:
-        opforge(session, "test", EXTENSION, "--", *arguments)
-    if for_tool or not for_extension:
-        tool_tests(session, *(arguments or ["-m", "not slow and not long", *ON_ALL_CORES]))
+    """Test the extension and the tool: `-- [--lowest] [PATH] [PYTEST ARGS]`."""
+    run_tests(session, session.posargs)
 
 
 @nox.session
@@ -173,53 +153,10 @@ def long_tests(session: nox.Session) -> None:
 
 
 @nox.session
-def kernels_slow(session: nox.Session) -> None:
-    """Test normkernels on pretrained models, past 2^31 elements, in emulators, with a fault."""
-    packages = [f"--with={name}" for name in ("transformers", "timm", "onnxscript")]
-    opforge(session, "test", EXTENSION, *packages, *session.posargs, "--", "-m", "slow")
-    files = (f"test_{name}.py" for name in ("planted_kernel_fault", "foreign_kernels"))
-    tool_tests(session, "-m", "slow", *(f"tests/integration/{file}" for file in files))
-
-
-@nox.session
-def install_tests(session: nox.Session) -> None:
-    """Install the extension, the tool and NVIDIA's nvcc through pip, and the example through uv."""
-    files = ("tests/integration/test_installs.py", "tests/integration/test_cuda_builds.py")
-    tool_tests(session, "-m", "slow", *files, *session.posargs)
-
-
-@nox.session
-def doctor_tests(session: nox.Session) -> None:
-    """Run `opforge doctor` on faulty machines and on built packages, and apply its fixes."""
-    tool_tests(session, "-m", "slow", "tests/integration/doctor", *session.posargs)
-
-
-@nox.session
-def sanitizers(session: nox.Session) -> None:
-    """Run the C++ tests, with the CUDA kernels on their CPU stand-in, under ASan and UBSan."""
-    flags = {"USE_ASAN": "1", "USE_UBSAN": "1", "USE_CUDA": "0", "NO_TEST": "0", "CXXFLAGS": "-O1"}
-    try:
-        opforge(session, "rebuild", EXTENSION, **flags)
-        folder = planned(session, "build_dir", **flags)
-        tool(session, "ctest", "--test-dir", folder, "--output-on-failure", "-j", *session.posargs)
-    finally:
-        built_target(session)  # a plain Python cannot import the sanitized library
-
-
-@nox.session
-def cuda_tests(session: nox.Session) -> None:
-    """Inspect the CUDA kernels' code for seven architectures, and plant faults in them."""
-    files = (f"tests/integration/test_cuda_kernels_{name}.py" for name in ("binary", "faults"))
-    tool_tests(session, "-m", "slow", *files)
-
-
-@nox.session
-def rocm_tests(session: nox.Session) -> None:
-    """Fetch Debian's ROCm, then build and inspect ROCm wheels of normkernels and small projects."""
-    install(session, "test", extras="proto,release")
-    home = session.run(PYTHON, "ci/rocm_toolchain.py", silent=True, stderr=None)
-    session.env["OPFORGE_TEST_ROCM_HOME"] = str(home).strip()
-    tool_tests(session, "-m", "slow", "tests/integration/rocm", *session.posargs)
+def slow_tests(session: nox.Session) -> None:
+    """Run every test that is marked `slow`, which takes hours, or only `-- PATH [PYTEST ARGS]`."""
+    adapt_podman(session)
+    run_tests(session, ["-m", "slow", *session.posargs], packages=FOR_SLOW_KERNEL_TESTS)
 
 
 @nox.session
@@ -245,6 +182,15 @@ def lint(session: nox.Session) -> None:
     where = "import importlib.util; print(importlib.util.find_spec('torch').origin)"
     torch = Path(str(session.run(built_target(session), "-c", where, silent=True)).strip())
     tool(session, "mypy", PYTHONPATH=str(torch.parents[1]))
+
+
+@nox.session
+def docs(session: nox.Session) -> None:
+    """Write the generated references and schemas, and build the manual into build/site/."""
+    install(session, "docs")
+    tool(session, "python", "ci/reference.py")
+    options = ("--quiet", "--fresh-env", "--fail-on-warning", "--conf-dir=docs")
+    tool(session, "sphinx-build", *options, "--doctree-dir=build/doctrees", ".", "build/site")
 
 
 @nox.session

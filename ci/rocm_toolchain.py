@@ -1,7 +1,7 @@
 """Makes a ROCm toolchain from Debian's packages, and prints the folder to use as ROCM_HOME.
 
 It needs mmdebstrap and perl, but no GPU and no container, and works on an older distribution too.
-`nox -s rocm_tests` runs it. The toolchain takes 0.9 GB of the user's cache.
+The ROCm tests run it. The toolchain takes 0.9 GB of the user's cache.
 """
 
 import shlex

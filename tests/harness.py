@@ -56,6 +56,7 @@ def run(*command, expect=0, cwd=None, timeout=900, **env):
 
 def opforge_command(*arguments):
     launcher = f"import sys; sys.path.insert(0, {str(REPOSITORY / 'build_tools')!r}); "
+    launcher += "import warnings; warnings.filterwarnings('error', module='opforge'); "
     launcher += "from opforge.cli import main; sys.exit(main())"
     return [sys.executable, "-P", "-c", launcher, *map(str, arguments)]
 
@@ -74,6 +75,14 @@ def make_environment(folder, torch_python):
     site_packages = next(folder.glob("lib/python*/site-packages"))
     (site_packages / "shared.pth").write_text(run(torch_python, "-c", script).stdout)
     return folder / "bin" / "python"
+
+
+def copy_tracked(folder, to):
+    """Copies a folder of this repository, without what builds have left in it."""
+    for name in run("git", "ls-files", cwd=REPOSITORY / folder).stdout.splitlines():
+        (to / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(REPOSITORY / folder / name, to / name)
+    return to
 
 
 def members(wheel):

@@ -20,7 +20,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        sessions: [lint, tests, long_tests, wheel smoke]
+        sessions: [lint docs, tests, long_tests, wheel smoke]
     steps:
       - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:

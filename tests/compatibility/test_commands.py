@@ -37,12 +37,7 @@ PROJECT_SESSIONS = {
     *("rebuild", "wheel", "smoke", "release", "tests", "lint", "bench", "info", "clean"),
     "publish",
 }
-REPOSITORY_SESSIONS = PROJECT_SESSIONS | {
-    *("aten_tests", "real_projects", "release_tests", "kernels_slow", "install_tests"),
-    *("sanitizers", "cuda_tests", "stress"),
-    *("long_tests", "published_projects", "platform_tests", "rehearsal", "doctor_tests"),
-    "rocm_tests",
-}
+REPOSITORY_SESSIONS = PROJECT_SESSIONS | {"long_tests", "stress"}
 DEFAULTS = {
     **dict.fromkeys(("USE_CUDA", "NO_TEST", "DEBUG", "USE_ASAN", "USE_UBSAN"), False),
     "USE_ROCM": False,

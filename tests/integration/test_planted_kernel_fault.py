@@ -1,21 +1,16 @@
 """A fault written into normkernels' C++ kernels cannot get past its Python tests."""
 
 import re
-import shutil
 
 import pytest
 
-from harness import REPOSITORY, Project, run
+from harness import Project, copy_tracked, run
 
 pytestmark = pytest.mark.slow
 
 
 def test_the_tests_refuse_the_old_build_and_fail_on_the_new_one(tmp_path, own_target):
-    tracked = run("git", "ls-files", cwd=REPOSITORY / "extension").stdout.splitlines()
-    project = Project(tmp_path / "extension", own_target)
-    for name in tracked:
-        (project.root / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(REPOSITORY / "extension" / name, project.root / name)
+    project = Project(copy_tracked("extension", tmp_path / "extension"), own_target)
     flags = {"NO_TEST": "1", "USE_CUDA": "0"}
     selection = ("tests/test_accuracy.py", "-k", "ordinary and kernel and float64")
 

@@ -1,4 +1,4 @@
-"""From a tag to `pip install NAME`, with the release workflow's steps: `nox -s rehearsal`.
+"""From a tag to `pip install NAME`, with the release workflow's steps.
 
 The builds, gh, twine, pip, uv and the package server are real. GitHub is a stand-in on loopback.
 """
@@ -17,7 +17,7 @@ from contextlib import suppress
 import pytest
 
 import real_projects
-from harness import REPOSITORY, Project, need, opforge, run
+from harness import Project, copy_tracked, need, opforge, run
 from loopback_github import LoopbackGitHub
 from opforge.base import defaults
 from opforge.toolchain import uv
@@ -121,10 +121,7 @@ def set_version(project, version):
 
 
 def test_normkernels(ship, install, github, tmp_path):
-    top = tmp_path / "repository"
-    for name in run("git", "ls-files", cwd=REPOSITORY).stdout.splitlines():
-        (top / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(REPOSITORY / name, top / name)
+    top = copy_tracked(".", tmp_path / "repository")
     project = Project(top / "extension", None)
     project.configure("release", platforms=[])  # only this machine's
     project.configure("release", "variants", "cu128", flags=ONE_ARCHITECTURE)

@@ -1,4 +1,4 @@
-"""Published projects, migrated and built untouched. `nox -s real_projects` runs these."""
+"""Published projects, migrated and built untouched."""
 
 import pytest
 

@@ -1,4 +1,4 @@
-"""Real releases of a small project. They use and fill the user's cache: `nox -s release_tests`."""
+"""Real releases of a small project. They use and fill the user's cache."""
 
 import json
 import sys

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import run
+from harness import REPOSITORY, need, run
 from integration.rocm.support import make_rocm_torch
 
 KERNEL = """#include "factor.cuh"
@@ -32,7 +32,10 @@ extern "C" [[gnu::visibility("default")]] int shared() { return kShared + cudaSu
 def rocm_home():
     if folder := os.environ.get("OPFORGE_TEST_ROCM_HOME"):
         return Path(folder)
-    pytest.skip("needs the ROCm toolchain that `nox -s rocm_tests` sets up")
+    need("mmdebstrap", "perl")
+    return Path(
+        run(sys.executable, REPOSITORY / "ci/rocm_toolchain.py", timeout=None).stdout.strip()
+    )
 
 
 @pytest.fixture(autouse=True)

@@ -1,6 +1,6 @@
 """Published projects, built by their own setup.py with real compilers, installed and run.
 
-`nox -s published_projects` runs this. It takes about an hour on two cores.
+It takes about an hour on two cores.
 """
 
 import json

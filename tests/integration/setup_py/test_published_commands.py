@@ -1,6 +1,6 @@
 """Published projects give the same commands and files under opforge as in their own build.
 
-Both builds run with a stand-in for the compilers. `nox -s published_projects` runs this.
+Both builds run with a stand-in for the compilers.
 """
 
 import difflib
