@@ -49,7 +49,7 @@ def test_a_wheel_and_the_wheel_from_its_sdist_agree(tagged, tmp_path):
     assert version.startswith("2.6.dev1+g")
     assert version.encode() in members(wheel)["demo/_version.py"]
     source = sdist.build(load(tagged.root), tmp_path, Identity(), context())
-    shutil.unpack_archive(source, tmp_path)
+    shutil.unpack_archive(source, tmp_path, filter="data")
     unpacked = Project(tmp_path / f"demo-{version}", tagged.python)
     assert members(unpacked.wheel()) == members(wheel)
 
@@ -57,7 +57,9 @@ def test_a_wheel_and_the_wheel_from_its_sdist_agree(tagged, tmp_path):
 def test_another_version_reaches_the_version_file_of_an_sdist(tagged, tmp_path):
     tagged.write(FILE, "version = '2.5'")
     nightly = Identity(version="2.5.dev1")
-    shutil.unpack_archive(sdist.build(load(tagged.root), tmp_path, nightly, context()), tmp_path)
+    shutil.unpack_archive(
+        sdist.build(load(tagged.root), tmp_path, nightly, context()), tmp_path, filter="data"
+    )
     root = tmp_path / "demo-2.5.dev1"
     assert tomllib.loads((root / "pyproject.toml").read_text())["project"]["version"] == "2.5.dev1"
     assert "'2.5.dev1'" in (root / FILE).read_text()

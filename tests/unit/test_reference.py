@@ -5,10 +5,8 @@ import re
 import runpy
 import tomllib
 
-import fastjsonschema
 import pytest
 import yaml
-from validate_pyproject import api, errors, plugins
 
 from harness import REPOSITORY, run
 from opforge import schemas
@@ -32,7 +30,10 @@ def tracked(pattern):
 
 @pytest.fixture(scope="module")
 def check_settings():
-    plugin = plugins.PluginWrapper("opforge", schemas.for_validate_pyproject)
+    api = pytest.importorskip("validate_pyproject.api")
+    plugin = pytest.importorskip("validate_pyproject.plugins").PluginWrapper(
+        "opforge", schemas.for_validate_pyproject
+    )
     validator = api.Validator([plugin])
     return lambda table: validator({"tool": {"opforge": table}})
 
@@ -40,7 +41,7 @@ def check_settings():
 @pytest.fixture(scope="module")
 def check_operators():
     schema = json.loads((REPOSITORY / "build_tools/opforge/schemas/ops.schema.json").read_text())
-    validate = fastjsonschema.compile(schema)
+    validate = pytest.importorskip("fastjsonschema").compile(schema)
     return lambda text: validate(json.loads(json.dumps(yaml.safe_load(text), default=str)))
 
 
@@ -74,13 +75,13 @@ def test_the_schema_accepts_the_manuals_settings(check_settings):
     ],
 )
 def test_the_schema_refuses_wrong_settings(check_settings, table):
-    with pytest.raises(errors.ValidationError):
+    with pytest.raises(ValueError, match="tool.opforge"):
         check_settings(table)
 
 
 @pytest.mark.parametrize("rest", ["", "dispatch: {GPU: f}", "dispatch: {CPU: f}, backward: yes"])
 def test_the_schema_refuses_a_wrong_operator(check_operators, rest):
-    with pytest.raises(fastjsonschema.JsonSchemaValueException, match="operators"):
+    with pytest.raises(ValueError, match="operators"):
         check_operators(f"{{version: 1, namespace: a, operators: [{{schema: f, {rest}}}]}}")
 
 

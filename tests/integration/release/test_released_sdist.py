@@ -40,7 +40,7 @@ def unpacked(release, demo, out, github, tmp_path, target):
     (sdist,) = (out / "to-pypi").iterdir()
     with tarfile.open(sdist) as tar:
         tar.extraction_filter = lambda member, _: member
-        tar.extractall(tmp_path)
+        tar.extractall(tmp_path, filter="data")
     return tmp_path / "demo-1.0"
 
 
