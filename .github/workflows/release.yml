@@ -135,12 +135,12 @@ jobs:
           path: dist
       - name: Hold back a wheel with no compiled code, which must not stand in for a refused one
         run: mkdir last && find dist -name '*-any.whl' -exec mv {} last \;
-      - uses: pypa/gh-action-pypi-publish@release/v1
+      - uses: pypa/gh-action-pypi-publish@dc37677b2e1c63e2034f94d8a5b11f265b73ba33 # v1.14.2
         with:
           attestations: true
           skip-existing: true
       - if: hashFiles('last/*') != ''
-        uses: pypa/gh-action-pypi-publish@release/v1
+        uses: pypa/gh-action-pypi-publish@dc37677b2e1c63e2034f94d8a5b11f265b73ba33 # v1.14.2
         with:
           packages-dir: last
           attestations: true

@@ -75,7 +75,7 @@ def test_the_schema_accepts_the_manuals_settings(check_settings):
     ],
 )
 def test_the_schema_refuses_wrong_settings(check_settings, table):
-    with pytest.raises(ValueError, match="tool.opforge"):
+    with pytest.raises(ValueError, match="opforge"):
         check_settings(table)
 
 

@@ -213,14 +213,14 @@ def test_a_new_project_is_released_as_ours_is():
     assert [step for step in theirs["build"]["steps"] if step not in ours["build"]["steps"]] == []
 
 
-def test_the_workflows_are_pinned_and_only_the_nightly_has_a_schedule():
+def test_the_workflows_are_pinned_and_that_for_tags_has_no_schedule():
     ours = {
         f"ours/{path.name}": path.read_text() for path in REPOSITORY.glob(".github/workflows/*")
     }
     texts = ours | new_project.render("demo", with_gpu_kernel=True)
     used = set(re.findall(r"uses: (\S+@\S+)", "".join(texts.values())))
     moving = {action for action in used if not re.search("@[0-9a-f]{40}$", action)}
-    assert moving == {"pypa/gh-action-pypi-publish@release/v1"}
+    assert not moving
     assert len(used) == len({action.partition("@")[0] for action in used})
     scheduled = {name for name, text in texts.items() if "cron:" in text}
-    assert scheduled == {"ours/nightly.yml", ".github/workflows/nightly.yml"}
+    assert scheduled == {"ours/nightly.yml", "ours/slow.yml", ".github/workflows/nightly.yml"}
