@@ -48,6 +48,16 @@ def shell(folder, text):
         ("threading.Timer(0.05, lambda: open('file').read()).start()", "echo more >> file"),
         ("open('table.py', 'w').close()", "rm table.py"),
         ("os.system('git describe --tags --always')", "git tag v1"),
+        ("os.system('echo a | git check-attr --stdin b')", "echo 'a b' > a/.gitattributes"),
+        (
+            "os.environ['PATH'] += ':' + os.path.abspath('a'); os.system('which mine')",
+            "install /dev/null a/mine",
+        ),
+        (
+            "import subprocess\n"
+            "subprocess.run('mine -V', shell=True, env={'PATH': os.path.abspath('a')})",
+            "install /dev/null a/mine",
+        ),
         ("os.popen('git status --porcelain | head -n 1').read()", "echo more >> file"),
     ],
 )
@@ -93,6 +103,19 @@ def test_an_unknown_program_makes_it_run_every_time(tmp_path):
 
 
 @pytest.mark.parametrize(
+    "code",
+    [
+        "os.fork() or os._exit(0)",
+        "import socket; socket.socket(socket.AF_UNIX).connect_ex('absent')",
+        "import multiprocessing; multiprocessing.get_context('spawn').Process(target=int).start()",
+    ],
+)
+def test_work_in_another_process_makes_it_run_every_time(tmp_path, code):
+    record = record_of(tmp_path, f"if __name__ == '__main__': {code}")
+    assert "cannot be known" in reason(record).text
+
+
+@pytest.mark.parametrize(
     ("command", "is_question"),
     [
         ("cc --version", True),
@@ -105,6 +128,10 @@ def test_an_unknown_program_makes_it_run_every_time(tmp_path):
         ("cc -c real.c -o real.o", False),
         ("cc -I. -c /gone/t.c", False),
         ("./tool --version", False),
+        ("cc -v", True),
+        ("ninja -v", False),
+        ("absent-tool spec.txt", False),
+        ("/gone/tool", False),
         ("git tag v2", False),
         ("git checkout main", False),
         ("git config user.name me", False),

@@ -1,6 +1,8 @@
 """The parts of the setup.py route that need no setup.py."""
 
+import os
 import shlex
+import shutil
 from types import SimpleNamespace
 
 import pytest
@@ -8,7 +10,7 @@ import pytest
 from opforge.cxx.command import Command
 from opforge.setup_py import architectures, machine
 from opforge.setup_py.architectures import SecondOpinionNeededError, Widening
-from opforge.setup_py.description import Description
+from opforge.setup_py.description import Description, warnings_in
 from opforge.setup_py.scratch import Scratch
 
 
@@ -68,8 +70,8 @@ def test_the_variables_that_ask_for_a_gpu(text, is_amd, switches):
     assert machine._switches_in(text.encode(), is_amd=is_amd) == switches
 
 
-@pytest.mark.parametrize("was_killed", [False, True])
-def test_setuptools_folders_go_and_the_users_own_come_back(tmp_path, was_killed):
+@pytest.mark.parametrize("ending", ["usual", "killed", "killed, and its note lost"])
+def test_setuptools_folders_go_and_the_users_own_come_back(tmp_path, ending):
     project = SimpleNamespace(root=tmp_path / "p", state_root=tmp_path / "state")
 
     def touch(*names):
@@ -81,11 +83,33 @@ def test_setuptools_folders_go_and_the_users_own_come_back(tmp_path, was_killed)
         return sorted(str(p.relative_to(project.root)) for p in project.root.rglob("*.txt"))
 
     users = ["build/lib.x/mine.txt", "build/lib/mine.txt", "build/other.txt", "a.egg-info/mine.txt"]
+    users += ["build/temp.x/mine.txt", "_b/lib/mine.txt"]
     touch(*users)
-    (scratch := Scratch(project)).prepare()
-    assert not (project.root / "build/lib.x").exists()
-    touch("build/lib.x/new.txt", "build/temp.x/new.txt", "src/b.egg-info/new.txt")
-    if was_killed:
+    others = [str(project.root / "_b/lib")] * ("lost" not in ending)
+    (scratch := Scratch(project)).prepare(others)
+    assert not any(map(os.path.exists, [*project.root.glob("build/[lt]*.x"), *others]))
+    touch("build/lib.x/new.txt", "build/temp.x/new.txt", "_b/temp/new.txt")
+    if "lost" in ending:
+        shutil.rmtree(project.state_root)
+    else:
+        touch("src/b.egg-info/new.txt", "build/temp.y/new.txt", "_b/lib/new.txt")
+    if "killed" in ending:
         (scratch := Scratch(project)).prepare()
-    scratch.restore(keeps_temporary=False)
+    scratch.restore([str(project.root / "_b/temp")])
     assert present() == sorted(users)
+
+
+@pytest.mark.parametrize(
+    ("line", "warning"),
+    [
+        ("WARNING: no CUDA", "no CUDA"),
+        ("[warning] no CUDA", "no CUDA"),
+        ("/my project/setup.py:7: UserWarning: no CUDA", "no CUDA"),
+        ("/env/site-packages/setuptools/dist.py:7: UserWarning: old", None),
+        ("warning: no files found matching '*.txt'", None),
+        ("warning: build_py: byte-compiling is disabled, skipping.", None),
+        ("copying warning.py -> build/lib", None),
+    ],
+)
+def test_the_projects_warnings_are_told_from_setuptools(line, warning):
+    assert warnings_in([line]) == ([f"setup.py: {warning}"] if warning else [])

@@ -26,7 +26,7 @@ class ScriptReport:
         self.written: set[str] = {*self.answer["written"]}
         self._environ = environ
         started = self.answer["programs"]
-        asked = [(words, programs.inputs_of(words, at, environ)) for at, words in started]
+        asked = [(words, programs.inputs_of(words, at, environ, own)) for at, words, own in started]
         self._asked = {item for _, found in asked for item in found or ()}
         unknown = (shlex.join(words) for words, found in asked if found is None)
         self.unknown_programs = [*map(Redactor(environ), unknown)]

@@ -1,5 +1,7 @@
 """Finds the files that a source names, without preprocessing it. No condition is evaluated."""
 
+from __future__ import annotations
+
 import os
 import re
 from collections.abc import Iterable

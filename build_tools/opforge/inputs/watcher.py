@@ -16,7 +16,7 @@ from contextlib import contextmanager
 from importlib.machinery import all_suffixes
 from typing import Any
 
-from opforge.inputs import state
+from opforge.inputs import programs, state
 
 Listener = Callable[[str, Any], None]
 """Gets "write" and a path, "start" and a command, or another of Python's events and its details.
@@ -62,8 +62,8 @@ class Watcher:
         """Watching opforge itself takes no hashes, and counts every size and time that it sees."""
         self.rows: dict[tuple[str, str], state.Row] = {}
         self.written: set[str] = set()
-        self.programs: list[tuple[str, list[str]]] = []
-        """Each with its working folder. A shell's command is one word after `sh -c`."""
+        self.programs: list[tuple[str, list[str], dict[str, str]]] = []
+        """Each as its folder, its command and its variables. A shell's text is one word."""
         self.listeners: list[Listener] = []
         self._watches_opforge, self._is_on = watches_opforge, False
         self._environ, self._thread = dict(os.environ), threading.local()
@@ -161,14 +161,21 @@ class Watcher:
         elif event in ("os.listdir", "os.scandir"):
             if not sys._getframe(1).f_code.co_filename.startswith("<frozen importlib"):
                 self._note_path(state.LISTING, details[0] or ".")
-        elif event in ("import", "ctypes.dlopen"):  # a compiled module or library
-            self._note_path(state.STAMP, details[event == "import"])
         elif command := _command(event, details):
             folder = _absolute(details[2] if event == "subprocess.Popen" else None) or os.getcwd()
             self._tell("start", command)
-            self.programs.append((folder, command))
+            self.programs.append((folder, command, self._variables_of(event, details)))
+        elif event in ("import", "ctypes.dlopen"):  # a compiled module or library
+            self._note_path(state.STAMP, details[event == "import"])
         else:
             self._tell(event, details)
+
+    def _variables_of(self, event: str, details: tuple[Any, ...]) -> dict[str, str]:
+        given = details[-1] if event in _TAKE_A_COMMAND else None
+        with self.paused():
+            items = (os.environ if given is None else given).items()
+            variables = {os.fsdecode(name): os.fsdecode(value) for name, value in items}
+        return programs.own_variables(variables, self._environ)
 
     def _tell(self, event: str, subject: object) -> None:
         if not self.listeners or self._is_paused:
@@ -228,6 +235,7 @@ class Watcher:
         ]
 
 
+_TAKE_A_COMMAND = ("subprocess.Popen", "os.posix_spawn", "os.exec")
 _EVENTS = ("open", "os.", "shutil.", "subprocess.", "import", "ctypes.dlopen", "socket.", "fcntl.")
 
 
@@ -244,6 +252,8 @@ def _command(event: str, details: tuple[Any, ...]) -> list[str]:
     """Empty unless the event starts a program, or asks a server."""
     if event == "os.system":
         return ["/bin/sh", "-c", os.fsdecode(details[0])]
-    if event in ("subprocess.Popen", "os.posix_spawn", "os.exec"):
-        return [os.fsdecode(word) for word in details[1]]
+    if event in _TAKE_A_COMMAND:
+        return [os.fsdecode(word) for word in (details[0], *details[1][1:])]
+    if event == "import" and details[0] == "multiprocessing.popen_spawn_posix":
+        return ["multiprocessing"]  # which starts Python without an event
     return [event] if event in ("os.fork", "os.forkpty", "socket.connect") else []

@@ -42,9 +42,11 @@ class Placement:
         self._project = project
         self._file = project.state_root / "placed.json"
         # A copy beside the placed files survives `cp -r project/* elsewhere`.
-        self._spare = project.in_place(f"{project.package}/{_SPARE}")
+        # It is in build/ where opforge keeps out of the packages, and survives a move there.
+        beside, apart = project.in_place(f"{project.package}/{_SPARE}"), project.root / "build"
+        self._spare = apart / _SPARE if project.stand_in else beside
         self._real_folder = cache(os.path.realpath)
-        spares = [self._spare, *(folder / _SPARE for folder in project.packages.values())]
+        spares = [self._spare, beside, *(f / _SPARE for f in (apart, *project.packages.values()))]
         state = next(filter(None, map(_load, [self._file, *spares])), {})
         entries = {project.root / name: entry for name, entry in state.items()}
         self._entries = {path: entry for path, entry in entries.items() if self._is_inside(path)}
@@ -69,10 +71,6 @@ class Placement:
         copied = {project.in_place(m) for m, s in contents.copies(project) if s not in self.paths}
         orphans = (path for path in self.paths - copied if not _is_built(path))
         return self.paths - {path for path in orphans if remover.reason_to_keep(path)}
-
-    @property
-    def adopted(self) -> set[Path]:
-        return {path for path in self.paths if self._entries[path].source == _ADOPTED}
 
     @property
     def records(self) -> list[Path]:
@@ -133,7 +131,7 @@ class Placement:
         for path in forgotten:
             del self._entries[path]
         self._save()
-        unused = [path for path in self.records if path != self._spare or not self._has_spare]
+        unused = [path for path in self.records if path != self._spare or not self._entries]
         remover.remove(unused, packages)
 
     def _write(self, sources: _Sources, remover: Remover) -> list[Path]:
@@ -157,12 +155,6 @@ class Placement:
             signature = str(files.signature(path))
             self._entries[path] = _PlacedFile(marks[path], signature, new[path], "", path in found)
         return list(different)
-
-    @property
-    def _has_spare(self) -> bool:
-        """Where opforge keeps out of the tree, only for files that it has copied there."""
-        is_inside = self._project.stand_in is None
-        return any(is_inside or entry.source != _ADOPTED for entry in self._entries.values())
 
     def _claim(self, path: Path) -> Claim:
         is_library = path.suffix in LIBRARY_SUFFIXES
@@ -233,7 +225,7 @@ class Placement:
         entries = {str(path)[prefix:]: entry for path, entry in self._entries.items()}
         if entries or self._file.exists():
             files.save_state(self._file, _FORMAT, entries)
-        if self._has_spare:
+        if self._entries:
             state = {name: e._replace(source="", signature="") for name, e in entries.items()}
             text = json.dumps({"version": _FORMAT, "state": dict(sorted(state.items()))})
             ownership.offer(self._spare, text.encode())

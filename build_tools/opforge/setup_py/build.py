@@ -21,7 +21,7 @@ from opforge.plan.model import BuildPlan
 from opforge.project import flags, requirements
 from opforge.setup_py import machine, planning
 from opforge.setup_py.description import Description
-from opforge.setup_py.runner import SetupResult, SetupRunner
+from opforge.setup_py.runner import COMMANDS, SetupResult, SetupRunner
 from opforge.setup_py.tools import SetupTools
 
 _MOST_RUNS = 4
@@ -63,7 +63,7 @@ class SetupBuild:
         """Nothing is compiled."""
         if self._record and not self.reason:
             return Description.of(self._record.notes["description"])
-        return self.runner.run(self.command, describes=True).description
+        return self.runner.describe(self.command)
 
     def run(self) -> SetupResult:
         """Again if a file changes meanwhile."""
@@ -119,7 +119,7 @@ class SetupBuild:
 
     @property
     def command(self) -> str:
-        return "editable_wheel" if self._plan.purpose == "rebuild" else "bdist_wheel"
+        return COMMANDS[self._plan.purpose]
 
     def _reason_to_run(self) -> Reason | None:
         runner, record, usual = self.runner, self._record, self.runner.machine

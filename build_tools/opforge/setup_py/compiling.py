@@ -3,6 +3,7 @@
 Each result is kept in the build folder, and setup.py gets a copy, which it may change or remove.
 """
 
+import glob
 import json
 import os
 import shlex
@@ -61,12 +62,14 @@ class CompileService:
         self._times_served: Counter[str] = Counter()
         self.problem: Exception | None = None
         """What has kept it from serving."""
-        self.failures: list[tuple[Step, Outcome]] = []
+        self.failures: list[tuple[CompilerCall, Outcome]] = []
         self.has_last_call_failed = False
         self.lost: list[str] = []
         """Files that a compiler reports having read, and that cannot be found."""
         self.rows: set[state.Row] = set()
         self.delivered: set[str] = set()
+        self.by_products: set[Path] = set()
+        """What compilers wrote beside their outputs, such as the notes for coverage."""
         self.steps_run: Counter[StepKind] = Counter()
         self.cache_counts: Counter[str] = Counter()
 
@@ -151,7 +154,7 @@ class CompileService:
             if is_ahead:  # the real call, which follows at once, need not fail anew
                 self._failed_ahead[key] = outcome
             else:
-                self.failures.append((step, outcome))
+                self.failures.append((call, outcome))
         elif not is_ahead:
             self._deliver(step, call.output)
             self._times_served[key] += 1
@@ -200,7 +203,7 @@ class CompileService:
             if not self.problem:
                 self._narrator.end(f"{done}/{max(done, len(self._stale))}", step, shlex.join(words))
                 for line in messages.splitlines():
-                    log.diagnostic(line)
+                    (log.command if call.is_trial and result.returncode else log.diagnostic)(line)
             self._timeline.add(self._narrator.title(step), started, time.monotonic(), step, notes)
         return result.returncode, messages
 
@@ -211,6 +214,9 @@ class CompileService:
             os.makedirs(os.path.dirname(requested), exist_ok=True)
             files.remove(Path(requested))  # a process may have loaded it
             shutil.copy(step.main_output, requested)
+        else:
+            stem = os.path.splitext(requested)[0]
+            self.by_products.update(map(Path, {*glob.glob(f"{glob.escape(stem)}.*")} - {requested}))
         with self._turn:
             self.rows.update(record.rows if record else [state.outdated(step.main_output)])
             self.delivered.add(requested)

@@ -1,10 +1,17 @@
 """What one run of a setup.py built, or would build."""
 
 import os
+import re
 from typing import Any, NamedTuple
 
 from opforge.cxx.command import Command
 from opforge.cxx.depfile import as_spelled
+
+# Python's warnings from the project's code, and what it prints as one. setuptools has many too.
+_WARNING = re.compile(
+    r"(?!.*-packages/)\S.*\.py:\d+: (?!Setuptools|_)\w*Warning: (?!!!)(.+)"
+    r"|\W*(?i:warning)\b\W*(?:root:)?(?!no (?:files|previously|directories) |\w+: )(\w.*)"
+)
 
 
 class CompilerCall(NamedTuple):
@@ -15,10 +22,13 @@ class CompilerCall(NamedTuple):
     library: dict[str, Any] | None
     """For an extension's link: its "name", its "file" in a wheel, and whether it "has_c"."""
     environ: dict[str, str]
+    is_trial: bool = False
+    """It is no part of an extension, so setup.py may expect it to fail."""
 
     @classmethod
     def of(cls, sent: dict[str, Any]) -> "CompilerCall":
-        return cls(Command(sent["words"]), sent["folder"], sent["library"], sent["environ"])
+        rest = (sent[name] for name in cls._fields[1:] if name in sent)
+        return cls(Command(sent["words"]), *rest)
 
     def path(self, written: str) -> str:
         return as_spelled(self.folder, written)
@@ -48,6 +58,8 @@ class Description(NamedTuple):
     calls: tuple[dict[str, Any], ...] = ()
     jobs: str = ""
     """MAX_JOBS, as setup.py has left it."""
+    warnings: tuple[str, ...] = ()
+    """Those that it printed."""
 
     @classmethod
     def of(cls, answer: dict[str, Any]) -> "Description":
@@ -66,3 +78,8 @@ class Description(NamedTuple):
                 name, file = call.library["name"], call.library["file"]
                 found[name] = BuiltExtension(name, file, compiles, call)
         return [*found.values()]
+
+
+def warnings_in(output: list[str]) -> list[str]:
+    matches = filter(None, map(_WARNING.fullmatch, output))
+    return [*dict.fromkeys(f"setup.py: {match[1] or match[2]}" for match in matches)]

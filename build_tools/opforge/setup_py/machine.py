@@ -2,15 +2,17 @@
 
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from opforge.base import files, process
-from opforge.base.context import Environ
+from opforge.base.context import Context, Environ
 from opforge.base.versions import release_of
 from opforge.plan.architectures import architectures_of_build
 from opforge.plan.model import Purpose
-from opforge.project.flags import Choices
+from opforge.project import flags
+from opforge.project.flags import ENVIRONMENT, Choices
 from opforge.project.model import Project
 from opforge.toolchain import accelerators
 from opforge.toolchain.survey import Toolchain
@@ -20,6 +22,7 @@ from opforge.toolchain.target import Torch
 CUDA, ROCM = accelerators.named("cuda"), accelerators.named("rocm")
 
 _TOOLKIT_VARIABLES = ("CUDA_HOME", "CUDA_PATH", "CUDACXX", "ROCM_HOME", "ROCM_PATH")
+_AS_TORCH_SPELLS = re.compile(r"\d+\.\d[af]?(\+PTX)?([ ;]\d+\.\d[af]?(\+PTX)?)*")
 _ASKS_FOR_A_GPU = re.compile(
     rb"""["'](?!(?:\w+_)?(?:NO|NOT|DONT|SKIP|DISABLE)_)"""
     rb"""((?:\w+_)?(?:FORCE|USE|WITH|BUILD|ENABLE)_(?:CUDA|ROCM|HIP)(?:_EXT|_OPS)?)["']"""
@@ -59,7 +62,10 @@ def describe(
     given = {name: option.value for name, option in choices.options.items()}
     given |= switch_variables(project, choices)
     given.pop(other.flag, None)  # it can only be 0, which a setup.py may take for yes
-    variables = {**environ, **given}
+    # The user's variables arrive as they are, unless the settings make flags of them.
+    users = {name for name, switch in choices.switches.items() if switch.origin == ENVIRONMENT}
+    users = (users & environ.keys()) - project.settings.flags.keys()
+    variables = {**environ, **{name: given[name] for name in given.keys() - users}}
     folders = [os.path.dirname(toolchain.target.python.executable), *os.get_exec_path(environ)]
     pretence: dict[str, Any] = {}
     if requested is False:
@@ -70,7 +76,9 @@ def describe(
     elif toolkit:
         architectures = architectures_of_build(choices, toolchain, purpose).names
         variables.setdefault(home, toolkit.folder)
-        if own.architectures_option in given or not toolchain.local_gpus:
+        listed = variables.get(own.architectures_option)
+        is_ours = own.architectures_option in given and not _AS_TORCH_SPELLS.fullmatch(listed or "")
+        if is_ours or not (listed or toolchain.local_gpus):
             variables[own.architectures_option] = ";".join(architectures)
         if requested:
             variables = dict.fromkeys(switches, "1") | variables
@@ -85,6 +93,22 @@ def describe(
     return Machine(
         variables | {"PATH": os.pathsep.join(dict.fromkeys(folders))}, pretence, switches
     )
+
+
+def read_flags(
+    project: Project, given: Mapping[str, str], origin: str, context: Context
+) -> Choices:
+    """A variable such as DEBUG=2 is the project's own, and none of opforge's business."""
+    built_in = accelerators.built_in_flags()
+    names = {spelling for name in built_in.switches for spelling in (name, flags.opposite(name))}
+
+    def is_foreign(name: str, value: str) -> bool:
+        if name == "MAX_JOBS":
+            return not value.strip().strip("0").isdecimal()
+        return name in names and value.strip().lower() not in flags.WORDS
+
+    environ = {n: value for n, value in context.environ.items() if not is_foreign(n, value)}
+    return flags.read(project, given, origin, built_in, context._replace(environ=environ))
 
 
 def switch_variables(project: Project, choices: Choices) -> dict[str, str]:

@@ -16,7 +16,7 @@ from opforge.plan.architectures import architectures_of_build
 from opforge.plan.checks import refuse_native
 from opforge.plan.model import Architectures, BuildPlan, Library, Linking, Purpose, Recipe
 from opforge.plan.planning import CPU_VARIANT, default_jobs, make_plan
-from opforge.project.flags import Choices, Option, Switch
+from opforge.project.flags import ENVIRONMENT, Choices, Option, Switch
 from opforge.project.model import Project
 from opforge.project.settings import FIRST_STABLE_TORCH, LibrarySettings
 from opforge.setup_py import additions, architectures
@@ -54,10 +54,13 @@ def before_running(
     undecided = choices._replace(
         switches={n: s for n, s in choices.switches.items() if n not in flags}
     )
+    if toolchain.toolkit and not flags:
+        choices = _without_foreign_architectures(choices, toolchain)
     plan = make_plan(project, undecided, toolchain._replace(toolkit=None), purpose)
     if toolchain.toolkit and flags:
         toolchain.toolkit.accelerator.check_fits_aten(toolchain.toolkit, target.torch)
-    key = files.fingerprint(project.root, target.python, target.torch)
+    # The link to the project changes the search path, and no object.
+    key = files.fingerprint(project.root, target.python._replace(search_path=[]), target.torch)
     return plan._replace(
         choices=choices,
         toolchain=toolchain,
@@ -67,6 +70,18 @@ def before_running(
         or default_jobs(toolchain.resources, plan.abi, has_toolkit=bool(toolchain.toolkit)),
         build_dir=project.real_build_root / f"setup-{key[:10]}",
     )
+
+
+def _without_foreign_architectures(choices: Choices, toolchain: survey.Toolchain) -> Choices:
+    """A variable that opforge cannot read may still mean something to setup.py, or nothing."""
+    try:
+        architectures_of_build(choices, toolchain, "rebuild")
+    except ConfigError:
+        names = [item.architectures_option for item in accelerators.ALL]
+        options = choices.options.items()
+        kept = {n: o for n, o in options if n not in names or o.origin != ENVIRONMENT}
+        return choices._replace(options=kept)
+    return choices
 
 
 def completed(plan: BuildPlan, found: Description, *, is_whole: bool = True) -> BuildPlan:
@@ -90,6 +105,7 @@ def completed(plan: BuildPlan, found: Description, *, is_whole: bool = True) -> 
     }
     is_limited = found.jobs.isdecimal() and found.jobs not in ("0", plan.jobs.value)
     warnings = [
+        *found.warnings,
         *_warnings(plan, built, used, names),
         *_unmet(plan, found, used, is_whole and not unseen),
     ]

@@ -1,9 +1,11 @@
 """Runs a setup.py through the driver, again if it turns out to need something else."""
 
 import json
+import re
 import shlex
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,18 +18,23 @@ from opforge.compile.narration import Narrator
 from opforge.compile.steps import StepKind
 from opforge.compile.timeline import Timeline
 from opforge.inputs import state
+from opforge.inputs.programs import inputs_of_failure
 from opforge.launcher.settings import COMPILER_VARIABLES, LaunchSettings
+from opforge.package.placement import Placement
 from opforge.plan.model import BuildPlan
 from opforge.project.flags import SETUP_ARGS
+from opforge.project.model import Project
 from opforge.setup_py import additions
 from opforge.setup_py.architectures import SecondOpinionNeededError, Widening
 from opforge.setup_py.compiling import CompileService
-from opforge.setup_py.description import CompilerCall, Description
+from opforge.setup_py.description import CompilerCall, Description, warnings_in
 from opforge.setup_py.machine import Machine
 from opforge.setup_py.scratch import Scratch
 from opforge.setup_py.tools import SetupTools
 
 DRIVER = "opforge.setup_py.driver.main"
+
+COMMANDS = {"rebuild": "editable_wheel", "wheel": "bdist_wheel"}
 
 _SHOWN_LINES = 25
 _MOST_RUNS = 8
@@ -63,6 +70,7 @@ class SetupRunner:
         self._narrator, self.timeline = Narrator(plan, context.log, explain=explain), Timeline()
         self.steps_run: Counter[StepKind] = Counter()
         self.cache_counts: Counter[str] = Counter()
+        self._occupied: set[str] = set()  # the unusual folders that setup.py builds in
         toolkit, pretends = plan.toolchain.toolkit, machine.pretence.get("gpu")
         wanted = plan.architectures.names
         self._widening = Widening(toolkit.accelerator, wanted) if toolkit and pretends else None
@@ -71,24 +79,28 @@ class SetupRunner:
         except ValueError as problem:
             raise ConfigError(f"cannot read {SETUP_ARGS}: {problem}", fix="correct it") from None
 
-    def run(self, command: str, *, describes: bool = False) -> SetupResult:
+    def run(self, command: str, *, only_metadata: bool = False) -> SetupResult:
         """`command` is one of setuptools', as pip words it: many a setup.py looks at that."""
+        return self._until_content(lambda: self._run_once(command, only_metadata))
+
+    def describe(self, command: str) -> Description:
+        """Nothing is compiled, and the project is not touched."""
+        return self._until_content(lambda: self._run_on_a_copy(command, self.machine)).description
+
+    def _until_content(self, run: Callable[[], SetupResult | None]) -> SetupResult:
+        """`run` returns None if it has to run again."""
         for _ in range(_MOST_RUNS):
             at_zero = self.machine.with_switches_at_zero()
             may_turn_off = self.machine.is_without_gpus and at_zero != self.machine
             try:
-                if result := self._run_once(command, self.machine, describes):
+                if result := run():
                     calls = self._prepare([*result.description.calls], is_final=True)
                     sent = zip(result.description.calls, calls, strict=True)
                     widened = tuple(old | {"words": new.command.words} for old, new in sent)
                     return result._replace(description=result.description._replace(calls=widened))
             except SecondOpinionNeededError:
-                assert self._widening
-                beside_another = self.machine.with_gpu(self._widening.wanted[0])
-                other = self._run_once(command, beside_another, describes=True, may_fail=True)
-                calls = [*map(CompilerCall.of, other.description.calls if other else ())]
-                self._widening.learn(call.command for call in calls)
-            except (_WantsGpuError, _SetupFailedError) as problem:
+                self._learn_what_follows_the_gpu()
+            except (_WantsGpuError, SetupFailedError) as problem:
                 if may_turn_off:
                     self.machine = at_zero
                 elif isinstance(problem, _WantsGpuError):
@@ -100,65 +112,132 @@ class SetupRunner:
                     raise
         raise BuildError("setup.py keeps asking for more", fix="list it in build-system.requires")
 
-    def _run_once(
-        self, command: str, machine: Machine, describes: bool, may_fail: bool = False
-    ) -> SetupResult | None:
-        """None if it has to run again."""
+    def _learn_what_follows_the_gpu(self) -> None:
+        assert self._widening
+        beside_another, other = self.machine.with_gpu(self._widening.wanted[0]), None
+        with suppress(SetupFailedError):
+            other = self._run_on_a_copy(COMMANDS[self._plan.purpose], beside_another)
+        calls = map(CompilerCall.of, other.description.calls if other else ())
+        self._widening.learn(call.command for call in calls)
+
+    def _run_once(self, command: str, only_metadata: bool) -> SetupResult | None:
         plan, context, folder = self._plan, self._context, self._plan.build_dir
-        out, report, running = folder / "out", folder / "report.json", folder / "running"
+        out, running = folder / "out", folder / "running"
         if running.exists():  # the last run was killed
             programs.kill_leftovers(folder)
-        for path in (out, report):
-            files.remove(path)
+        files.remove(out)
         out.mkdir()
-        request: dict[str, Any] = machine.pretence | {
-            "arguments": [command, "--dist-dir", str(out), *self._arguments],
-            "describes": describes,
-            "metadata": str(out),
-            "out": str(out),
-            "report": str(report),
-            "requirements": self._tools.asked_for,
+        last_run, environ = plan.project.state_root / "last-run", self.environ(self.machine)
+        request = self._request(command, self.machine, out) | {
+            "last_run": files.mtime(last_run) / 1e9,
+            "set_aside": sorted(self._occupied),
+            "placed": {str(path): files.signature(path) for path in _placed(plan.project)},
         }
-        context.log.command(shlex.join(["setup.py", *request["arguments"]]))
-        environ = self.environ(machine)
+        request |= {"metadata": str(out)} if only_metadata else {}
         service = CompileService(
             plan, self._settings, self._prepare, self._narrator, self.timeline, context
         )
-        scratch, output, found = Scratch(plan.project), list[str](), None
+        scratch, found = Scratch(plan.project), None
         running.touch()
-        scratch.prepare()
+        scratch.prepare(self._occupied)
         try:
             with service.serving() as request["socket"], self.timeline.phase("run setup.py"):
-                files.write_if_changed(folder / "request.json", json.dumps(request))
-                driver = process.tool_module(DRIVER, plan.target.python.executable)
-                call = [*driver, str(folder / "request.json")]
-                real = {name: value for name, value in environ.items() if " " not in name}
-                status = process.stream(call, output.append, cwd=plan.project.root, env=real)
-            found = scripts.ScriptReport(report, environ) if report.exists() else None
+                found, output = self._start(request, plan.project.root, environ)
         finally:
-            archives = found.answer.get("archives", ()) if found else ()
-            temporary = (path for path in (*service.delivered, *archives) if "/build/temp." in path)
-            for path in map(Path, temporary):
-                files.remove(path)
-            changed = scratch.restore(keeps_temporary=bool(found and found.unknown_programs))
-            files.write_if_changed(folder / "output.txt", context.log.redacted("\n".join(output)))
+            answer = found.answer if found else {}
+            changed = scratch.restore(answer.get("used", ()), service.by_products)
         running.unlink()
         self.steps_run += service.steps_run
         self.cache_counts += service.cache_counts
         if service.problem:
             raise service.problem
-        if status or found is None:
-            if may_fail or self._tools.learn(found.answer["requirements"] if found else [], output):
+        if occupied := {*answer.get("occupied", ())} - self._occupied:
+            self._occupied |= occupied
+            return None
+        if not (found and answer.get("succeeded")):
+            if self._tools.learn(answer.get("requirements", []), output):
                 return None
-            raise self._failure(service, output or [f"exit status {status}"])
+            raise self._failure(output, service)
+        if command in COMMANDS.values() and not only_metadata:
+            last_run.touch()
         found.written = {path for path in found.written if not path.startswith(str(out))}
-        found.written |= {*changed, *service.delivered, *archives}
+        found.written |= {*changed, *service.delivered, *answer.get("archives", ())}
+        found.written |= {*map(str, service.by_products)}
         found.rows = [row for row in found.rows if not state.path_of(row).startswith(str(out))]
         found.rows += service.rows
         found.rows += [state.describe(state.VARIABLE, n, environ) for n in COMPILER_VARIABLES]
-        found.unknown_programs += [f"a failing {step.kind}" for step, _ in service.failures]
+        for call, _ in service.failures:
+            known = inputs_of_failure(call.command, call.folder, str(plan.project.root))
+            found.rows += [state.describe(*item) for item in known or ()]
+            found.unknown_programs += [] if known else ["a compiler that fails"]
         found.unknown_programs += [f"a compile that reads {path}" for path in service.lost]
-        return SetupResult(Description.of(found.answer), found, out)
+        return SetupResult(Description.of(answer), found, out)
+
+    def _run_on_a_copy(self, command: str, machine: Machine) -> SetupResult | None:
+        """Build tools are skipped. Those before `setup()` do run if it cannot do without them."""
+        from opforge.setup_py.simulation.project_copy import ProjectCopy
+
+        for runs_tools_first in (False, True):
+            with files.scratch_folder() as folder:
+                scratch, environ = folder.resolve(), self.environ(machine)
+                copy = ProjectCopy(self._plan.project.root, scratch / "tree", environ)
+                request = self._request(command, machine, scratch) | {
+                    "describes": True,
+                    "report": str(scratch / "report.json"),
+                    "runs_tools_first": runs_tools_first,
+                    "scratch": str(scratch),
+                    "writable": [str(scratch), "/dev", *copy.writable],
+                }
+                environ = {**environ, "TMPDIR": str(scratch)}
+                found, output = self._start(request, copy.folder, environ, copy.with_original_paths)
+            answer = copy.with_original_paths(found.answer) if found else {}
+            if found and answer.get("succeeded"):
+                return SetupResult(Description.of(answer), found, scratch)
+            if self._tools.learn(answer.get("requirements", []), output):
+                return None
+            if not answer.get("has_skipped"):
+                break
+        raise self._failure(output)
+
+    def _request(self, command: str, machine: Machine, out: Path) -> dict[str, Any]:
+        # Many a setup.py looks for this word to tell whether it is to build anything.
+        first = ["build_ext"] * (command == COMMANDS["rebuild"])
+        return machine.pretence | {
+            "arguments": [*first, command, "--dist-dir", str(out), *self._arguments],
+            "describes": False,
+            "out": str(out),
+            "report": str(self._plan.build_dir / "report.json"),
+            "requirements": self._tools.asked_for,
+        }
+
+    def _start(
+        self,
+        request: dict[str, Any],
+        root: Path,
+        environ: Environ,
+        reword: Callable[[str], str] = str,
+    ) -> tuple[scripts.ScriptReport | None, list[str]]:
+        """Returns the driver's report, and the lines that were printed."""
+        folder, log, output = self._plan.build_dir, self._context.log, list[str]()
+
+        def on_line(line: str) -> None:
+            output.append(reword(line))
+            log.command(output[-1])
+
+        files.remove(report := Path(request["report"]))
+        files.write_if_changed(folder / "request.json", json.dumps(request))
+        log.command(shlex.join(["setup.py", *request["arguments"]]))
+        driver = process.tool_module(DRIVER, self._plan.target.python.executable)
+        real = {name: value for name, value in environ.items() if " " not in name}
+        try:
+            status = process.stream([*driver, folder / "request.json"], on_line, cwd=root, env=real)
+        finally:
+            files.write_if_changed(folder / "output.txt", log.redacted("\n".join(output)))
+        found = scripts.ScriptReport(report, environ) if report.exists() else None
+        if found:
+            found.answer["succeeded"] = status == 0
+            found.answer["warnings"] = [*map(log.redacted, warnings_in(output))]
+        return found, output or [f"exit status {status}"]
 
     def environ(self, machine: Machine) -> Environ:
         """That of setup.py, with what its records count as variables."""
@@ -179,17 +258,32 @@ class SetupRunner:
         self._before_compiling(Description(calls=tuple(widened)))
         return [call._replace(command=additions.applied_to(call, self._plan)) for call in calls]
 
-    def _failure(self, service: CompileService, output: list[str]) -> BuildError:
-        if service.has_last_call_failed:
-            step, (status, messages) = service.failures[-1]
-            return diagnose([f"{step.kind} code={status}"], messages)
+    def _failure(self, output: list[str], service: CompileService | None = None) -> BuildError:
+        if service and service.has_last_call_failed:
+            call, (status, messages) = service.failures[-1]
+            for line in messages.splitlines() if call.is_trial else ():
+                self._context.log.diagnostic(line)
+            kind = "compile" if call.command.source else "link"
+            return diagnose([f"{kind} code={status}"], messages)
         lines, fix = output[-_SHOWN_LINES:], "correct that, or set what it asks for"
         if "No module named" in lines[-1]:
             fix = "install that package in the target, or list it in build-system.requires"
         whole = f"all of its output: {self._plan.build_dir / 'output.txt'}"
         failed = f"{self._plan.project.root / 'setup.py'} failed"
-        return _SetupFailedError(failed, *lines, whole, fix=fix)
+        return SetupFailedError(failed, *lines, whole, fix=fix)
 
 
-class _SetupFailedError(MissingInputError):
+def _placed(project: Project) -> list[Path]:
+    """The files in the tree that are there because of opforge."""
+    placement, wheels = Placement(project), project.root.glob("wheels/*/*.whl")
+    own = [wheel for wheel in wheels if re.fullmatch(r"cpu|(cu|rocm)[\d.]+", wheel.parent.name)]
+    return [
+        *placement.paths,
+        *placement.records,
+        project.root / "build/compile_commands.json",
+        *own,
+    ]
+
+
+class SetupFailedError(MissingInputError):
     """It has failed in its own code, and not in a compiler."""

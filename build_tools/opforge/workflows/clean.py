@@ -25,12 +25,12 @@ def clean(root: Path, context: Context, *, ignored: bool, dry_run: bool) -> None
     started, inside, count = time.monotonic(), load(root, check_files=False), 0
     outside = work_folders.outside(inside, context.environ)
     places = [route_of(root).last_built(project) for project in (outside, inside)]
-    read = [name for _, names, _ in places for name in names]
-    for project, _, folders in places:
+    read = [name for _, names in places for name in names]
+    for project, _ in places:
         is_inside, has_state = project.stand_in is None, project.state_root.exists()
         with project_lock(project, context) if has_state and not dry_run else nullcontext():
             if is_inside or has_state:
-                count += _clean(project, read, folders, context, ignored and is_inside, dry_run)
+                count += _clean(project, read, context, ignored and is_inside, dry_run)
     verb = "Would remove" if dry_run else "Removed"
     context.log.done(f"{verb} {counted(count, 'item')}", started)
 
@@ -38,7 +38,6 @@ def clean(root: Path, context: Context, *, ignored: bool, dry_run: bool) -> None
 def _clean(
     project: Project,
     read: list[str],
-    folders: list[Path],
     context: Context,
     ignored: bool,
     dry_run: bool,
@@ -48,10 +47,7 @@ def _clean(
     placement = Placement(project)
     remover = Remover(root, context.environ, _inputs(project, read, placement.paths))
     placed = placement.removable(sorted(placement.paths), remover)
-    caches, state = (
-        [*leftovers.caches(project), *filter(Path.exists, folders)],
-        leftovers.state(project),
-    )
+    caches, state = leftovers.caches(project), leftovers.state(project)
     ours = {*placed, *placement.records, project.build_root, project.state_root, *caches}
     others = leftovers.ignored_files(root, context.environ) if ignored else []
     others = remover.removable([*caches, *(p for p in others if ours.isdisjoint((p, *p.parents)))])

@@ -127,8 +127,8 @@ def for_release(project: Project, is_nightly: bool, context: Context) -> tuple[P
     return project, []
 
 
-def last_built(project: Project) -> tuple[Project, list[str], list[Path]]:
-    return project, contents.last_read(project), []
+def last_built(project: Project) -> tuple[Project, list[str]]:
+    return project, contents.last_read(project)
 
 
 @contextmanager

@@ -43,8 +43,8 @@ def watched(rebuild: Callable[[Context], object], context: Context) -> Record | 
         modules = (item for name, item in sys.modules.items() if name.startswith("opforge"))
         tool = [Path(opforge.__file__).with_name("defaults.toml"), *(m.__file__ for m in modules)]
         asked = [(state.STAMP, str(file)) for file in tool]
-        for folder, command in watcher.programs:
-            asked += programs.inputs_of(command, folder, context.environ) or ()
+        for folder, command, own in watcher.programs:
+            asked += programs.inputs_of(command, folder, context.environ, own) or ()
         rows = [*watcher.rows.values(), *(state.describe(*item, context.environ) for item in asked)]
         if not any(map(state.is_unsettled, rows)):
             return Record("", rows, out=out.getvalue(), err=err.getvalue())

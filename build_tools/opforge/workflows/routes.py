@@ -47,8 +47,8 @@ class Route(Protocol):
     ) -> tuple[Project, list[str]]:
         """The project with all that plans a release, and the files that its setup.py ships."""
 
-    def last_built(self, project: Project) -> tuple[Project, list[str], list[Path]]:
-        """The project as its last build in place knew it, what that read, and its other folders."""
+    def last_built(self, project: Project) -> tuple[Project, list[str]]:
+        """The project as its last build in place knew it, and what that read."""
 
 
 def route_of(root: Path) -> Route:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -17,18 +17,17 @@ from opforge.compile.result import digests_below
 from opforge.inputs.probe_cache import ProbeCache
 from opforge.package import contents, editable, leftovers, record
 from opforge.package.contents import Contents
-from opforge.package.placement import Placement
 from opforge.plan import report
 from opforge.plan.abi import with_chosen_abi
 from opforge.plan.model import BuildPlan, Library, Linking, Purpose, Recipe
-from opforge.project import flags, origin, requirements
+from opforge.project import origin, requirements
 from opforge.project.model import Project
 from opforge.project.prebuilt import is_library
 from opforge.setup_py import planning
 from opforge.setup_py.build import SetupBuild, members_in, only_file, unpacked
-from opforge.setup_py.machine import switch_variables
-from opforge.setup_py.scratch import Scratch
-from opforge.toolchain import accelerators, target_choice
+from opforge.setup_py.machine import read_flags, switch_variables
+from opforge.setup_py.runner import SetupFailedError
+from opforge.toolchain import target_choice
 from opforge.toolchain.target import Target
 from opforge.workflows import building
 from opforge.workflows.building import BuildRequest, InPlace
@@ -93,21 +92,17 @@ def build_wheel(
         result = build.run()
         announce(plan := planning.completed(first_plan, result.description))
         _show_timings(request, plan, build, context)
-        # A pattern for package data may match the libraries of an earlier build in place.
-        made = {extension["file"] for extension in result.description.extensions}
-        placement, members = Placement(plan.project), members_in(unpacked(result.out))
-        placed = {*placement.records, *placement.adopted}
-        for member in [m for m in members.keys() - made if plan.project.in_place(m) in placed]:
-            del members[member]
+        members = members_in(unpacked(result.out))
         # setup.py may have moved a library, or have had another tool link it.
         unseen = _unseen_libraries(plan, result.description.extensions)
         libraries = tuple(item for item in (*plan.libraries, *unseen) if item.file in members)
         plan = plan._replace(libraries=libraries)
-        if made and not any(map(is_library, members)):
+        if result.description.extensions and not any(map(is_library, members)):
             context.log.warn("setup.py declares extensions, but its wheel has no compiled code")
         plan, members = every_python.widened(plan, members)
         members = torch_check.added_to(members, plan) | _own_files(plan, identity.name)
-        packed.check(plan, members, (), context)
+        copied = members.keys() - {library.file for library in plan.libraries}
+        packed.check(plan, members, (), context, tolerated=copied)
         members = dist_info.rewritten(members, identity, _requirements(plan))
         tags = wheel_writer.tags_of(only_file(result.out, "a wheel").name)
         members, tags = every_python.retagged(plan, members, tags)
@@ -124,8 +119,12 @@ def write_metadata(
     from opforge.package import dist_info, resolvers
 
     with _started(request, purpose, context) as (build, first_plan, _):
-        result = build.runner.run(build.command, describes=True)
-        needed = _requirements(planning.completed(first_plan, result.description))
+        result = build.runner.run(build.command, only_metadata=True)
+        found = result.description
+        if not result.report.answer.get("is_described"):
+            with suppress(SetupFailedError):  # its extensions then count as tied to this torch
+                found = build.description()
+        needed = _requirements(planning.completed(first_plan, found))
         members = dist_info.rewritten(dist_info.only(members_in(result.out)), identity, needed)
         resolvers.refuse_uninstallable(members, "py3-none-any", first_plan.target)  # no tags yet
         return dist_info.write(members, out)
@@ -154,21 +153,21 @@ def for_release(project: Project, is_nightly: bool, context: Context) -> tuple[P
             fix="have setup.py compute a .dev version and leave out --nightly, or migrate",
         )
     target = target_choice.target_installing_if_needed(project, None, context, ProbeCache())
-    choices = flags.read(project, {}, "command line", accelerators.built_in_flags(), context)
+    choices = read_flags(project, {}, "command line", context)
     own = switch_variables(project, choices)
     declared = requirements.declared(project.document)
     with simulating(project.root, target, declared, context.with_variables(own)) as simulator:
         return outline(project, simulator)
 
 
-def last_built(project: Project) -> tuple[Project, list[str], list[Path]]:
+def last_built(project: Project) -> tuple[Project, list[str]]:
     if known := files.load_state(project.state_root / _LAST_BUILT, _FORMAT):
         project = replace(
             project,
             document=project.document | {"project": {"name": known["name"]}},
             settings=replace(project.settings, packages=tuple(known["packages"])),
         )
-    return project, ["setup.py", *known.get("read", ())], Scratch(project).kept
+    return project, ["setup.py", *known.get("read", ())]
 
 
 class _Announcer:
@@ -194,8 +193,8 @@ def _started(
     """Holds the project's lock until the block ends."""
     with building.locked_project(request, "rebuild", context) as project:  # setup.py writes there
         _move_records_out_of_the_tree(project, context)
-        built_in, target = accelerators.built_in_flags(), request.python
-        choices = flags.read(project, request.flags, request.flags_origin, built_in, context)
+        choices = read_flags(project, request.flags, request.flags_origin, context)
+        target = request.python
         if not isinstance(target, Target):
             cache = ProbeCache(project.build_root)
             target = target_choice.target_installing_if_needed(project, target, context, cache)

@@ -59,7 +59,7 @@ class Generated:
     def __init__(self, names, random):
         self.files = {"csrc/base.c": _LIBRARY, "csrc/say.h": _SAY, "demo/__init__.py": ""}
         self.variables, self.links, self.edits, self.random = {}, {}, [], random
-        self.runs_programs = False
+        self.idioms, self.runs_programs = names, False
         self._code, self._main, self._count = [], ['#include "say.h"'], 0
         self.source("csrc/plain.h")
         self.main('#include "plain.h"')
@@ -356,3 +356,54 @@ def scripts(project):
 @idiom
 def builds_in_threads(project):
     project.code('arguments["options"] = {"build_ext": {"parallel": 2}} if len(names) == 1 else {}')
+
+
+@idiom
+def own_build_base(project):
+    if "copies_from_the_usual_build_folder" not in project.idioms:
+        project.files["setup.cfg"] = "[build]\nbuild_base = build/own\n"
+    project.sometimes("demo/dropped.py", "# {}")
+
+
+@idiom
+def generates_in_a_pool(project):
+    project.runs_programs = True
+    project.file("pooled.in", "SAY({})")
+    project.main('#include "pooled.h"')
+    project.code("""
+        import multiprocessing
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            pool.apply(shutil.copy, ("pooled.in", "csrc/pooled.h"))
+    """)
+
+
+@idiom
+def makes_a_folder_in_build_temp(project):
+    project.runs_programs = True
+    project.code("""
+        class Unpack(build_ext):
+            def run(self):
+                os.makedirs(os.path.join(self.build_temp, "unpacked"))
+                subprocess.check_call(["touch", os.path.join(self.build_temp, "unpacked/x")])
+                super().run()
+        bases.append(Unpack)
+    """)
+
+
+@idiom
+def tries_a_source_of_its_own(project):
+    project.files |= {"checks/have.c": "#include <maybe.h>", "checks/include/README": ""}
+    project.sometimes("checks/include/maybe.h", "")
+    project.code("""
+        class Try(build_ext):
+            def build_extensions(self):
+                folders = ["checks/include"]
+                try:
+                    self.compiler.compile(["checks/have.c"], self.build_temp, [], folders)
+                    self.compiler.define_macro("HAVE", "yes")
+                except Exception:
+                    self.compiler.define_macro("HAVE", "no")
+                super().build_extensions()
+        bases.append(Try)
+    """)
+    project.main("SAY(HAVE)")

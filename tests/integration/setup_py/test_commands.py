@@ -196,6 +196,9 @@ def test_an_unpacked_sdist_ships_the_files_that_it_lists(plain):
     plain.edit("setup.py", "# MORE", "extensions = []")
     plain.write("src/plain/table.txt", "")
     plain.write("src/plain.egg-info/SOURCES.txt", "src/plain/table.txt\n")
+    assert "plain/table.txt" not in members(plain.wheel())  # in a checkout, that is a leftover
+    plain.write("src/plain.egg-info/SOURCES.txt", "src/plain/table.txt\n")
+    plain.write("PKG-INFO", "")
     assert "plain/table.txt" in members(plain.wheel())
 
 
@@ -336,11 +339,13 @@ def test_extensions_compile_side_by_side_within_its_own_job_limit(plain, tmp_pat
     assert plain.info(MAX_JOBS=2)["jobs"] == most
 
 
-def test_info_compiles_nothing_and_starts_no_build_tool(plain, tmp_path):
+def test_info_compiles_nothing_and_changes_nothing(plain, tmp_path):
     more = """
 import subprocess
 class Own(build_ext):
     def run(self):
+        os.remove("number.txt")
+        os.mkdir("configured")
         subprocess.check_call(["make", "made"])
         super().run()
     def build_extension(self, extension):

@@ -28,6 +28,8 @@ Outcome = tuple[int, str]
 """An exit status, and what the program printed."""
 
 _BUILDS = re.compile(r"(^|[\s/;&])(cmake|g?make|ninja|cargo|bazel|meson|scons)(\s|$)")
+# The copy that is described shares the repositories of its submodules with the project.
+_FETCHES = re.compile(r"\bgit\b.* submodule (update|init|sync)\b")
 _ARCHIVER = re.compile(r"(.*-)?(ar|ranlib)")
 _LIST_COMMANDS = ["-t", "commands"]
 _LONGEST_ARGUMENT = 30_000
@@ -47,6 +49,7 @@ class Interception:
         self._building: list[object] = []  # the extensions and static libraries being built
         self._has_looked_ahead = self.has_skipped = False
         self._on_skip: Callable[[], None] = lambda: None
+        self.skips_programs: bool = self._only_notes
 
     def install(self) -> None:
         build_ext = importlib.import_module("distutils.command.build_ext").build_ext
@@ -104,8 +107,15 @@ class Interception:
 
     def _look_ahead(self, work: Callable[[], object]) -> bool:
         """Has opforge compile what `work` is about to ask for. Returns whether that was all."""
+        calls, is_complete = self.foresee(work)
+        if calls:
+            self._ask(calls, is_ahead=True)
+        return is_complete
+
+    def foresee(self, work: Callable[[], object]) -> tuple[list[dict[str, Any]], bool]:
+        """The calls of `work` up to the first code of the project, and whether that is all."""
         if threading.current_thread() is not threading.main_thread():
-            return False
+            return [], False
         with self._watcher.paused():
             reading, writing = os.pipe()
             child = os.fork()
@@ -115,9 +125,7 @@ class Interception:
         with open(reading, "rb") as pipe:
             calls, is_complete = json.loads(pipe.read() or b"[[], false]")
         os.waitpid(child, 0)
-        if calls:
-            self._ask(calls, is_ahead=True)
-        return bool(is_complete)
+        return calls, is_complete
 
     def _note_in_child(self, work: Callable[[], object], pipe: int) -> None:
         def end(is_complete: bool = False) -> None:
@@ -133,12 +141,14 @@ class Interception:
             if event == "call" and is_project_code(file) and not is_generated:
                 end()
 
-        self._only_notes, self.calls, self._on_skip = True, [], end
+        self._only_notes = self.skips_programs = True
+        self.calls, self._on_skip = [], end
         try:
             for descriptor in (1, 2):
                 os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
             sys.setprofile(before_each_function)
-            work()
+            with suppress(Described):
+                work()
             end(is_complete=True)
         finally:
             end()
@@ -181,10 +191,12 @@ class Interception:
                 self.calls += calls
                 self.has_skipped = self._only_notes
                 return (0, "") if self._only_notes else self._ask(calls, is_ahead=False)
-            is_work = bool(self._building or _BUILDS.search(" ".join(words)))
+            text = " ".join(words)
+            is_work = bool(self._building or _BUILDS.search(text))
             compilers = (part for part in map(Command, _parts(words)) if part.names_a_compiler)
             is_work = is_work or any(self._has_real_input(part, folder) for part in compilers)
-            if self._only_notes and is_work and not programs.is_question(words, folder):
+            is_work = is_work and not programs.is_question(words, folder)
+            if (self.skips_programs and is_work) or (self._only_notes and _FETCHES.search(text)):
                 self.has_skipped = True
                 self._on_skip()
                 return 0, ""
@@ -218,7 +230,7 @@ class Interception:
     def _call(self, command: Command, folder: str, environ: dict[str, str]) -> dict[str, Any]:
         library = self._libraries.get(os.path.normpath(os.path.join(folder, command.output)))
         call = {"words": command.words, "folder": folder, "output": command.output}
-        return {**call, "library": library, "environ": environ}
+        return {**call, "library": library, "environ": environ, "is_trial": not self._building}
 
     def _ask(self, calls: list[dict[str, Any]], *, is_ahead: bool) -> Outcome:
         with self._watcher.paused(), socket.socket(socket.AF_UNIX) as connection:

@@ -1,7 +1,8 @@
 """Runs a setup.py, and answers with what it built and what it looked at.
 
 Its one argument is a JSON file with the request. With "describes", setuptools stops once it has
-worked out the commands of the extensions, and nothing is compiled.
+worked out the commands of the extensions, and nothing is compiled. That leaves a tree half built,
+so it is only for a copy. With "metadata", it writes a .dist-info folder and builds nothing.
 """
 
 from __future__ import annotations
@@ -15,23 +16,34 @@ from typing import Any
 
 from opforge.inputs import script
 from opforge.inputs.watcher import Watcher
-from opforge.setup_py.driver import pretence
-from opforge.setup_py.driver.interception import Described, Interception
+from opforge.setup_py.driver import guards, pretence
+from opforge.setup_py.driver.clean_slate import CleanSlate
+from opforge.setup_py.driver.interception import Described, Interception, wrap
 
 
 class Driver:
     def __init__(self, request: dict[str, Any]) -> None:
         self.request, self.watcher = request, Watcher()
-        self.answer: dict[str, Any] = {"extensions": [], "packages": [], "requirements": []}
+        lists = ("extensions", "packages", "requirements", "stopped")
+        self.answer: dict[str, Any] = {name: [] for name in lists}
         self.interception, self._build_lib = Interception(request, self.watcher), ""
 
     def run(self) -> None:
         self._follow_setuptools()
         self.interception.install()
+        self.interception.skips_programs &= not self.request.get("runs_tools_first")
+        if self.request["describes"]:
+            guards.confine_programs(self.request["writable"])
+            guards.WriteGuard(self.request["scratch"], self.answer["stopped"]).install()
+        else:
+            CleanSlate(self.request, self.watcher, self.answer).install()
         if "gpu" in self.request:
             pretence.pretend_on_import(self.request["gpu"])
         arguments = ["setup.py", *self.request["arguments"]]
-        script.run(arguments, self.watcher, self.request["report"], self.answer)
+        try:
+            script.run(arguments, self.watcher, self.request["report"], self.answer)
+        finally:
+            self.answer["has_skipped"] = self.interception.has_skipped
 
     def _follow_setuptools(self) -> None:
         setuptools: Any = importlib.import_module("setuptools")
@@ -41,24 +53,30 @@ class Driver:
         def run_and_note(distribution: Any) -> None:
             try:
                 if self.request["describes"]:
+                    self.interception.skips_programs = True
                     self._describe(distribution)
-                else:
+                elif "metadata" in self.request:
+                    self._write_metadata(distribution)
+                elif "editable_wheel" not in distribution.commands:
                     run_commands(distribution)
+                else:
+                    _build_in_place(distribution, run_commands)
                     with self.watcher.paused():
                         self._keep_what_was_left(distribution)
             finally:
                 with self.watcher.paused():
                     self._note(distribution)
-            if self.request["describes"]:
+            if self.request["describes"] or "metadata" in self.request:
                 sys.exit()  # the lines after setup() would expect a finished build
 
         def finalize_in_usual_folders(command: Any) -> None:
             """An editable build takes new temporary ones, which would change every command."""
             if is_editable := str(command.build_temp).endswith(".build-temp"):
-                command.build_temp = command.build_lib = None
-                command.build_platlib = command.build_purelib = None
+                command.build_temp = command.build_lib = command.build_platlib = None
+                # The usual build/lib is where many a CMake project keeps its libraries.
+                command.build_purelib = os.path.join(self.request["out"], "lib")
             finalize_build(command)
-            if is_editable and command.distribution.has_ext_modules():
+            if is_editable:
                 self._build_lib = os.path.abspath(command.build_lib)
                 for package in command.distribution.packages or ():
                     os.makedirs(os.path.join(self._build_lib, *package.split(".")), exist_ok=True)
@@ -89,15 +107,21 @@ class Driver:
                 os.makedirs(os.path.dirname(kept), exist_ok=True)
                 shutil.copy(os.path.join(folder, name), kept)
 
+    def _write_metadata(self, distribution: Any) -> None:
+        """It also describes the extensions, if that takes no code of the project."""
+        command = distribution.get_command_obj("dist_info")
+        option = "output_dir" if hasattr(command, "output_dir") else "egg_base"
+        setattr(command, option, self.request["metadata"])
+        distribution.run_command("dist_info")
+        calls, is_complete = self.interception.foresee(lambda: self._describe(distribution))
+        self.interception.calls += calls
+        self.answer["is_described"] = is_complete
+
     def _describe(self, distribution: Any) -> None:
         """A bdist_wheel of the project's own may download a wheel, so it does not run."""
-        if folder := self.request.get("metadata"):
-            command = distribution.get_command_obj("dist_info")
-            setattr(command, "output_dir" if hasattr(command, "output_dir") else "egg_base", folder)
-            distribution.run_command("dist_info")
         try:
             if any(extension.sources for extension in distribution.ext_modules or ()):
-                distribution.run_command(self.request.get("command", "build_ext"))
+                distribution.run_command("build_ext")
         except Described:
             pass
         except (Exception, SystemExit):
@@ -130,6 +154,38 @@ class Driver:
         for name in distribution.py_modules or ():
             path = os.path.join(folder_of.get_package_dir(""), f"{name}.py")
             answer["packages"].append([f"{name}.py", os.path.abspath(path)])
+
+
+def _build_in_place(distribution: Any, run_commands: Any) -> None:
+    """As `pip install -e` does, but it hides no failure, and runs the project's own `develop`."""
+
+    def run_build_py(editable_wheel: Any, name: str) -> None:
+        command = distribution.get_command_obj(name)
+        try:
+            editable_wheel.run_command(name)
+        except FileNotFoundError as problem:
+            staged = os.path.abspath(command.build_lib)
+            if not os.path.abspath(str(problem.filename)).startswith(f"{staged}/"):
+                raise
+            command.editable_mode = False  # it works on the copies that a wheel would get
+            editable_wheel.run_command(name)
+
+    def run_editable_wheel(*_: object) -> None:
+        distribution.run_command("editable_wheel")
+
+    usual = importlib.import_module("setuptools.command.editable_wheel").editable_wheel
+    usual._safely_run = run_build_py
+    distribution.commands.remove("build_ext")  # it was only there for setup.py to see
+    is_usual = distribution.get_command_class("editable_wheel") is usual
+    if is_usual and "develop" in distribution.cmdclass:
+        develop = importlib.import_module("setuptools.command.develop").develop
+        wrap(develop, "run", run_editable_wheel)
+        distribution.commands.insert(0, "develop")
+    try:
+        run_commands(distribution)
+    except Exception as problem:
+        vars(problem).pop("__notes__", None)  # setuptools' tips would hide the cause
+        raise
 
 
 def main(arguments: list[str]) -> None:

@@ -16,7 +16,7 @@ from typing import Any
 from opforge.cxx.command import Command
 from opforge.inputs import state
 from opforge.inputs.watcher import Watcher, is_called_by_project, is_project_code
-from opforge.setup_py.driver import guards, pretence
+from opforge.setup_py.driver import pretence
 from opforge.setup_py.driver.interception import Described, Interception, Outcome, wrap
 from opforge.setup_py.driver.main import Driver
 
@@ -52,7 +52,7 @@ class _Programs(Interception):
 class SimulatedDriver(Driver):
     def __init__(self, request: dict[str, Any]) -> None:
         super().__init__(request)
-        self.answer.update(variables=[], paths=[], programs=[], stopped=[], notes=[], is_done=False)
+        self.answer.update(variables=[], paths=[], programs=[], notes=[], is_done=False)
         self.interception = self._programs = _Programs(request, self.watcher, self.answer)
         self._given: dict[str, Any] = {}
 
@@ -61,8 +61,6 @@ class SimulatedDriver(Driver):
         pretence.pretend(request["pretended_gpu"])
         _pretend_computer(request["torch_label"], is_another=request["is_another_computer"])
         self.answer["usual_options"] = _usual_options()
-        guards.confine_programs(request["writable"])
-        guards.WriteGuard(request["scratch"], self.answer["stopped"]).install()
         wrap(importlib.import_module("distutils.core"), "setup", self._setup)
         self.watcher.listeners.append(self._on_event)
         super().run()

@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from itertools import filterfalse
 from pathlib import Path
+from typing import Any
 
 from opforge.base import files
 from opforge.base.context import Environ
@@ -34,9 +35,15 @@ class ProjectCopy:
         paths = re.findall(r"(?m)^\s*path\s*=\s*(.*\S)", text) if (root / ".git").exists() else []
         return [path for path in paths if (root / path).is_dir() and not os.listdir(root / path)]
 
-    def with_original_paths(self, text: str) -> str:
-        """What lies around the copy is named by way of the project, since it moves with that."""
-        text = text.replace(str(self.folder), str(self.original))
+    def with_original_paths(self, value: Any) -> Any:
+        """For text or JSON. What lies around the copy is named by way of the project."""
+        if isinstance(value, dict):
+            return {key: self.with_original_paths(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [*map(self.with_original_paths, value)]
+        if not (isinstance(value, str) and str(self.tree) in value):
+            return value
+        text = value.replace(str(self.folder), str(self.original))
         for depth, folder in enumerate(self.folder.parents[: len(self.original.parents)], 1):
             text = text.replace(f"{folder}/", f"{self.original}{'/..' * depth}/")
         return text

@@ -29,9 +29,13 @@ class LoadSite(NamedTuple):
     """Whether it has the library in a place that counts as the system's."""
 
 
-def require_loadable(wheel: WheelBinaries, site: LoadSite, failure: str) -> None:
+def of_loading(wheel: WheelBinaries, site: LoadSite) -> list[Fault]:
     found = [*missing_libraries(wheel, site), *_paths_into_sources(wheel, site)]
-    require_none([*found, *executable_stacks(wheel)], failure)
+    return [*found, *executable_stacks(wheel)]
+
+
+def require_loadable(wheel: WheelBinaries, site: LoadSite, failure: str) -> None:
+    require_none(of_loading(wheel, site), failure)
 
 
 def require_none(faults: list[Fault], failure: str) -> None:

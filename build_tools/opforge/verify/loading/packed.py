@@ -38,8 +38,18 @@ def without_foreign_binaries(plan: BuildPlan, members: Contents, log: Logger) ->
     return kept
 
 
-def check(plan: BuildPlan, members: Contents, named: Collection[str], context: Context) -> None:
-    """`named` has the libraries that the project's settings name, whether they are built or not."""
+def check(
+    plan: BuildPlan,
+    members: Contents,
+    named: Collection[str],
+    context: Context,
+    *,
+    tolerated: Collection[str] = (),
+) -> None:
+    """`named` has the libraries that the project's settings name, whether they are built or not.
+
+    The faults of `tolerated` members are only warnings: a project may ship an optional plugin.
+    """
     project, target = plan.project, plan.target
     for_windows = isinstance(target.platform, Windows)
     if for_windows and (names := impossible_names(members)):
@@ -81,7 +91,16 @@ def check(plan: BuildPlan, members: Contents, named: Collection[str], context: C
     # A package may carry libraries for other processors too, of which nothing is known here.
     found = replace(found, all=[i for i in found.all if i.machine == target.platform.machine])
     search_path = [*target.python.search_path, *sys.path]  # pip's isolation has its own folders
-    faults.require_loadable(found, faults.LoadSite(search_path, is_source, supplies), failure)
+
+    def fatal(reasons: list[Fault]) -> Iterator[Fault]:
+        for fault in reasons:
+            if fault.text.startswith(tuple(f"{member} " for member in tolerated)):
+                context.log.warn(fault.text)
+            else:
+                yield fault
+
+    site = faults.LoadSite(search_path, is_source, supplies)
+    faults.require_none([*fatal(faults.of_loading(found, site))], failure)
     search = SymbolSearch(found, target, [*folders, *_linker_folders(plan)], search_path)
     promised = [item.file for item in plan.libraries if item.python_module and item.name in named]
     left_out = {*named} - {library.name for library in plan.libraries}
@@ -91,7 +110,7 @@ def check(plan: BuildPlan, members: Contents, named: Collection[str], context: C
         *modules.without_init_function(found, promised),
         *modules.left_out_imports(found, project.package, left_out),
     ]
-    faults.require_none(reasons, f"a wheel of {project.name} could not be imported")
+    faults.require_none([*fatal(reasons)], f"a wheel of {project.name} could not be imported")
 
 
 def _unrequired_gpu_libraries(plan: BuildPlan, wheel: binaries.WheelBinaries) -> Iterator[Fault]:
