@@ -174,6 +174,13 @@ def operators_called():
     names += [event.name for event in profile.function_events]
 
 
+def as_ours(model):
+    """Gives the model's norms the classes of `normkernels.nn`, in place."""
+    for module in model.modules():
+        module.__class__ = getattr(normkernels.nn, type(module).__name__, type(module))
+    return model
+
+
 def run(function, tensors, grad=None, wanted=None):
     """The output and gradients of a call, by name, and the output gradient that was used."""
     leaves = {name: None if t is None else t.detach() for name, t in tensors.items()}

@@ -110,8 +110,8 @@ def test_build_info_keeps_its_keys():
 
 def test_the_report_of_convert_keeps_its_fields():
     reports = []
-    normkernels.convert(torch.nn.Sequential(torch.nn.LayerNorm(3)), report=reports.append)
-    assert [report[:4] for report in reports] == [("0", "LayerNorm", True, "")]
+    normkernels.convert(torch.nn.Sequential(Scaled(3)), report=reports.append)
+    assert [report[:4] for report in reports] == [("0", "Scaled", True, "")]
     assert reports[0]._fields[:4] == ("name", "class_name", "converted", "reason")
 
 

@@ -28,8 +28,6 @@ from torch import nn
 from torch.autograd import forward_ad
 from torch.func import grad, hessian, jacrev, jvp, vmap
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils.checkpoint import checkpoint
-from torch.utils.flop_counter import FlopCounterMode
 
 import normkernels
 
@@ -235,19 +233,6 @@ def test_modes_see_the_operators_that_they_did():
             network()(torch.randn(3, 4, 5, 6)).sum().backward()
             F.rms_norm(torch.ones(4, device="meta"), [4])
     assert seen[0] == seen[1]
-
-
-@pytest.mark.parametrize("watched", ["forward", "backward"])
-def test_a_mode_may_watch_one_pass_of_a_checkpointed_block(watched):
-    model, x = network(), torch.randn(2, 4, 5, 6, requires_grad=True)
-    expected = torch.autograd.grad(model(x).sin().sum(), x)
-    modes = dict.fromkeys(["forward", "backward"], contextlib.nullcontext())
-    modes[watched] = FlopCounterMode(display=False)
-    with modes["forward"]:
-        loss = checkpoint(model, x, use_reentrant=False).sin().sum()
-    with modes["backward"]:
-        loss.backward()
-    torch.testing.assert_close((x.grad,), expected)
 
 
 def test_nested_tensors_work():

@@ -138,7 +138,6 @@ def test_composites_pass_errors_on(op, device):
 def test_running_out_of_memory_keeps_torchs_words(device):
     # Tools that search for a batch size recognize the error by them.
     huge = torch.ones(1, device=device).expand(2**50, 4)
-    with pytest.raises(
-        RuntimeError, match=r"DefaultCPUAllocator: can't allocate|CUDA out of memory"
-    ):
+    expected = torch.OutOfMemoryError if device == "cuda" else RuntimeError
+    with pytest.raises(expected, match=r"DefaultCPUAllocator: can't allocate|CUDA out of memory"):
         OPS.layer_norm_forward(huge, [4], None, None, 1e-5)

@@ -5,7 +5,7 @@ import io
 
 import pytest
 import torch
-from norms import operators_called
+from norms import as_ours, operators_called
 
 import normkernels
 from normkernels import functional, nn
@@ -29,7 +29,7 @@ def models():
         torch.nn.LayerNorm([5, 6]),
         torch.nn.RMSNorm(6),
     )
-    return theirs, normkernels.convert(copy.deepcopy(theirs))
+    return theirs, as_ours(copy.deepcopy(theirs))
 
 
 def assert_same_in_both_modes(ours, theirs):
@@ -78,7 +78,7 @@ def test_fx_keeps_modes_buffers_and_hooks(models, hooked):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("dynamo", [True, pytest.param(False, marks=needs_torchscript)])
-@pytest.mark.parametrize("way", ["convert", "enable"])
+@pytest.mark.parametrize("way", ["nn", "enable"])
 def test_onnx(models, dynamo, way, tmp_path):
     pytest.importorskip("onnxscript", reason="the exporter needs onnxscript")
     reference = pytest.importorskip("onnx.reference")
@@ -118,7 +118,7 @@ def test_nested_tensors(layout):
 
 @pytest.mark.skipif(not torch.distributed.is_available(), reason="needs torch.distributed")
 @pytest.mark.parametrize("name", ["LayerNorm", "RMSNorm"])
-@pytest.mark.parametrize("way", ["convert", "enable"])
+@pytest.mark.parametrize("way", ["nn", "enable"])
 def test_distributed_tensors(name, way):
     from torch.distributed import tensor
     from torch.testing._internal.distributed.fake_pg import FakeStore
@@ -130,7 +130,7 @@ def test_distributed_tensors(name, way):
         mesh = tensor.init_device_mesh("cpu", (1,))
         layer = tensor.distribute_module(layer, mesh)
         with normkernels.enable() if way == "enable" else normkernels.disable():
-            layer = layer if way == "enable" else normkernels.convert(layer)
+            layer = layer if way == "enable" else as_ours(layer)
             output = layer(tensor.DTensor.from_local(x, mesh, [tensor.Shard(0)])).to_local()
             torch.testing.assert_close(torch.autograd.grad(output.sin().sum(), x), expected)
     finally:

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from norms import operators_called, run
 from torch.nn.utils import parametrize
 
-from normkernels import convert, revert
+from normkernels import convert, nn, revert
 
 WIDTH = 48
 TYPES = [torch.float32, torch.bfloat16, torch.float16]
@@ -179,8 +179,8 @@ def test_report_and_revert():
         convert(model, report=reports.append)
         assert list(map(str, reports)) == [
             "2 (Layer): converted",
-            "3 (RMSNorm): converted",
-            "4 (Subclass): skipped, as it is a subclass of torch's layer; use enable() for it",
+            "3 (RMSNorm): skipped, as it is a layer of torch.nn; use enable() for it",
+            "4 (Subclass): skipped, as it is a layer of torch.nn; use enable() for it",
             "5 (LocalResponseNorm): skipped, as normkernels has no such layer",
         ]
     assert isinstance(model[2], Layer)
@@ -203,12 +203,14 @@ def test_a_new_layer_of_a_converted_class_works_and_converts():
     assert type(revert(layer)) is Scriptable
 
 
-@pytest.mark.parametrize("make", [Scriptable, lambda: torch.nn.LayerNorm(WIDTH)])
-def test_revert_reaches_below_a_parametrization(make):
+@pytest.mark.parametrize(
+    ("make", "reverted"), [(Scriptable, Scriptable), (lambda: nn.RMSNorm(WIDTH), torch.nn.RMSNorm)]
+)
+def test_revert_reaches_below_a_parametrization(make, reverted):
     layer = convert(make())
     parametrize.register_parametrization(layer, "weight", torch.nn.Softplus())
     assert not uses_kernel(revert(layer), torch.randn(3, WIDTH))
-    assert type(parametrize.remove_parametrizations(layer, "weight")) is type(make())
+    assert type(parametrize.remove_parametrizations(layer, "weight")) is reverted
 
 
 def test_it_pickles_as_converted():

@@ -7,7 +7,7 @@ from types import ModuleType
 
 import pytest
 import torch
-from norms import operators_called
+from norms import as_ours, operators_called
 
 import normkernels
 
@@ -74,6 +74,8 @@ def assert_unchanged(model, inputs, way, norms, device):
         reports = []
         normkernels.convert(model, report=reports.append)
         assert [report.converted for report in reports] == [True] * norms
+    if way == "nn":
+        as_ours(model)
     switch = normkernels.enable(cuda=device == "cuda") if way == "enable" else normkernels.disable()
     with switch, operators_called() as names:
         ours = logits_and_gradients(model, inputs)
@@ -145,7 +147,7 @@ def test_convnext(layout, device):
 
 @each_format
 @pytest.mark.parametrize("training", [False, True], ids=["evaluation", "training"])
-@pytest.mark.parametrize("way", ["enable", "convert"])
+@pytest.mark.parametrize("way", ["enable", "nn"])
 def test_resnet50(transformers, way, training, layout, device):
     model = pretrained(transformers, "ImageClassification", "microsoft/resnet-50")
     images = torch.randn(4, 3, 96, 96).contiguous(memory_format=layout)

@@ -1,4 +1,3 @@
-import copy
 import inspect
 import pickle
 
@@ -70,36 +69,20 @@ def test_functions_have_torchs_signatures(name):
     assert ours == theirs
 
 
-def test_convert_swaps_in_place_and_keeps_everything_else():
-    class Custom(torch.nn.LayerNorm):
-        pass
-
-    inner = torch.nn.Sequential(torch.nn.BatchNorm1d(4), torch.nn.GroupNorm(2, 4))
-    model = torch.nn.Sequential(torch.nn.Linear(4, 4), inner, torch.nn.RMSNorm(4), Custom(4)).eval()
-    original = copy.deepcopy(model)
-    state, calls = model.state_dict(keep_vars=True), []
-    inner[0].register_forward_hook(lambda *_: calls.append("hook"))
-
-    assert normkernels.convert(normkernels.convert(model)) is model
-
-    leaves = [model[0], *inner, *model[2:]]
-    expected = [torch.nn.Linear, nn.BatchNorm1d, nn.GroupNorm, nn.RMSNorm, Custom]
-    assert [type(module) for module in leaves] == expected
-    after = model.state_dict(keep_vars=True)
-    assert list(after) == list(state)
-    assert all(after[name] is state[name] for name in state)
-    x = torch.randn(5, 4)
-    torch.testing.assert_close(model(x), original(x), rtol=1e-4, atol=1e-4)
-    assert calls == ["hook"]
-
-
-def test_revert_gives_torchs_classes_back():
+def test_convert_leaves_torchs_layers_alone():
+    """Tools find them by their exact class, to fold or quantize them, or to refuse a model."""
     model = torch.nn.Sequential(*(getattr(torch.nn, n)(*a, **k) for n, a, k, _ in MODULES))
-    classes = [type(module) for module in model]
-    assert normkernels.revert(normkernels.convert(model)) is model
+    classes, reports = [type(module) for module in model], []
+    assert normkernels.convert(model, report=reports.append) is model
     assert [type(module) for module in model] == classes
+    assert ["use enable()" in report.reason for report in reports] == [True] * len(model)
 
 
-def test_a_bare_module_converts_and_pickles():
-    module = normkernels.convert(torch.nn.LayerNorm(4))
-    assert type(pickle.loads(pickle.dumps(module))) is nn.LayerNorm
+def test_revert_gives_torchs_classes():
+    model = torch.nn.Sequential(*(getattr(nn, n)(*a, **k) for n, a, k, _ in MODULES))
+    assert normkernels.revert(model) is model
+    assert [type(module) for module in model] == [getattr(torch.nn, n) for n, *_ in MODULES]
+
+
+def test_a_module_pickles():
+    assert type(pickle.loads(pickle.dumps(nn.LayerNorm(4)))) is nn.LayerNorm

@@ -26,6 +26,13 @@ def is_ours():
     return bool(F.rms_norm(torch.full((4,), 1e30), [4]).all())
 
 
+def run_python(script):
+    filters = ["-Werror::UserWarning", "-Wignore:Failed to initialize NumPy"]
+    command = [sys.executable, *filters, "-c", textwrap.dedent(script)]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    return result.returncode, result.stdout, result.stderr
+
+
 def test_it_is_a_switch_and_a_context_manager():
     normkernels.enable()
     gc.collect()
@@ -69,34 +76,65 @@ def test_nothing_stays_behind_even_with_a_graph_pending():
         assert kernels() == before
         loss.backward()
     """
-    filters = ["-Werror::UserWarning", "-Wignore:Failed to initialize NumPy"]
-    command = [sys.executable, *filters, "-c", textwrap.dedent(script)]
-    result = subprocess.run(command, capture_output=True, text=True, check=False)
-    assert (result.returncode, result.stderr) == (0, "")
+    assert run_python(script) == (0, "", "")
 
 
-@pytest.mark.skipif(sys.gettrace() is not None, reason="under a debugger, the type is lost")
-def test_an_error_keeps_its_type_and_leaves_no_trace_function():
-    with normkernels.enable():
-        with pytest.raises(NotImplementedError, match="Long"):
-            F.layer_norm(torch.arange(4), [4])
-        assert sys.gettrace() is None
-        with pytest.raises(KeyError):
-            raise KeyError
-
-
-def test_an_error_leaves_a_debugger_alone():
-    def debugger(*_):
-        return None
-
-    before = sys.gettrace()
+@pytest.mark.parametrize("debugger", [None, lambda *_: None], ids=["alone", "debugged"])
+def test_an_error_keeps_its_type_and_text(debugger):
+    expected = NotImplementedError if sys.platform == "linux" else RuntimeError
+    errors, before = [], sys.gettrace()
     sys.settrace(debugger)
     try:
-        with normkernels.enable(), pytest.raises(RuntimeError, match="Long"):
-            F.layer_norm(torch.arange(4), [4])
+        for switch in normkernels.enable, normkernels.disable:
+            with switch(), pytest.raises(expected) as raised:
+                F.layer_norm(torch.arange(4), [4])
+            errors.append(str(raised.value))
         assert sys.gettrace() is debugger
     finally:
         sys.settrace(before)
+    assert errors[0] == errors[1]
+
+
+def test_no_python_code_runs_in_a_call_that_is_handed_back():
+    """A signal handler would run there, and its KeyboardInterrupt could not pass through C++."""
+    empty, calls, before = torch.randn(0, 4), [], sys.getprofile()
+    with normkernels.enable():
+        torch.layer_norm(empty, [4])
+        sys.setprofile(lambda frame, event, _: event == "call" and calls.append(frame))
+        torch.layer_norm(empty, [4])
+        sys.setprofile(before)
+    assert calls == []
+
+
+def test_norms_run_while_python_exits():
+    script = """
+        import atexit
+        atexit.register(lambda: late.run())
+        import torch, normkernels
+        class Late:
+            def run(self, norm=torch.layer_norm, empty=torch.randn(0, 4)):
+                print(len(norm(empty, [4])))
+            __del__ = run
+        late = Late()
+        normkernels.enable()
+    """
+    assert run_python(script) == (0, "0\n0\n", "")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere, the type is RuntimeError")
+@pytest.mark.filterwarnings("ignore:(?s).*Overriding a previously registered kernel")
+def test_running_out_of_gpu_memory_keeps_its_type():
+    def exhausted(*_):
+        raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB.")
+
+    with torch.library._scoped_library("aten", "IMPL") as library:
+        library.impl("native_layer_norm", exhausted, "CPU")
+        with normkernels.enable(), pytest.raises(torch.OutOfMemoryError, match=r"^CUDA.*GiB\.$"):
+            F.layer_norm(torch.randn(0, 4), [4])
+    with torch.library._scoped_library("normkernels", "IMPL") as library:
+        library.impl("group_norm_forward", exhausted, "CPU")
+        with pytest.raises(torch.OutOfMemoryError if torch.__version__ >= "2.13" else RuntimeError):
+            torch.ops.normkernels.group_norm(torch.randn(2, 4), 2)
 
 
 def test_cuda_needs_its_library():

@@ -46,7 +46,8 @@ def test_the_drop_ins_keep_their_accuracy_and_enable_says_that_it_cannot_help(py
         with normkernels.enable():
             assert all(map(torch.equal, results(), expected))
         normkernels.disable()
-        normkernels.convert(model)
+        for layer in model:
+            layer.__class__ = getattr(normkernels.nn, type(layer).__name__)
         assert all((a - b).abs().max() < 1e-4 for a, b in zip(results(), expected))
         assert normkernels.functional.rms_norm(torch.full((4,), 1e30), [4]).all()
     """)

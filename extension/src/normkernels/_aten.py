@@ -1,17 +1,15 @@
 """What stands behind our kernels under `enable()`, for the calls that they do not serve."""
 
 import contextlib
-import sys
+import functools
 from collections.abc import Callable, Iterator
-from types import FrameType
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from . import _private, _served
-from ._dispatch import is_eager
-from ._opforge_autograd import has_tangent
+from ._dispatch import is_eager, may_be_repeated
 
 ORIGINALS = "normkernels_original"
 
@@ -23,7 +21,6 @@ _OPERATORS = {
 }
 
 _library: Any = torch.library.Library(ORIGINALS, "FRAGMENT")  # type: ignore[no-untyped-call]
-_kernels: dict[tuple[str, str], Any] = {}
 
 
 def _schema(name: str) -> Any:
@@ -35,64 +32,33 @@ def operators(key: str) -> list[str]:
     return [name for names in _OPERATORS[key] if all(map(_schema, names)) for name in names]
 
 
-def keep_original(name: str, key: str, report_error: Callable[[bytes], object]) -> None:
-    """Makes the present kernel of ATen's operator callable as `ORIGINALS::name`."""
-    schema, is_new = _schema(name), (name, key) not in _kernels
-    _kernels[name, key] = torch.library.get_kernel(f"aten::{name}", key)
+@contextlib.contextmanager
+def original_kept(name: str, key: str, report_error: Callable[[bytes], object]) -> Iterator[None]:
+    """Makes the present kernel of ATen's operator callable as `ORIGINALS::name`, in the block."""
+    schema = _schema(name)
     keys = torch.DispatchKeySet(getattr(torch.DispatchKey, key))
+    # This runs no bytecode, and so no signal handler, whose exception could not pass through C++.
+    original = functools.partial(torch.library.get_kernel(f"aten::{name}", key).call_boxed, keys)
 
     @_private.hidden_from_compiler
-    def original(*args: Any) -> Any:
+    def reporting(*args: Any) -> Any:
         try:
-            return _kernels[name, key].call_boxed(keys, *args)
+            return original(*args)
         except Exception as error:
-            report_error(str(error).encode())
-            _keep_type(error, caller=sys._getframe().f_back)
+            report_error(f"{type(error).__name__}: {error}".encode())
             return (None,) * len(schema.returns)
 
-    if not hasattr(getattr(torch.ops, ORIGINALS), name):
-        _library.define(str(schema).removeprefix("aten::"))
-        _library.impl(name, torch.library.fallthrough_kernel, "Autograd")
-    if is_new:
-        _library.impl(name, original, key)
-
-
-def _keep_type(error: Exception, caller: FrameType | None) -> None:
-    """Puts `error` in place of the RuntimeError with its text that is about to reach `caller`.
-
-    The stable ABI carries no other type of error, and only a trace function can exchange one that
-    is on its way. This one is gone at the caller's next step, and never displaces a debugger's.
-    """
-    if type(error) is RuntimeError or caller is None or sys.gettrace() is not None:
-        return
-
-    def exchange(frame: FrameType, event: str, details: Any) -> None:
-        sys.settrace(None)
-        frame.f_trace = None
-        if event == "exception" and str(details[1]) == str(error):
-            raise error
-
-    caller.f_trace = exchange
-    sys.settrace(lambda *_: None)
-
-
-def _is_watched_checkpoint(input: Tensor, weight: Tensor | None) -> bool:
-    """Whether this is a call in a checkpointed block, under a mode that builds no graph.
-
-    Such a mode may count the operations of just one pass, and both must save the same tensors.
-    """
-    if not (
-        _private.is_complete and _private.count_dispatch_modes() and _private.saving_hooks(True)
-    ):
-        return False
-    from torch.fx.experimental.proxy_tensor import get_proxy_mode  # which is slow to import
-
-    return (
-        type(input) is Tensor
-        and input.is_cpu
-        and not (_private.are_transforms_active() or has_tangent(input, weight))
-        and get_proxy_mode() is None
-    )
+    library: Any = torch.library.Library(ORIGINALS, "IMPL")  # type: ignore[no-untyped-call]
+    is_new = not hasattr(getattr(torch.ops, ORIGINALS), name)
+    for overload, kernel in (name, original), (f"{name}.reporting", reporting):
+        if is_new:
+            _library.define(str(schema).replace(schema.name, overload, 1))
+            _library.impl(overload, torch.library.fallthrough_kernel, "Autograd")
+        library.impl(overload, kernel, key)
+    try:
+        yield
+    finally:
+        del library  # which removes its kernels
 
 
 @contextlib.contextmanager
@@ -107,7 +73,7 @@ def own_rms_norm() -> Iterator[None]:
 
     @_private.hidden_from_compiler
     def autograd(keys: Any, input: Tensor, shape: Any, weight: Any = None, eps: Any = None) -> Any:
-        served = is_eager(input, weight, None) or _is_watched_checkpoint(input, weight)
+        served = is_eager(input, weight, None) and not may_be_repeated()
         output = _served.rms_norm(input, shape, weight, eps) if served else None
         return composite.call_boxed(keys, input, shape, weight, eps) if output is None else output
 

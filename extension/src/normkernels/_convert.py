@@ -1,4 +1,4 @@
-"""Changes the classes of a model's normalization layers to ours, and back."""
+"""Puts the RMS norms that a model writes out by hand on our kernels, and takes them off again."""
 
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
@@ -7,10 +7,8 @@ import torch
 from torch.nn.utils import parametrize
 
 from . import _handwritten, nn
-from ._recognition import NotRecognized, recognize
 
-_OURS = {getattr(torch.nn, name): getattr(nn, name) for name in nn.__all__}
-_TORCHS = {ours: torchs for torchs, ours in _OURS.items()}
+_TORCHS = {getattr(nn, name): getattr(torch.nn, name) for name in nn.__all__}
 
 _Model = TypeVar("_Model", bound=torch.nn.Module)
 
@@ -29,11 +27,10 @@ class LayerReport(NamedTuple):
 
 
 def convert(model: _Model, *, report: Callable[[LayerReport], object] | None = None) -> _Model:
-    """Switches the model's normalization layers to our kernels, in place, and returns it.
+    """Switches the model's hand-written RMS norms to our kernels, in place, and returns it.
 
-    That covers the classes of `torch.nn`, and hand-written modules that compute an RMS norm. Only a
-    layer's class changes, so parameters, hooks, optimizers and the state dict stay valid. Tools
-    that look for exact classes no longer find the layers, though; `enable()` has no such effect.
+    Only a layer's class changes, so parameters, hooks, optimizers and the state dict stay valid.
+    The layers of `torch.nn` stay, as other tools find them by their class; `enable()` serves them.
 
     `report`, such as `print`, is called for each layer that is converted or looks like a norm.
     """
@@ -45,7 +42,7 @@ def convert(model: _Model, *, report: Callable[[LayerReport], object] | None = N
 
 
 def revert(model: _Model) -> _Model:
-    """Undoes `convert`, in place, and returns the model."""
+    """Undoes `convert`, and gives the layers of `normkernels.nn` torch's classes, in place."""
     for module in model.modules():
         if torchs := _TORCHS.get(parametrize.type_before_parametrizations(module)):
             _handwritten.set_class(module, torchs)
@@ -55,21 +52,14 @@ def revert(model: _Model) -> _Model:
 
 def _convert_layer(module: torch.nn.Module) -> str:
     """Returns why the layer is left alone, if it is."""
-    if type(module) in _OURS:
-        module.__class__ = _OURS[type(module)]
-    if isinstance(module, tuple(_TORCHS)) or hasattr(module, _handwritten.FORM):
+    if isinstance(module, tuple(_TORCHS)):
         return ""
-    if isinstance(module, tuple(_OURS)):
-        return "it is a subclass of torch's layer; use enable() for it"
-    if type(module).__module__.startswith("torch."):
+    if isinstance(module, tuple(_TORCHS.values())):
+        return "it is a layer of torch.nn; use enable() for it"
+    own_class = parametrize.type_before_parametrizations(module)
+    if own_class.__module__.startswith("torch."):
         return "normkernels has no such layer"
-    try:
-        _handwritten.adopt(module, recognize(_handwritten.restore(module)))
-    except NotRecognized as reason:
-        return str(reason)
-    except Exception as error:  # a class may refuse to be copied or subclassed
-        return f"it cannot be examined or changed: {error!r}"
-    return ""
+    return _handwritten.adopt(module)
 
 
 def _looks_like_norm(module: torch.nn.Module) -> bool:

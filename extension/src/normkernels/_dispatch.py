@@ -15,6 +15,7 @@ from ._private import any_requires_grad, are_transforms_active, unwrap_if_dead
 if TYPE_CHECKING:
     from torch._ops import OpOverload
 
+_TENSORS = (Tensor, torch.nn.Parameter)
 _ORDINARY = (torch.nn.Parameter, Tensor, type(None))
 
 _library: Any = torch.library.Library("normkernels", "FRAGMENT")  # type: ignore[no-untyped-call]
@@ -92,7 +93,7 @@ def is_eager(input: Any, weight: Any, bias: Any) -> bool:
     return (
         not is_dynamo_compiling()
         and _private.is_complete
-        and type(input) is Tensor
+        and type(input) in _TENSORS
         and input.is_cpu
         and type(weight) in _ORDINARY
         and type(bias) in _ORDINARY
@@ -100,6 +101,15 @@ def is_eager(input: Any, weight: Any, bias: Any) -> bool:
         and not (are_transforms_active() or _private.is_tracing())
         and not has_tangent(input, weight, bias)
     )
+
+
+def may_be_repeated() -> bool:
+    """Whether hooks see what this call saves for backward, as in a checkpointed block.
+
+    Its repetition must save the same tensors, but may get another class of tensor or run under
+    another mode. So a choice between our kernel and a composite must not depend on those.
+    """
+    return is_grad_enabled() and _private.saving_hooks(True) is not None
 
 
 def eagerly(

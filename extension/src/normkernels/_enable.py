@@ -1,5 +1,6 @@
 """Runs torch's own normalization operators on our kernels. csrc/ops/aten/ has the C++ side."""
 
+import atexit
 import contextlib
 import ctypes
 import functools
@@ -57,6 +58,10 @@ def disable() -> contextlib.AbstractContextManager[None]:
     return _Restorer(_switch(set()))
 
 
+# Python removes the operators that reach ATen's kernels as it exits, while norms may still run.
+atexit.register(disable)
+
+
 def _check_cuda() -> None:
     if _LIBRARIES["CUDA"] not in _opforge.build_info()["loaded"]:
         raise RuntimeError(
@@ -84,7 +89,7 @@ def _replace_kernels(key: str) -> contextlib.ExitStack:
         if key == "CPU":
             undo.enter_context(_aten.own_rms_norm())
         for name in _aten.operators(key):
-            _aten.keep_original(name, key, library.normkernels_set_error)
+            undo.enter_context(_aten.original_kept(name, key, library.normkernels_set_error))
             if handle := library.normkernels_replace(name.encode()):
                 undo.callback(library.normkernels_restore, ctypes.c_void_p(handle))
         return undo.pop_all()

@@ -4,62 +4,43 @@ Pickled models name `Casts`, `Form` and `new_converted`, so those must stay here
 """
 
 import functools
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.compiler import is_compiling
 from torch.nn.utils import parametrize
 
-from . import _layouts, _private, functional
+from . import _layouts, _private
+from ._dispatch import may_be_repeated
+from ._form import Casts, Form, compute
+from ._recognition import NotRecognized, recognize
 from ._served import are_plain
+from ._snapshot import Snapshot
 
-FORM = "_normkernels_form"
+__all__ = ["Casts", "Form", "adopt", "new_converted", "restore", "set_class"]
+
+_FORM = "_normkernels_form"
+_SNAPSHOT = "_normkernels_snapshot"
 
 _HAS_CUDA_KERNELS = _private.has_kernel("normkernels::rms_norm_forward", "CUDA")
 
 
-class Casts(NamedTuple):
-    """As in `(rms_norm(x.float()).to(normalized) * (weight.to(gain) + offset)).to(output)`."""
-
-    normalized: torch.dtype
-    gain: torch.dtype
-    output: torch.dtype
-
-
-class Form(NamedTuple):
-    weight: str | None  # the parameter's name
-    offset: int
-    eps: str | float  # the attribute that holds it, or its value
-    keeps_strides: bool  # as elementwise arithmetic does, and torch's rms_norm does not
-    casts: dict[tuple[torch.dtype, torch.dtype | None], Casts]  # by the input's and weight's types
-
-
-def _to(tensor: Tensor, dtype: torch.dtype) -> Tensor:
-    return tensor if tensor.dtype == dtype else tensor.to(dtype)  # which would take a microsecond
-
-
-def compute(x: Tensor, weight: Tensor | None, offset: int, eps: float, casts: Casts) -> Tensor:
-    gain = None if weight is None else _to(weight, casts.gain)
-    if gain is not None and offset:
-        gain = gain + offset
-    if casts.normalized == torch.float32:  # rounded once, as the kernel does
-        data = x if x.dtype == casts.output else x.float()
-        gain = gain if gain is None or gain.dtype == data.dtype else gain.float()
-        return _to(functional.rms_norm(data, (x.shape[-1],), gain, eps), casts.output)
-    data = x if x.dtype == casts.normalized else x.float()
-    values = _to(functional.rms_norm(data, (x.shape[-1],), None, eps), casts.normalized)
-    return _to(values if gain is None else values * gain, casts.output)
+def _is_current(module: torch.nn.Module) -> bool:
+    """False after a patch, and for a new layer that was made from the class of a converted one."""
+    snapshot: Snapshot | None = module.__dict__.get(_SNAPSHOT)
+    return snapshot is not None and snapshot.holds_for(module)
 
 
 def _run(module: torch.nn.Module, x: Any) -> Tensor | None:
     """Returns None for a call that is left to the layer's own code."""
-    form: Form | None = getattr(module, FORM, None)
-    if form is None:  # a new layer, made from the class of a converted one
+    if not _is_current(module):
         return None
+    form: Form = module.__dict__[_FORM]
     weight = getattr(module, form.weight) if form.weight else None
     if not (
         are_plain(x, weight)
+        and not may_be_repeated()
         and (x.is_cpu or (x.is_cuda and _HAS_CUDA_KERNELS))
         and x.layout == torch.strided
         and not x.is_nested
@@ -69,6 +50,8 @@ def _run(module: torch.nn.Module, x: Any) -> Tensor | None:
     ):
         return None
     eps = getattr(module, form.eps) if isinstance(form.eps, str) else form.eps
+    if type(eps) is not float:
+        return None
     if not form.keeps_strides or _layouts.is_row_major(x):
         return compute(x, weight, form.offset, eps, casts)
     order = _layouts.memory_order(x)
@@ -89,11 +72,17 @@ def converted_class(original: Any) -> Any:
         output = _run(self, args[0]) if is_simple else None
         return original.forward(self, *args, **kwargs) if output is None else output
 
+    def set_state(self: Any, state: Any) -> None:
+        original.__setstate__(self, state)
+        if _FORM in vars(self) and vars(self).get(_SNAPSHOT) is None:
+            adopt(self)  # it comes from a pickle, and the class may have changed since
+
     members = {
         "__module__": __name__,
         "_normkernels_original": original,
         "forward": forward,
         "__reduce_ex__": lambda self, _: (new_converted, (original,), self.__getstate__()),
+        "__setstate__": set_state,
         "__prepare_scriptable__": restore,  # TorchScript compiles only the layer's own code
     }
     return type(original)(original.__name__, (original,), members)
@@ -111,14 +100,26 @@ def set_class(module: Any, new: type) -> None:
         module.__class__ = new
 
 
-def adopt(module: Any, form: Form) -> None:
-    module.__class__ = converted_class(module.__class__)
-    vars(module)[FORM] = form
+def adopt(module: Any) -> str:
+    """Converts the layer if it is an RMS norm, or else returns why it is left as it was written."""
+    if _is_current(module):
+        return ""
+    try:
+        form = recognize(restore(module))
+        snapshot = Snapshot(module, live={form.weight, form.eps, "training"})
+        module.__class__ = converted_class(module.__class__)
+    except NotRecognized as reason:
+        return str(reason)
+    except Exception as error:  # a class may refuse to be copied or subclassed
+        return f"it cannot be examined or changed: {error!r}"
+    vars(module).update({_FORM: form, _SNAPSHOT: snapshot})
+    return ""
 
 
 def restore(module: Any) -> Any:
     own_class = parametrize.type_before_parametrizations(module)
     if original := vars(own_class).get("_normkernels_original"):
         set_class(module, original)
-        vars(module).pop(FORM, None)
+        for name in _FORM, _SNAPSHOT:
+            vars(module).pop(name, None)
     return module

@@ -3,6 +3,7 @@
 csrc/ops/aten/ has the same rules for `enable()`.
 """
 
+import functools
 import math
 
 import torch
@@ -81,7 +82,11 @@ def for_batch_norm(input: Tensor, *parameters: Tensor | None) -> Tensor | None:
 def for_group_norm(input: Tensor) -> Tensor | None:
     if not is_compiling() and input.is_contiguous() and 1 not in input.shape:
         return input
-    channels_last = input.is_cpu and suggests_channels_last(input)
+    channels_last = suggests_channels_last(input)
+    if channels_last and not input.is_cpu:
+        if is_compiling():
+            return None
+        channels_last = _group_norm_keeps_channels_last(input.device)
     if not is_compiling() and 1 in input.shape:
         # Versions of torch differ on whether a dense input's odd strides are kept.
         stored = input.movedim(1, -1) if channels_last else input
@@ -89,6 +94,13 @@ def for_group_norm(input: Tensor) -> Tensor | None:
         if stored.is_contiguous() and stored.stride() != steps:
             return None
     return _with_layout(input, channels_last)
+
+
+@functools.cache
+def _group_norm_keeps_channels_last(device: torch.device) -> bool:
+    """On a GPU, only that of newer releases of torch does."""
+    sample = torch.zeros(1, 2, 2, 2, dtype=torch.float32, device=device).movedim(-1, 1)
+    return is_channels_last(torch.group_norm(sample, 1))
 
 
 def _with_layout(input: Tensor, channels_last: bool) -> Tensor | None:

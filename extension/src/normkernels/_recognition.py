@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from ._handwritten import Casts, Form, compute
+from ._form import Casts, Form, compute
 
 # Not float64, which most of these layers round to float32 on the way.
 _TYPES = (torch.float32, torch.bfloat16, torch.float16)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, is_grad_enabled
 from torch.compiler import is_compiling
 
 from . import _layouts, _native, _private
@@ -35,6 +35,17 @@ def are_plain(input: Any, *others: Any) -> bool:
 
 def _is_dense(tensor: Tensor) -> bool:
     return tensor.layout == torch.strided and not tensor.is_nested
+
+
+def _is_recorded(input: Tensor, weight: Tensor | None) -> bool:
+    """Whether autograd saves tensors for this call now, and not later in a compiled graph."""
+    return (
+        is_grad_enabled()
+        and not is_compiling()
+        and are_plain(input, weight)
+        and _private.any_requires_grad(input, weight)
+        and _is_dense(input)
+    )
 
 
 def _fit(input: Tensor, shape: Shape, *parameters: Tensor | None) -> bool:
@@ -108,16 +119,26 @@ def row_norm(
             return _native.layer_norm_forward(input, shape, weight, bias, eps)[0]
         return _native.rms_norm_forward(input, shape, weight, eps)[0]
     except (RuntimeError, TypeError):
-        # Autograd cannot save an inference tensor, but torch's rms_norm may not need to.
+        # Autograd cannot save an inference tensor, but torch's own function may not need to.
         if fit_rows(input, shape, weight, bias) and not input.is_inference():
             raise
     return None
 
 
 def rms_norm(
-    input: Tensor, shape: Shape, weight: Tensor | None, eps: float | None
+    input: Tensor, shape: Shape, weight: Tensor | None, eps: float | None, *, copies: bool = False
 ) -> Tensor | None:
-    output = row_norm(input, shape, weight, None, eps, centered=False)
+    """With `copies`, the backward pass does not mind if the input or the weight has changed."""
+    data = input
+    if _is_recorded(input, weight):
+        # torch's composite saves a float32 copy of 16-bit input, and for the weight's gradient
+        # alone, neither argument. Programs rely on that, as in `h += block(norm(h))`.
+        copies = copies or (input.is_cpu and not input.requires_grad)
+        if copies or (input.is_cpu and input.itemsize == 2):
+            data = input.clone(memory_format=torch.contiguous_format)
+        if copies and weight is not None:
+            weight = weight.clone()
+    output = row_norm(data, shape, weight, None, eps, centered=False)
     if output is None or (
         not is_compiling() and input.stride() == output.stride() and input.numel()
     ):

@@ -34,7 +34,7 @@ def trained_model():
     """Every module of `normkernels.nn`, each at the rank that it takes."""
     model = torch.nn.Sequential()
     for name, arguments in LAYERS.items():
-        layer = getattr(torch.nn, name)(*arguments)
+        layer = getattr(normkernels.nn, name)(*arguments)
         for parameter in layer.parameters():
             torch.nn.init.uniform_(parameter, 0.5, 1.5)
         if name.endswith(("2d", "3d")):
@@ -42,7 +42,7 @@ def trained_model():
         model.add_module(name, layer)
         if name.endswith(("2d", "3d")):
             model.add_module(f"after{name}", torch.nn.Flatten(2))
-    normkernels.convert(model)(torch.randn(2, 4, 3))
+    model(torch.randn(2, 4, 3))
     return model.eval()
 
 

@@ -1,19 +1,39 @@
 // ATen's group_norm. Its statistics have the parameters' type.
 #include <normkernels/kernels.h>
 
+#include <atomic>
+
 #include "ops/aten/conventions.h"
 #include "ops/aten/operators.h"
+#include "ops/aten/original.h"
 #include "ops/native/layout.h"
 
 namespace normkernels::aten {
 namespace {
+
+// On a GPU, only newer releases of ATen do. The first channels-last input has that asked.
+bool keeps_channels_last(const Tensor& like) {
+  if (backend::kIsCpu) return true;
+  // No static initializer: a thread that waited for it might hold the GIL, which the call needs.
+  static std::atomic<int> known = -1;
+  if (known < 0) {
+    const int64_t sizes[] = {1, 2, 2, 2}, one = 1;
+    Tensor sample =
+        opforge::empty_strided(like, sizes, dense_strides(sizes, true), ScalarType::Float);
+    const auto results = call_original<Tensor, Tensor, Tensor>(
+        "native_group_norm", torch::stable::zero_(sample), OptionalTensor(), OptionalTensor(),
+        sizes[0], sizes[1], sizes[2] * sizes[3], one, 1e-5);
+    known = is_channels_last(std::get<0>(results));
+  }
+  return known;
+}
 
 Tensor checked_input(const Tensor& input, int64_t batch, int64_t channels, int64_t spatial) {
   require_elements(input);
   const Sizes sizes = input.sizes();
   require(sizes.size() >= 2 && sizes[0] == batch && sizes[1] == channels &&
           input.numel() / batch / channels == spatial);
-  const bool channels_last = backend::kIsCpu && suggests_channels_last(input);
+  const bool channels_last = suggests_channels_last(input) && keeps_channels_last(input);
   // Versions of ATen differ on the other inputs: some refuse them, and some keep their strides.
   if (is_dense(input, channels_last)) {
     require(input.strides().equals(dense_strides(sizes, channels_last)));

@@ -3,20 +3,14 @@
 #include <normkernels/ops.h>
 #include <torch/csrc/stable/library.h>
 
-#include <memory>
 #include <string>
 #include <string_view>
 
 #include "ops/aten/operators.h"
+#include "ops/aten/original.h"
 
 namespace normkernels::aten {
 namespace {
-
-// The stable ABI cannot reach a kernel that has been replaced, but Python can. It offers each as an
-// operator of this namespace, and leaves the text of an error here: before 2.13, torch loses it.
-constexpr std::string_view kOriginals = "normkernels_original::";
-// It is a bare pointer because MinGW frees a thread's variables before it runs their destructors.
-thread_local std::string* original_error = nullptr;
 
 template <typename T>
 T unbox(StableIValue boxed) {
@@ -36,13 +30,7 @@ void call(const char* name, std::tuple<Results...> (*ours)(Arguments...), Stable
   } catch (const std::exception&) {
     // ATen decides whether that was an error, and in which words.
   }
-  const std::string original = std::string(kOriginals) + name;
-  const auto results =
-      ops_detail::call<Results...>(original.c_str(), "", std::get<kIndex>(arguments)...);
-  if (const std::unique_ptr<std::string> error{std::exchange(original_error, nullptr)}) {
-    throw std::runtime_error(*error);
-  }
-  ops_detail::store_results(stack, results);
+  ops_detail::store_results(stack, call_original<Results...>(name, std::get<kIndex>(arguments)...));
 }
 
 template <typename Result, typename... Arguments>
@@ -101,7 +89,7 @@ TorchLibraryHandle normkernels_replace(const char* name) {
 void normkernels_restore(TorchLibraryHandle library) { aoti_torch_delete_library_object(library); }
 
 void normkernels_set_error(const char* text) {
-  delete std::exchange(original_error, new std::string(text));
+  delete std::exchange(reported_error, new std::string(text));
 }
 }
 #pragma GCC visibility pop

@@ -15,6 +15,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <initializer_list>
+#include <memory>
 #include <sstream>
 #include <stdexcept>
 #include <string>
@@ -29,6 +30,12 @@ extern "C" [[gnu::weak, gnu::visibility("default")]] const char*
 torch_exception_get_what_without_backtrace();
 #else
 #include <ATen/core/Tensor.h>
+#endif
+
+#if defined(__linux__) && defined(__GLIBCXX__)
+#include <cxxabi.h>
+#include <dlfcn.h>
+#pragma weak dlsym  // before glibc 2.34 it is in libdl, which torch has loaded
 #endif
 
 namespace opforge {
@@ -142,8 +149,33 @@ class Check {
   const char* operator_name_;
 };
 
+// Throws the error that Python knows by the name `type`, such as "OutOfMemoryError" or
+// "ValueError". The stable ABI declares none, so torch's class is looked up at run time. If it is
+// not found, as on Windows, the error is a RuntimeError.
+[[noreturn]] inline void throw_error([[maybe_unused]] const std::string& type,
+                                     const std::string& message) {
+#if defined(__linux__) && defined(__GLIBCXX__)
+  // Each of the classes is a c10::Error with no members of its own. The name of that constructor
+  // spells out all its parameters: a message, a backtrace and a caller.
+  using Constructor = void (*)(void*, std::string, std::shared_ptr<const void>, const void*);
+  constexpr char kConstructor[] =
+      "_ZN3c105ErrorC1ENSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE"
+      "St10shared_ptrIKNS_9LazyValueIS6_EEEPKv";
+  constexpr size_t kRoom = 4096;  // many times the size of a c10::Error
+  const std::string type_info = "_ZTIN3c10" + std::to_string(type.size()) + type + "E";
+  const auto construct = reinterpret_cast<Constructor>(dlsym(RTLD_DEFAULT, kConstructor));
+  auto* const found = static_cast<std::type_info*>(dlsym(RTLD_DEFAULT, type_info.c_str()));
+  if (_GLIBCXX_USE_CXX11_ABI && construct && found) {
+    void* const error = abi::__cxa_allocate_exception(kRoom);
+    construct(error, message, nullptr, nullptr);
+    abi::__cxa_throw(error, found, [](void* e) { static_cast<std::exception*>(e)->~exception(); });
+  }
+#endif
+  throw std::runtime_error(message);
+}
+
 // A new tensor on the device of `like`. Unlike the functions of torch::stable, this keeps torch's
-// words when memory runs out: tools that search for a batch size recognize the error by them.
+// error when memory runs out: tools that search for a batch size recognize it by type or by words.
 inline Tensor empty_strided(const Tensor& like, Sizes sizes, Sizes strides, ScalarType type) {
   if (sizes.size() != strides.size()) throw std::runtime_error("each size needs one stride");
 #ifdef TORCH_TARGET_VERSION
@@ -155,16 +187,18 @@ inline Tensor empty_strided(const Tensor& like, Sizes sizes, Sizes strides, Scal
                                type_code, device_type, like.get_device_index(), &handle) == 0) {
     return Tensor(handle);
   }
-  if (torch_exception_get_what_without_backtrace && torch_exception_get_what_without_backtrace()) {
-    throw std::runtime_error(torch_exception_get_what_without_backtrace());
-  }
   const bool is_valid = std::all_of(sizes.begin(), sizes.end(), [](int64_t n) { return n >= 0; });
-  const std::string cause = !is_valid        ? "A size is negative."
-                            : like.is_cuda() ? "CUDA out of memory."
-                                             : "DefaultCPUAllocator: can't allocate memory.";
-  throw std::runtime_error(cause + " Tried to allocate a " + torch::headeronly::toString(type) +
-                           " tensor of shape " + to_string(sizes) +
-                           "; torch wrote the details to standard error.");
+  std::string message = !is_valid        ? "A size is negative."
+                        : like.is_cuda() ? "CUDA out of memory."
+                                         : "DefaultCPUAllocator: can't allocate memory.";
+  message += std::string(" Tried to allocate a ") + torch::headeronly::toString(type) +
+             " tensor of shape " + to_string(sizes) +
+             "; torch wrote the details to standard error.";
+  if (torch_exception_get_what_without_backtrace && torch_exception_get_what_without_backtrace()) {
+    message = torch_exception_get_what_without_backtrace();
+  }
+  throw_error(message.find(" out of memory") == message.npos ? "Error" : "OutOfMemoryError",
+              message);
 #else
   return like.new_empty_strided({sizes.data(), sizes.size()}, {strides.data(), strides.size()},
                                 like.options().dtype(type));

@@ -1,0 +1,127 @@
+"""Notices when a layer's code, or anything that it reads, is no longer what was examined."""
+
+import functools
+import operator
+import types
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+
+from ._recognition import NotRecognized
+
+_CONSTANT = (
+    *(type(None), int, float, str, bytes, torch.dtype, torch.device),
+    *(types.BuiltinFunctionType, types.MethodDescriptorType, types.MemberDescriptorType),
+)
+# Where a wrapper of Python's own keeps what it calls.
+_WRAPPED = ("fget", "func", "__func__", "__self__")
+
+Read = Callable[[], Any]
+
+
+def _names_in(code: types.CodeType) -> Iterator[str]:
+    """Also its strings, any of which may go to `getattr`."""
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _names_in(constant)
+        elif isinstance(constant, str) and constant.isidentifier():
+            yield constant
+
+
+def _is_torchs(name: Any) -> bool:
+    return str(name).partition(".")[0] in ("torch", "builtins")
+
+
+def _holds_constants(container: Any) -> bool:
+    items = container.values() if isinstance(container, dict) else container
+    return all(isinstance(item, _CONSTANT) for item in items)
+
+
+class Snapshot:
+    """What can be reached from a layer's `forward` by the names in the code on the way.
+
+    `live` names the attributes that each call reads anew. A pickle holds None in its place.
+    """
+
+    def __init__(self, module: torch.nn.Module, live: set[Any]) -> None:
+        self._names, self._strings = {"forward"}, set[str]()
+        self._reached: dict[int, Any] = {id(module): None, id(type(module)): type(module)}
+        self._reads: dict[tuple[int, str], tuple[Read, Any]] = {}
+        own, size = vars(module), None
+        while size != (size := (len(self._names), len(self._reached))):
+            for name in self._names & own.keys() - live:
+                self._reach(name, own[name])
+            for owner in list(self._reached.values()):
+                self._look_into(owner)
+        # An attribute that is set later would hide a method, or the default of a `getattr`.
+        used = self._strings | own.keys() | {name for _, name in self._reads}
+        self._own = [(name, own.get(name)) for name in self._names & used - live - {"forward"}]
+        self._others = list(self._reads.values())
+
+    def holds_for(self, module: torch.nn.Module) -> bool:
+        for read, value in self._others:
+            if read() is not value:
+                return False
+        for name, value in self._own:  # noqa: SIM110, as a generator would take twice as long
+            if module.__dict__.get(name) is not value:
+                return False
+        return True
+
+    def __deepcopy__(self, memo: Any) -> "Snapshot":
+        return self
+
+    def __reduce__(self) -> Any:
+        return type(None), ()
+
+    def _reach(self, name: str, value: Any) -> None:
+        if isinstance(value, tuple):
+            for item in value:
+                self._reach(name, item)
+        elif isinstance(value, dict | list | set) and _holds_constants(value):
+            self._reads[id(value), ""] = functools.partial(operator.eq, value, value.copy()), True
+        elif not isinstance(value, _CONSTANT):
+            has_attributes = hasattr(value, "__dict__") or isinstance(value, property)
+            if isinstance(value, torch.Tensor | dict | list | set) or not has_attributes:
+                raise NotRecognized(f"it reads `{name}`, which could change unnoticed")
+            self._reached.setdefault(id(value), value)
+
+    def _record(self, owner: Any, name: str, read: Read) -> None:
+        self._reads[id(owner), name] = read, read()
+        if name != "__code__":
+            self._reach(name, read())
+
+    def _look_into(self, owner: Any) -> None:
+        if isinstance(owner, types.FunctionType):
+            return self._look_into_function(owner)
+        if isinstance(owner, type):
+            bases = [base for base in owner.__mro__ if not _is_torchs(base.__module__)]
+            namespaces = [vars(base) for base in bases]
+            present = {name for namespace in namespaces for name in namespace}
+            for base, namespace in zip(bases, namespaces, strict=True):
+                for name in self._names & (present | self._strings):
+                    self._record(base, name, functools.partial(namespace.get, name))
+        elif owner is not None:
+            attributes = getattr(owner, "__dict__", {})
+            is_torchs = isinstance(owner, types.ModuleType) and _is_torchs(owner.__name__)
+            for name in self._names & attributes.keys():
+                if not is_torchs or isinstance(attributes[name], types.FunctionType | type(torch)):
+                    self._record(owner, name, functools.partial(attributes.get, name))
+            if not isinstance(owner, types.ModuleType):
+                self._reach("__class__", type(owner))
+                for name in _WRAPPED:
+                    self._reach(name, getattr(owner, name, None))
+        return None
+
+    def _look_into_function(self, function: types.FunctionType) -> None:
+        if _is_torchs(function.__globals__.get("__name__")):
+            return
+        code, namespace = function.__code__, function.__globals__
+        self._names.update(_names_in(code))
+        self._strings.update(set(_names_in(code)) & set(code.co_consts))
+        self._record(function, "__code__", functools.partial(getattr, function, "__code__"))
+        for name in namespace.keys() & _names_in(code):
+            self._record(namespace, name, functools.partial(namespace.get, name))
+        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+            self._record(cell, name, functools.partial(getattr, cell, "cell_contents"))
