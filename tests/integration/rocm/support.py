@@ -20,6 +20,7 @@ def make_rocm_torch(folder, torch_python, hip):
     real = Path(run(python, "-c", where).stdout.strip()).parent
     torch = next(folder.glob("lib/python*/site-packages")) / "torch"
     (torch / "lib").mkdir(parents=True)
+    torch.with_name("torchgen").symlink_to(real.with_name("torchgen"))
     for path in (*real.iterdir(), *(real / "lib").iterdir()):
         if path.name not in ("lib", "version.py", "__pycache__"):
             (torch / path.relative_to(real)).symlink_to(path)

@@ -74,6 +74,17 @@ def test_errors_name_the_users_file_and_line(project):
     assert "translated/" not in output
 
 
+def test_min_and_max_keep_their_types(project, call):
+    project.write(
+        "gpu/sizes.cu",
+        "#include <algorithm>\n"
+        "__global__ void clamp(long* data) { data[0] = std::min(data[0], data[1]); }\n"
+        f"{EXPORT} int high() {{ return std::min(5L << 40, std::max(3L << 40, 1L)) >> 40; }}\n",
+    )
+    project.rebuild()
+    assert call(project, "high") == 3
+
+
 def test_hip_files_and_options_for_rocm_alone(project, call):
     text = f"#include <hip/hip_runtime.h>\n{EXPORT} int own() {{ return sizeof(TEXT) + ONLY; }}\n"
     project.write("gpu/own.hip", text)

@@ -4,6 +4,7 @@ import contextlib
 import importlib
 import io
 import os
+import re
 import sys
 import types
 from collections.abc import Iterator, Sequence
@@ -15,6 +16,8 @@ from opforge.base.files import scratch_folder
 _PACKAGE = "_opforge_hipify"
 # hipify adds lines only above this one.
 _START = "// The user's text starts here.\n"
+# hipify would turn these calls into HIP's functions, which cut their arguments to int on the host.
+_KEPT_CALL, _MARK = re.compile(r"std::(min|max)(?=\()"), "/*opforge keeps this*/"
 
 
 def files(torch_folder: str) -> list[Path]:
@@ -25,7 +28,7 @@ def files(torch_folder: str) -> list[Path]:
 def translate(texts: Sequence[tuple[str, str]], torch_folder: str) -> Iterator[tuple[str, str]]:
     """For each file's name and text, yields the lines to put first, and the translated text."""
     for (name, _), output in zip(texts, _run(texts, torch_folder), strict=True):
-        added, _, text = output.partition(_START)
+        added, _, text = output.replace(_MARK, "").partition(_START)
         # nvcc includes its runtime's header unasked.
         implied = "#include <hip/hip_runtime.h>\n" if name.endswith(".cu") else ""
         yield implied + added, text
@@ -49,7 +52,8 @@ def _run(texts: Sequence[tuple[str, str]], torch_folder: str) -> list[str]:
             for index, (name, _) in enumerate(texts)
         ]
         for path, (_, text) in zip(paths, texts, strict=True):
-            Path(path).write_text(f"{_START}{text}\n", encoding="utf-8")
+            marked = _KEPT_CALL.sub(rf"\g<0>{_MARK}", text)
+            Path(path).write_text(f"{_START}{marked}\n", encoding="utf-8")
         with contextlib.redirect_stderr(io.StringIO()):
             results = hipify(
                 project_directory=str(folder),
