@@ -107,7 +107,7 @@ def test_a_host_compiler_that_nvcc_refuses(project, tmp_path):
     future = program(tmp_path, "g++", 'exec g++ -U__GNUC__ -D__GNUC__=99 "$@"')
     refusal = project.rebuild(USE_CUDA="1", CUDAHOSTCXX=future, expect=2).stderr
     assert "unsupported GNU version" in refusal
-    assert "set CUDAHOSTCXX" in refusal
+    assert "set CC and CXX and CUDAHOSTCXX to GCC" in refusal
 
 
 def test_aten_needs_a_torch_of_the_same_cuda(project, tmp_path):

@@ -90,9 +90,45 @@ def torchlpc(module):
     assert_close(module.sample_wise_lpc(x, -torch.ones(2, 9, 1)), x.cumsum(1))
 
 
+def spatial_correlation_sampler(module):
+    a, b = torch.randn(1, 3, 4, 4), torch.randn(1, 3, 4, 4)
+    assert_close(module.spatial_correlation_sample(a, b)[:, 0, 0], (a * b).sum(1))
+
+
+def torch_cluster(module):
+    x, y = torch.randn(30, 3), torch.randn(5, 3)
+    assert_close(module.knn(x, y, 1)[1], torch.cdist(y, x).argmin(1))
+
+
+def torch_sparse(module):
+    a, b = torch.randn(6, 6).relu(), torch.randn(6, 2)
+    assert_close(module.SparseTensor.from_dense(a) @ b, a @ b)
+
+
+def pytorch_fast_transformers(_):
+    from fast_transformers.causal_product import causal_dot_product
+
+    q, k, v = torch.randn(3, 1, 2, 5, 4)
+    assert_close(causal_dot_product(q, k, v), (q @ k.mT).tril() @ v)
+
+
+def compressai(_):
+    from compressai._CXX import pmf_to_quantized_cdf
+
+    assert pmf_to_quantized_cdf([0.25, 0.75], 4) == [0, 4, 16]
+
+
+def fairseq(_):
+    from fairseq import bleu
+
+    scorer, sentence = bleu.Scorer(0, 1, 2), torch.arange(3, 12, dtype=torch.int32)
+    scorer.add(sentence, sentence)
+    assert round(scorer.score()) == 100
+
+
 if __name__ == "__main__":
     name = sys.argv[1].replace("-", "_")
     torch.manual_seed(0)
-    globals()[name](importlib.import_module(name))
+    globals()[name](importlib.import_module(name.replace("pytorch_", "")))
     for library in sys.argv[2:]:
         ctypes.CDLL(os.path.join(sysconfig.get_path("platlib"), library), os.RTLD_NOW)

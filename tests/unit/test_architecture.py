@@ -164,7 +164,7 @@ def test_the_tools_dependencies_agree_with_its_pins():
 
 COMMANDS = (
     *("rebuild", "wheel", "smoke", "test", "audit", "release", "publish"),
-    *("snapshot", "info", "clean", "init", "migrate", "doctor"),
+    *("install", "snapshot", "info", "clean", "init", "migrate", "doctor"),
 )
 ON_WINDOWS = """
 import os, sys

@@ -123,6 +123,7 @@ def test_a_missing_module_is_installed_only_under_the_name_of_a_requirement(site
     write_distribution(site.folder, "pkg", "1.0", "yaml-ish>=2")
     (required,) = site.check(failure=failure("ModuleNotFoundError", "yaml_ish")).findings
     assert required.fix == "pip install 'yaml-ish>=2'"
+    write_distribution(site.folder, "yaml-ish", "2.0")
     (unknown,) = site.check(failure=failure("ModuleNotFoundError", "cv2")).findings
     assert "pip install" not in unknown.fix
 

@@ -1,7 +1,8 @@
 """Each command calls one workflow, which it imports only then: start-up is most of a no-op."""
 
+import os
 from argparse import Namespace
-from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from opforge.base.context import Context
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
 
 
 def rebuild(arguments: Namespace, context: Context) -> None:
+    context = _with_toolchain(arguments, context)
     if arguments.watch:
         from opforge.workflows.watch import watch
 
@@ -21,9 +23,9 @@ def rebuild(arguments: Namespace, context: Context) -> None:
         from opforge.workflows.idle import watched
         from opforge.workflows.rebuild import rebuild
 
-        request = _build_request(arguments)
-        rebuild(request, context)
-        if note := watched(partial(rebuild, request), context):
+        rebuild(_build_request(arguments), context)
+        note = watched(lambda quiet: rebuild(_build_request(arguments), quiet), context)
+        if note and not arguments.fetch_toolchain:  # which toolchain fits was not watched
             idle.save(arguments.words, note)
 
 
@@ -31,27 +33,42 @@ def wheel(arguments: Namespace, context: Context) -> None:
     from opforge.package.dist_info import Identity
     from opforge.workflows.wheel import build_wheel
 
+    pythons = arguments.python or [None]
+    arguments.python = pythons[0]
     request = _build_request(arguments)._replace(platform=arguments.platform)
-    build_wheel(request, arguments.out, Identity(), context)
+    if len(pythons) == 1 and os.path.isdir(request.root):
+        build_wheel(request, arguments.out, Identity(), _with_toolchain(arguments, context))
+    else:
+        from opforge.workflows.wheels_for import build_wheels
+
+        wanted, fetches = arguments.project or str(request.root), arguments.fetch_toolchain
+        build_wheels(wanted, pythons, request, arguments.out, context, fetches_toolchain=fetches)
+
+
+def install(arguments: Namespace, context: Context) -> None:
+    from opforge.workflows.install import install
+
+    install(arguments.project, arguments.python, _build_request(arguments), context)
 
 
 def smoke(arguments: Namespace, context: Context) -> None:
     from opforge.workflows.smoke import smoke_test
 
-    path, root, python = arguments.wheel, arguments.project, arguments.python
+    path, root, python = arguments.wheel, _root(arguments), arguments.python
     smoke_test(path, root, python, context, require_gpu=arguments.require_gpu)
 
 
 def test(arguments: Namespace, context: Context) -> None:
     from opforge.workflows.test import run_tests
 
+    context = _with_toolchain(arguments, context)
     run_tests(_build_request(arguments), arguments.passed_on, arguments.extra, context)
 
 
 def snapshot(arguments: Namespace, context: Context) -> None:
     from opforge.workflows.snapshot import record_schemas
 
-    record_schemas(arguments.project, context)
+    record_schemas(_root(arguments), context)
 
 
 def audit(arguments: Namespace, context: Context) -> None:
@@ -70,7 +87,7 @@ def release(arguments: Namespace, context: Context) -> None:
     from opforge.workflows.release import ReleaseRequest, release
 
     request = ReleaseRequest(
-        root=arguments.project,
+        root=_root(arguments),
         out=arguments.out,
         variants=tuple(arguments.variant),
         builder=arguments.builder,
@@ -106,7 +123,7 @@ def doctor(arguments: Namespace, context: Context) -> None:
 def clean(arguments: Namespace, context: Context) -> None:
     from opforge.workflows.clean import clean
 
-    clean(arguments.project, context, ignored=arguments.ignored, dry_run=arguments.dry_run)
+    clean(_root(arguments), context, ignored=arguments.ignored, dry_run=arguments.dry_run)
 
 
 def init(arguments: Namespace, context: Context) -> None:
@@ -118,7 +135,21 @@ def init(arguments: Namespace, context: Context) -> None:
 def migrate(arguments: Namespace, context: Context) -> None:
     from opforge.workflows.migrate import migrate
 
-    migrate(arguments.project, arguments.python, context, dry_run=arguments.dry_run)
+    migrate(_root(arguments), arguments.python, context, dry_run=arguments.dry_run)
+
+
+def _root(arguments: Namespace) -> Path:
+    from opforge.project.loading import enclosing_project
+
+    return Path(arguments.project) if arguments.project else enclosing_project()
+
+
+def _with_toolchain(arguments: Namespace, context: Context) -> Context:
+    if not arguments.fetch_toolchain:
+        return context
+    from opforge.workflows.toolchain import with_toolchain
+
+    return with_toolchain(_build_request(arguments), context)
 
 
 def _build_request(arguments: Namespace) -> "BuildRequest":
@@ -130,7 +161,7 @@ def _build_request(arguments: Namespace) -> "BuildRequest":
         if not equals:
             raise ConfigError(f"-C {assignment} has no value", fix=f"write -C {assignment}=1")
     return BuildRequest(
-        arguments.project,
+        _root(arguments),
         arguments.python,
         given,
         explain=arguments.explain,

@@ -12,6 +12,8 @@ from opforge.cli import commands
 Parser = argparse.ArgumentParser
 _PLATFORMS = "linux-x86_64, linux-aarch64, windows-x86_64 or any"
 
+_SOURCES = "a folder, a name with or without a version, a git+URL or an sdist"
+
 _Run = Callable[[argparse.Namespace, Context], None]
 _COMMANDS: dict[str, tuple[_Run, str, Callable[[Parser], None]]] = {}
 
@@ -43,20 +45,30 @@ def _rebuild(parser: Parser) -> None:
     parser.add_argument("--no-link", action="store_true", help="write nothing into the target")
 
 
-@_command(commands.wheel, "build one wheel, for the current flags")
+@_command(commands.wheel, "build a wheel for the current flags, or one for each --python")
 def _wheel(parser: Parser) -> None:
-    _add_build_options(parser)
+    parser.add_argument("project", nargs="?", metavar="PROJECT", help=_SOURCES)
+    parser.add_argument(
+        "--python", action="append", metavar="PY", help="an environment with torch; may be repeated"
+    )
+    _add_flags(parser)
+    _add_fetching(parser)
     parser.add_argument("--out", type=Path, metavar="DIR", help="default: PROJECT/wheels/{variant}")
     parser.add_argument("--platform", metavar="NAME", help=_PLATFORMS)
+
+
+@_command(commands.install, "build somebody's extension for your torch, and install it")
+def _install(parser: Parser) -> None:
+    parser.add_argument("project", metavar="REQUIREMENT", help=_SOURCES)
+    _add_python(parser)
+    _add_flags(parser)
 
 
 @_command(commands.smoke, "install a wheel away from its sources, and run it")
 def _smoke(parser: Parser) -> None:
     parser.add_argument("wheel", type=Path, metavar="WHEEL", help="a wheel, or a folder of them")
     _add_python(parser)
-    parser.add_argument(
-        "--project", type=Path, default=Path(), metavar="DIR", help="use its snapshot and target"
-    )
+    parser.add_argument("--project", metavar="DIR", help="use its snapshot and target")
     parser.add_argument("--require-gpu", action="store_true", help="fail unless a GPU was used")
 
 
@@ -154,9 +166,7 @@ def _megabytes(text: str) -> float:
 
 
 def _add_project(parser: Parser) -> None:
-    parser.add_argument(
-        "project", nargs="?", type=Path, default=Path(), metavar="PROJECT", help="default: ."
-    )
+    parser.add_argument("project", nargs="?", metavar="PROJECT", help="default: the one you are in")
 
 
 def _add_python(parser: Parser) -> None:
@@ -166,6 +176,17 @@ def _add_python(parser: Parser) -> None:
 def _add_build_options(parser: Parser, *, builds: bool = True) -> None:
     _add_project(parser)
     _add_python(parser)
+    _add_flags(parser, builds=builds)
+    if builds:
+        _add_fetching(parser)
+
+
+def _add_fetching(parser: Parser) -> None:
+    summary = "download an nvcc and a GCC that fit, if there are none"
+    parser.add_argument("--fetch-toolchain", action="store_true", help=summary)
+
+
+def _add_flags(parser: Parser, *, builds: bool = True) -> None:
     parser.add_argument(
         "-C", dest="flags", action="append", default=[], metavar="FLAG=VALUE", help="set a flag"
     )

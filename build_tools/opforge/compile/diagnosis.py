@@ -1,38 +1,61 @@
 """Finds the cause of a failed build in its output."""
 
 import re
+from string import Template
+from typing import NamedTuple
 
 from opforge.base.errors import BuildError, CompileError, MissingInputError, disk_full
 from opforge.base.log import some
 from opforge.launcher import lacks
 from opforge.toolchain import accelerators
 
+
+class Terms(NamedTuple):
+    """How one kind of project says things. A fix names them like `$link_flags`."""
+
+    settings: str = "pyproject.toml"
+    cxx_flags: str = "cxx-flags"
+    link_flags: str = "link-flags"
+    include_dirs: str = "include-dirs"
+    other_library: str = "`libraries` or link-flags"
+    for_torch: str = 'set abi = "aten" for torch\'s C++ API, and torch = true for a test program'
+    for_aten: str = 'set abi = "aten" in [tool.opforge]'
+    for_python: str = "set python-module = true for its library"
+    for_gpu: str = f'give the library when = "{accelerators.USUAL.flag}"'
+    for_device_link: str = f'add {accelerators.USUAL.name}-flags = ["-rdc=true"]'
+
+
+_OWN_TERMS = Terms()
 _UNDEFINED = re.compile(
     r"undefined (?:reference to .|(?:hidden )?symbol: )(?:(?:vtable|typeinfo) for )?([\w:]+)"
 )
+_GONE_FROM_TORCH = r"DeprecatedTypeProperties|AT_CHECK|THC(?:State|eilDiv|udaCheck)"
+_FOR_ANOTHER_TORCH = (
+    "the sources are for another release of torch: get a newer release of the project, "
+    "or build against the torch that it names"
+)
 # How the symbols of the toolchain start, who defines them, and what to do.
 _PROVIDERS = (
-    (r"GOMP_|omp_|__kmpc_", "the OpenMP runtime", 'add "-fopenmp" to cxx-flags'),
-    (r"__gcov_|__llvm_profile", "the coverage runtime", 'add "--coverage" to link-flags'),
+    (r"GOMP_|omp_|__kmpc_", "the OpenMP runtime", 'add "-fopenmp" to $cxx_flags'),
+    (r"__gcov_|__llvm_profile", "the coverage runtime", 'add "--coverage" to $link_flags'),
     (
         r"__(?:[almt]san|ubsan|hwasan|sanitizer)_",
         "a sanitizer's runtime",
-        "set USE_ASAN=1 or USE_UBSAN=1, or add the same -fsanitize= option to link-flags",
+        "set USE_ASAN=1 or USE_UBSAN=1, or add the same -fsanitize= option to $link_flags",
     ),
-    (r"__atomic_", "libatomic", 'add "-latomic" to link-flags'),
-    (r"pthread_", "the thread library", 'add "-pthread" to link-flags'),
-    (r"dl(?:open|sym|close|error|addr)$", "libdl", 'add "-ldl" to link-flags'),
-    (r"shm_(?:open|unlink)$|timer_create$", "librt", 'add "-lrt" to link-flags'),
+    (r"__atomic_", "libatomic", 'add "-latomic" to $link_flags'),
+    (r"pthread_", "the thread library", 'add "-pthread" to $link_flags'),
+    (r"dl(?:open|sym|close|error|addr)$", "libdl", 'add "-ldl" to $link_flags'),
+    (r"shm_(?:open|unlink)$|timer_create$", "librt", 'add "-lrt" to $link_flags'),
     (
         r"_?Py[A-Z_]|pybind11::",
         "Python",
-        "set python-module = true for a library; a test program cannot link a Python module",
+        "$for_python; a test program cannot link a Python module",
     ),
     (
         r"(?:at|c10|caffe2|torch)::|aoti_torch_|torch_",
         "torch",
-        'set abi = "aten" for torch\'s C++ API, and torch = true for a test program; '
-        "if they are set, this torch does not export it",
+        "$for_torch; if that is done, this torch does not export it",
     ),
     (
         r"std::|__cxa_|__cxxabi|__gxx_|_Unwind_|__(?:stack_chk|isoc\d\d)_|__\w+[dt][fi][23]$",
@@ -42,9 +65,22 @@ _PROVIDERS = (
 )
 
 
-def diagnose(failed: list[str], output: str) -> BuildError:
+def diagnose(failed: list[str], output: str, terms: Terms = _OWN_TERMS) -> BuildError:
     """`failed` has a line for each step that failed."""
-    output = re.sub(r"(?m)^ *\d* \|.*", "", output)  # a quoted source may hold any words
+    lacks_file = failed == ["CMake"] or re.search("No such file|file not found", output)
+    kind = MissingInputError if lacks_file else CompileError
+    unknown = kind("the build failed", fix="correct the first error above")
+    return known_cause(failed, output, terms) or unknown
+
+
+def known_cause(failed: list[str], output: str, terms: Terms) -> BuildError | None:
+    error = _cause(failed, re.sub(r"(?m)^ *\d* \|.*", "", output))  # less the quoted sources
+    if error and error.fix:
+        error.fix = Template(error.fix).safe_substitute(terms._asdict())
+    return error
+
+
+def _cause(failed: list[str], output: str) -> BuildError | None:
     if "No space left on device" in output or "Disk quota exceeded" in output:
         return disk_full()
     killed = r"Killed signal|: Killed$|^Killed$|died due to signal 9|code=137|out of memory"
@@ -56,12 +92,12 @@ def diagnose(failed: list[str], output: str) -> BuildError:
     if re.search(f"error.*(TORCH_TARGET_VERSION|TORCH_STABLE_ONLY|{lacks.MARK})", output):
         return BuildError(
             "the sources use parts of torch that the stable ABI lacks",
-            fix='replace those, or build for one torch: unset USE_STABLE_ABI, or set abi = "aten"',
+            fix="replace those, or build for one torch: unset USE_STABLE_ABI, or $for_aten",
         )
     if re.search("Python.h.*(No such file|not found)", output):
         return BuildError(
             "a source includes Python.h, which was not found",
-            fix="set python-module = true for its library; if it is set, install Python's headers",
+            fix="$for_python; if that is done, install Python's headers",
         )
     for accelerator in accelerators.ALL:
         if explained := accelerator.explain_failure(output):
@@ -79,16 +115,21 @@ def diagnose(failed: list[str], output: str) -> BuildError:
     if library := re.search(r"(?:cannot|unable to) find (?:library )?(-l:?[^\s:]+)", output):
         return MissingInputError(
             f"the linker found no library for {library[1]}",
-            fix='install it, or name its folder in link-flags: "-Lfolder", or "-L{package}/lib"',
+            fix='install it, or name its folder in $link_flags: "-Lfolder"',
         )
-    if header := re.search(r"error: '?(.+?)(?:: No such file|' file not found)", output):
+    header = re.search(r"error: '?(.+?)(?:: No such file|' file not found)", output)
+    if header and re.match(r"(TH[A-Z]*|ATen|c10|caffe2|torch)/", header[1]):
+        return MissingInputError(f"this torch has no header {header[1]}", fix=_FOR_ANOTHER_TORCH)
+    if gone := re.search(rf"error\b.*\b({_GONE_FROM_TORCH})\b", output):
+        return CompileError(
+            f"this torch no longer supports {gone[1]} there", fix=_FOR_ANOTHER_TORCH
+        )
+    if header:
         return MissingInputError(
             f"the build failed: {header[1]} was not found",
-            fix="install it, correct its name, or add its folder to include-dirs",
+            fix="install it, correct its name, or add its folder to $include_dirs",
         )
-    lacks_file = failed == ["CMake"] or re.search("No such file|file not found", output)
-    kind = MissingInputError if lacks_file else CompileError
-    return kind("the build failed", fix="correct the first error above")
+    return None
 
 
 def _undefined(symbols: list[str]) -> BuildError:
@@ -98,5 +139,5 @@ def _undefined(symbols: list[str]) -> BuildError:
     return MissingInputError(
         f"declared, but defined nowhere: {some(symbols)}",
         fix="if it is yours, write it with the declared signature, in a file that `sources` "
-        "matches; otherwise name its library under `libraries` or in link-flags",
+        "matches; otherwise name its library in $other_library",
     )

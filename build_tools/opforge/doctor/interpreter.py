@@ -33,6 +33,8 @@ class ImportFailure(NamedTuple):
     """The module that was not found, if that was the error."""
     cause: str
     """The error that led to this one."""
+    hiding: str = ""
+    """A file of the user's that was imported in the place of another module."""
 
 
 class Crash(NamedTuple):

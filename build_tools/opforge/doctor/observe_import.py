@@ -78,6 +78,20 @@ def watch_loads() -> None:
     vars(ctypes)["_dlopen"] = watched(vars(ctypes)["_dlopen"])
 
 
+def hiding_file(in_traceback: list[str]) -> str:
+    """An imported script of the user's that has the name of a standard or installed module."""
+    own = [os.getcwd(), *map(os.path.abspath, os.environ.get("PYTHONPATH", "").split(os.pathsep))]
+    others = [folder for folder in sys.path if os.path.abspath(folder) not in own]
+    loaded = [getattr(module, "__dict__", {}).get("__file__") for module in [*sys.modules.values()]]
+    for file in (os.path.abspath(f) for f in (*in_traceback, *loaded) if isinstance(f, str)):
+        folder, name = os.path.split(file)
+        if folder in own and importlib.machinery.PathFinder.find_spec(
+            name.partition(".")[0], others
+        ):
+            return file
+    return ""
+
+
 def try_import(module: str) -> dict[str, str] | None:
     """Imports the module, and returns the failure if there is one."""
     try:
@@ -89,6 +103,7 @@ def try_import(module: str) -> dict[str, str] | None:
             "text": f"{type(problem).__name__}: {problem}".encode(errors="replace").decode(),
             "where": f"{named[-1].filename}, line {named[-1].lineno}" if named else "",
             "missing": (isinstance(problem, ModuleNotFoundError) and problem.name) or "",
+            "hiding": hiding_file([frame.filename for frame in named]),
             "cause": str(problem.__cause__ or problem.__context__ or ""),
         }
     return None
@@ -152,6 +167,9 @@ def examine(module: str | None, libraries: list[str], seconds: int) -> None:
     signal.alarm(seconds)
     faulthandler.dump_traceback_later(seconds + SECONDS_TO_CLEAN_UP, exit=True)  # if it waits in C
     watch_loads()
+    for script in os.listdir() if "" in sys.path else ():
+        if script.endswith(".py") and script not in ("__main__.py", "os.py", "site.py"):
+            sys.modules.pop(script[:-3], None)  # the user's program would get this file instead
     for step, key, name in (("package", "failure", module), ("torch", "torch_failure", "torch")):
         note(step=step)
         note(**{key: name and try_import(name)})

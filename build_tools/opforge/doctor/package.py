@@ -1,6 +1,7 @@
 """Why a package, built by anybody, does not import or cannot use the GPU."""
 
 import os
+import re
 import shlex
 from collections.abc import Iterator
 from contextlib import suppress
@@ -42,6 +43,8 @@ def check(name: str, python: Interpreter, report: Report) -> None:
     install.rules_out_torch = _rules_out_torch(install)
     _describe(copy, trial, len(checked.loaded), report)
     python_and_torch.check_import(python, seen, trial, report)
+    if report.has("hidden-module"):  # any other failure may follow from that
+        return
     report.findings += merged(checked.findings())
     if install.rules_out_torch and not report.has("other-torch"):
         cause = causes.other_torch(f"it requires {install.torch_requirement}", install)
@@ -124,7 +127,7 @@ def _unexplained(copy: PackageCopy, trial: ImportTrial, report: Report) -> Itera
     top, own = failure.missing.partition(".")[0], copy.module.partition(".")[0]
     is_explained = any(finding.kind != "hidden-by-source-tree" for finding in report.faults)
     error = "\n".join(filter(None, [failure.text, failure.where and f"at {failure.where}"]))
-    project = _unbuilt_project(copy)
+    project, is_required = _unbuilt_project(copy), top != own and _unmet(install, top)
     if install.torch is None and "torch" in (top, *failure.cause.split("'")[1:2]):
         yield Finding.of(copy.module, causes.of_it(causes.no_torch(install)))
     elif top == "torch" and not report.has("broken-torch"):
@@ -133,7 +136,7 @@ def _unexplained(copy: PackageCopy, trial: ImportTrial, report: Report) -> Itera
             newer = install.pip("install", "--upgrade", install.name)
             cause = cause._replace(fix=f"{newer}, or install the torch that it was written for")
         yield Finding.of(copy.module, cause, error=error)
-    elif top and top != "torch" and not top.lstrip("_").startswith(own):
+    elif top and top != "torch" and (is_required or not top.lstrip("_").startswith(own)):
         problem = f"it imports {failure.missing}, which is not installed"
         yield Finding(
             "missing-module", copy.module, problem, "", _how_to_install(top, install), error=error
@@ -150,6 +153,10 @@ def _of_other_error(copy: PackageCopy, failure: ImportFailure, error: str) -> Fi
     cause = causes.of_error(f"{failure.text}\n{failure.cause}", install)
     if cause.kind != "load-failure":  # of a library outside the package
         return Finding.of(copy.module, cause, error=error)
+    if gone := re.search(r"(deprecated|removed) in (?:the )?NumPy (1\.20|2\.0)", failure.text):
+        older = "numpy<2" if gone[2] == "2.0" else "numpy<1.24"  # which removed those of 1.20
+        problem, fix = "it uses what NumPy has removed", install.pip("install", older)
+        return Finding("other-numpy", copy.module, problem, "", fix, error=error)
     _, _, own_fix = failure.text.partition("\n  fix: ")
     fix = "correct what the error names, or tell its maintainers"
     if own_fix:
@@ -162,11 +169,24 @@ def _of_other_error(copy: PackageCopy, failure: ImportFailure, error: str) -> Fi
 
 def _how_to_install(module: str, install: Installation) -> str:
     """Says how to install a module. Its name alone may be that of a stranger's package."""
+    if unmet := _unmet(install, module) or _unmet(install):
+        return install.pip("install", *unmet)
+    return f"install the package that has {module}; `{install.pip('check')}` may name it"
+
+
+def _unmet(install: Installation, name: str = "") -> list[str]:
+    """Its requirements that are not installed; or the one of this name, even from an extra."""
+    installed, found = {*map(canonicalize_name, copies.installed_names(install.search_path))}, []
     for text in (install.distribution.requires if install.distribution else None) or ():
         with suppress(InvalidRequirement):
-            if canonicalize_name((wanted := Requirement(text)).name) == canonicalize_name(module):
-                return install.pip("install", f"{wanted.name}{wanted.specifier}")
-    return f"install the package that has {module}; `{install.pip('check')}` may name it"
+            own = canonicalize_name((wanted := Requirement(text)).name)
+            if (
+                own == canonicalize_name(name)
+                if name
+                else not (wanted.marker or own in {*installed, "torch"})
+            ):
+                found.append(f"{wanted.name}{wanted.specifier}")
+    return found[:1] if name else found
 
 
 def _unbuilt_project(copy: PackageCopy) -> Path | None:

@@ -4,11 +4,12 @@ import os
 import platform
 import sys
 from contextlib import suppress
+from pathlib import Path
 
 from opforge.base import process
 from opforge.base.context import Environ
 from opforge.base.errors import ConfigError
-from opforge.doctor.interpreter import Crash, ImportTrial, Interpreter, PythonInfo
+from opforge.doctor.interpreter import Crash, ImportFailure, ImportTrial, Interpreter, PythonInfo
 from opforge.doctor.report import Finding, Report
 from opforge.runtime import causes
 from opforge.toolchain import target
@@ -54,6 +55,14 @@ def hiding_script(seen: PythonInfo) -> Finding | None:
 
 
 def check_import(python: Interpreter, seen: PythonInfo, trial: ImportTrial, report: Report) -> None:
+    for failed in (trial.torch_failure, trial.failure):
+        if isinstance(failed, ImportFailure) and failed.hiding:
+            name, problem = Path(failed.hiding).stem, f"{failed.hiding} is imported in its place"
+            fix = "rename that file"
+            report.findings.append(
+                Finding("hidden-module", name, problem, "", fix, error=failed.text)
+            )
+            return
     if not (seen.torch and (failure := trial.torch_failure)):
         return
     install = python.installation("torch", seen.torch.folder, {}, seen)
@@ -61,7 +70,12 @@ def check_import(python: Interpreter, seen: PythonInfo, trial: ImportTrial, repo
     problem, found = f"its import {failure if isinstance(failure, Crash) else 'fails'}", ""
     version = seen.torch.version
     # With its requirements, which hold the GPU vendor's libraries.
-    fix = f"run `{install.pip('install', '--force-reinstall', f'torch=={version}')}`"
+    options = ["--force-reinstall"]
+    if isinstance(failure, ImportFailure) and not f"{failure.missing or 'torch'}.".startswith(
+        "torch."
+    ):
+        problem, options = f"it imports {failure.missing}, which is not installed", []
+    fix = f"run `{install.pip('install', *options, f'torch=={version}')}`"
     fix += ", with the index that it came from" * ("+" in version)
     if (cause := causes.of_error(error, install)).kind in ("old-glibc", "old-libstdc++"):
         problem, found = f"{problem}: {cause.problem}", cause.found

@@ -1,6 +1,7 @@
 """Chooses the GPU architectures of a build, and of the files that name their own."""
 
 from opforge.base.errors import ConfigError
+from opforge.plan import corrections
 from opforge.plan.model import Architectures, Purpose
 from opforge.project.flags import Choices
 from opforge.toolchain.accelerators.interface import Toolkit
@@ -18,7 +19,15 @@ def architectures_of_build(
     accelerator = toolkit.accelerator
     listed = choices.options.get(accelerator.architectures_option)
     if listed and listed.value.lower() != "native":
-        return Architectures(accelerator.parse_architectures(listed.value, toolkit), listed.origin)
+        names, option = (
+            accelerator.parse_architectures(listed.value, toolkit),
+            accelerator.architectures_option,
+        )
+        dropped = [
+            n for n in accelerator.read_architectures(listed.value, option, names) if n not in names
+        ]
+        notes = (corrections.of_dropped(dropped, toolkit, option),) if dropped else ()
+        return Architectures(names, listed.origin, notes)
     if purpose == "wheel" and listed:
         raise ConfigError(
             f"{accelerator.architectures_option}=native ({listed.origin}) "

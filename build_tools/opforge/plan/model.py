@@ -28,6 +28,7 @@ class WheelTag(NamedTuple):
 class Architectures(NamedTuple):
     names: tuple[str, ...]
     origin: str
+    corrections: tuple[str, ...] = ()
 
 
 class FileGroup(NamedTuple):

@@ -6,6 +6,7 @@ from opforge.base import defaults
 from opforge.base.versions import release_of
 from opforge.cxx.command import standard_in
 from opforge.plan.abi import Abi
+from opforge.plan.corrections import corrected
 from opforge.plan.external import ExternalFolders
 from opforge.plan.linking import Linker
 from opforge.plan.model import FileGroup, Recipe
@@ -32,6 +33,8 @@ class RecipeMaker(NamedTuple):
     architectures: tuple[str, ...]
     languages: tuple[str, ...]
     external: ExternalFolders
+    corrections: list[str]
+    """It gains a sentence for each option that had to be changed."""
 
     def recipe(self, binary: _Binary) -> Recipe:
         accelerator, external = binary.accelerator, self.external
@@ -91,6 +94,7 @@ class RecipeMaker(NamedTuple):
             options = ["-O0", "-g"] if self.flags["DEBUG"].on else ["-O3", "-DNDEBUG"]
             if toolkit and language == toolkit.accelerator.language:
                 gpu, uses_aten = toolkit.accelerator, self.abi.is_spelled_like_aten
+                options += gpu.debug_options if self.flags["DEBUG"].on else ()
                 options += gpu.preprocessor_options(defines)
                 options += gpu.compile_options(architectures, visibility, uses_aten=uses_aten)
                 options += self.external.flags(gpu.project_options(settings))
@@ -103,7 +107,11 @@ class RecipeMaker(NamedTuple):
                 options += [w for w in written if language == "CXX" or not w.startswith("-std=")]
                 options += preprocessor
             last = split_words(f"{language}FLAGS", variables)
-            by_language[language] = options + not_below(last, standard_in(options))
+            options += not_below(last, standard_in(options))
+            by_language[language], notes = corrected(
+                options, self.toolchain, f"'{binary.name}'", uses_aten=self.abi.uses_aten
+            )
+            self.corrections.extend(notes)
         return by_language
 
     def _visibility(self, binary: _Binary) -> tuple[str, ...]:

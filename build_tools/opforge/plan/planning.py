@@ -51,7 +51,9 @@ def make_plan(
     build_dir = _build_dir(project, toolchain, switches, architectures, libraries, variant)
     languages = _languages(toolchain, [*libraries, *tests])
     external = ExternalFolders(project, toolchain, build_dir)
-    maker = RecipeMaker(project, toolchain, abi, switches, architectures.names, languages, external)
+    maker = RecipeMaker(
+        project, toolchain, abi, switches, architectures.names, languages, external, []
+    )
     planned = _plan_libraries(libraries, maker, purpose)
     programs = tuple(_plan_test(test, planned, maker) for test in tests)
     gpu_code = _gpu_code(toolkit, planned) if toolkit and has_gpu_code else None
@@ -89,6 +91,8 @@ def make_plan(
         torch_requirement=torch_requirement,
         wheel_tag=_wheel_tag(target, libraries),
         warnings=(
+            *architectures.corrections,
+            *dict.fromkeys(maker.corrections),
             *checks.warnings(project, choices, toolchain, selection, planned),
             *checks.warnings_for_torch(project, choices, toolchain, gpu_code),
         ),

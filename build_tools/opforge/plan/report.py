@@ -111,7 +111,7 @@ def _all_values(plan: BuildPlan) -> dict[str, Option]:
     }
     values["MAX_JOBS"] = plan.jobs
     for accelerator in accelerators.ALL:
-        names, origin = _architectures(plan, accelerator)
+        names, origin, _ = _architectures(plan, accelerator)
         values[accelerator.architectures_option] = Option(" ".join(names) or "-", origin)
     return values
 

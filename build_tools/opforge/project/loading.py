@@ -48,6 +48,22 @@ def with_sources(project: Project, named: Mapping[str, Path]) -> Project:
     return replace(project, matches=matches)
 
 
+def enclosing_project() -> Path:
+    """The working folder, or the nearest project above it that is the user's own."""
+    here = Path.cwd()
+    for depth, folder in enumerate([here, *here.parents]):
+        found = [
+            path for name in ("pyproject.toml", "setup.py") if (path := folder / name).exists()
+        ]
+        if found and (
+            depth == 0 or all(path.stat().st_uid == here.stat().st_uid for path in found)
+        ):
+            return folder if depth else Path()
+        if (folder / ".git").exists():
+            break
+    return Path()
+
+
 def load_settings(root: Path) -> Project:
     """Only `[tool.opforge]` is checked. That needs no library beyond Python's own."""
     root = Path(os.path.realpath(root))  # `resolve` would raise for a link that loops

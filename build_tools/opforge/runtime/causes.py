@@ -9,6 +9,7 @@ import platform
 import re
 import shlex
 from collections.abc import Iterable
+from importlib import metadata
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,6 +24,10 @@ TORCH_LIBRARY = re.compile(r"lib(c10|torch)(_(cpu|python|cuda\w*|hip|xpu))?\.so"
 _TORCH_NAME = re.compile(r"(at|c10d?|torch|caffe2|pybind11)::|(aoti_)?torch_|THP")
 _GPU_KINDS = {"cuda": "CUDA", "hip": "ROCm", "xpu": "XPU"}
 _CUDA_LIBRARY = re.compile(r"lib(cudart|cublas|cublasLt|nvrtc|nvJitLink|nvjpeg|npp\w+)\.so\.(\d+)")
+_OTHER_NUMPY = re.compile(
+    r"numpy\._?core\.\w+ failed to import|numpy\.\w+ size changed|compiled using NumPy 1"
+    r"|_ARRAY_API not found|module (was )?compiled against (NumPy C-)?A[PB]I version"
+)
 # Every extension that can raise an error uses this constructor, which takes a std::string.
 _WITH_OLD_STRINGS = "_ZN3c105ErrorC2ENS_14SourceLocationESs"
 
@@ -62,6 +67,8 @@ def of_error(error: str, install: Installation) -> Cause:
         return _missing_symbol(match[1], match[2], install)
     if match := re.search(r"module was compiled for (Python [\d.]*\d)", error):
         return _other_python(f"it was built for {match[1]}", install)
+    if _OTHER_NUMPY.search(error):
+        return _other_numpy(install)
     culprit = shlex.quote(error.partition(": ")[0])
     if "cannot enable executable stack" in error:
         fix = f"run `patchelf --clear-execstack {culprit}`"
@@ -274,6 +281,18 @@ def _other_python(problem: str, install: Installation) -> Cause:
     tag = re.match(r"\.cpython-(\d)(\d+t?)", install.module_suffix)
     python = f"Python {tag[1]}.{tag[2]}" if tag else "this Python"
     return Cause("other-python", problem, python, install.another_build(f"for {python}"))
+
+
+def _other_numpy(install: Installation) -> Cause:
+    found = next(iter(metadata.distributions(name="numpy", path=[*install.search_path])), None)
+    if found is None:
+        return Cause("other-numpy", "it needs NumPy", "no NumPy", install.pip("install", "numpy"))
+    is_old = found.version.startswith("1.")
+    change = install.pip("install", *(["--upgrade", "numpy"] if is_old else ["numpy<2"]))
+    keep = install.another_build(f"for NumPy {found.version}")
+    problem = f"it was built for {'a newer NumPy' if is_old else 'NumPy 1'}"
+    fix = f"{change}; or, to keep this NumPy, {keep}"
+    return Cause("other-numpy", problem, f"NumPy {found.version}", fix)
 
 
 def of_it(cause: Cause) -> Cause:

@@ -4,7 +4,8 @@ import os
 import re
 from collections.abc import Iterator
 
-from opforge.cxx.command import DEPFILE_OPTIONS, Command
+from opforge.cxx.command import DEPFILE_OPTIONS, Command, words_of
+from opforge.plan import corrections
 from opforge.plan.abi import targeted_torch
 from opforge.plan.linking import without_fast_math
 from opforge.plan.model import BuildPlan
@@ -17,6 +18,17 @@ _OF_TORCH = re.compile(r"(-l(:lib)?|.*/lib)(c10|torch)(_\w+)?(\.so)?")
 
 def links_torch(command: Command) -> bool:
     return any(map(_OF_TORCH.fullmatch, command.words))
+
+
+def corrected(call: CompilerCall, toolchain: Toolchain) -> tuple[Command, list[str]]:
+    """With a sentence for each change."""
+    command, headers = call.command, os.path.realpath(f"{toolchain.target.torch.prefix}/include")
+    sees_torch = headers in map(os.path.realpath, command.values("-I", "-isystem"))
+    is_stable = re.search("TORCH_(TARGET_VERSION|STABLE_ONLY)", " ".join(command.values("-D")))
+    words, notes = corrections.corrected(
+        words_of(command.arguments), toolchain, "setup.py", uses_aten=sees_torch and not is_stable
+    )
+    return Command([*command.program, *words]), notes
 
 
 def applied_to(call: CompilerCall, plan: BuildPlan) -> Command:

@@ -9,7 +9,6 @@ from opforge.base import files
 from opforge.base.context import Environ
 from opforge.base.errors import ConfigError
 from opforge.base.versions import release_of
-from opforge.cxx.command import standard_in
 from opforge.inputs.probe_cache import ProbeCache
 from opforge.plan.abi import abi_of, targeted_torch
 from opforge.plan.architectures import architectures_of_build
@@ -179,16 +178,9 @@ def _library(extension: BuiltExtension, root: str) -> Library:
 def _warnings(
     plan: BuildPlan, built: list[BuiltExtension], used: Accelerator | None, names: tuple[str, ...]
 ) -> Iterator[str]:
-    torch = plan.target.torch
     for extension in built if plan.purpose == "wheel" else ():
         _refuse_in_a_wheel(extension)
-    with_aten = (e for e in built if _oldest_torch(e, plan) is None)
-    standards = (standard_in(call.command.words) for e in with_aten for call in e.compiles)
-    if (oldest := min(filter(None, standards), default=torch.cxx_standard)) < torch.cxx_standard:
-        yield (
-            f"setup.py asks for C++{oldest}, and the headers of torch {torch.version} "
-            f"may need C++{torch.cxx_standard}; if they fail, remove its -std option"
-        )
+    yield from plan.architectures.corrections
     is_asked = used and (
         plan.purpose == "wheel" or used.architectures_option in plan.choices.options
     )

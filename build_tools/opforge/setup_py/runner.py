@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from opforge.base import files, process
 from opforge.base.context import Context, Environ
-from opforge.base.errors import BuildError, ConfigError, MissingInputError
+from opforge.base.errors import BuildError, ConfigError
 from opforge.compile import programs, scripts
 from opforge.compile.diagnosis import diagnose
 from opforge.compile.narration import Narrator
@@ -24,10 +24,11 @@ from opforge.package.placement import Placement
 from opforge.plan.model import BuildPlan
 from opforge.project.flags import SETUP_ARGS
 from opforge.project.model import Project
-from opforge.setup_py import additions
+from opforge.setup_py import additions, failures
 from opforge.setup_py.architectures import SecondOpinionNeededError, Widening
 from opforge.setup_py.compiling import CompileService
 from opforge.setup_py.description import CompilerCall, Description, warnings_in
+from opforge.setup_py.failures import SetupFailedError
 from opforge.setup_py.machine import Machine
 from opforge.setup_py.scratch import Scratch
 from opforge.setup_py.tools import SetupTools
@@ -36,7 +37,6 @@ DRIVER = "opforge.setup_py.driver.main"
 
 COMMANDS = {"rebuild": "editable_wheel", "wheel": "bdist_wheel"}
 
-_SHOWN_LINES = 25
 _MOST_RUNS = 8
 
 
@@ -68,6 +68,7 @@ class SetupRunner:
         self._plan, self._settings, self._tools, self._context = plan, settings, tools, context
         self._before_compiling, self.machine = before_compiling, machine
         self._narrator, self.timeline = Narrator(plan, context.log, explain=explain), Timeline()
+        self._corrections: set[str] = set()
         self.steps_run: Counter[StepKind] = Counter()
         self.cache_counts: Counter[str] = Counter()
         self._occupied: set[str] = set()  # the unusual folders that setup.py builds in
@@ -117,7 +118,7 @@ class SetupRunner:
         beside_another, other = self.machine.with_gpu(self._widening.wanted[0]), None
         with suppress(SetupFailedError):
             other = self._run_on_a_copy(COMMANDS[self._plan.purpose], beside_another)
-        calls = map(CompilerCall.of, other.description.calls if other else ())
+        calls = map(self._corrected, map(CompilerCall.of, other.description.calls if other else ()))
         self._widening.learn(call.command for call in calls)
 
     def _run_once(self, command: str, only_metadata: bool) -> SetupResult | None:
@@ -246,7 +247,7 @@ class SetupRunner:
 
     def _prepare(self, sent: list[dict[str, Any]], is_final: bool = False) -> list[CompilerCall]:
         """With `is_final`, the calls have been made, and only their architectures are put right."""
-        calls = [*map(CompilerCall.of, sent)]
+        calls = [self._corrected(CompilerCall.of(item)) for item in sent]
         for_gpus = {call.command.language for call in calls if call.command.source} & {"cu", "hip"}
         if for_gpus and self.machine.is_without_gpus:
             raise _WantsGpuError("USE_CUDA" if "cu" in for_gpus else "USE_ROCM")
@@ -258,19 +259,23 @@ class SetupRunner:
         self._before_compiling(Description(calls=tuple(widened)))
         return [call._replace(command=additions.applied_to(call, self._plan)) for call in calls]
 
+    def _corrected(self, call: CompilerCall) -> CompilerCall:
+        command, notes = additions.corrected(call, self._plan.toolchain)
+        for note in sorted({*notes} - self._corrections):
+            self._corrections.add(note)
+            self._context.log.warn(note)
+        return call._replace(command=command)
+
     def _failure(self, output: list[str], service: CompileService | None = None) -> BuildError:
         if service and service.has_last_call_failed:
             call, (status, messages) = service.failures[-1]
             for line in messages.splitlines() if call.is_trial else ():
                 self._context.log.diagnostic(line)
             kind = "compile" if call.command.source else "link"
-            return diagnose([f"{kind} code={status}"], messages)
-        lines, fix = output[-_SHOWN_LINES:], "correct that, or set what it asks for"
-        if "No module named" in lines[-1]:
-            fix = "install that package in the target, or list it in build-system.requires"
-        whole = f"all of its output: {self._plan.build_dir / 'output.txt'}"
-        failed = f"{self._plan.project.root / 'setup.py'} failed"
-        return SetupFailedError(failed, *lines, whole, fix=fix)
+            return diagnose([f"{kind} code={status}"], messages, failures.TERMS)
+        plan, environ = self._plan, self._context.environ
+        whole = plan.build_dir / "output.txt"
+        return failures.explain(plan.project.root, output, whole, plan.toolchain, environ)
 
 
 def _placed(project: Project) -> list[Path]:
@@ -283,7 +288,3 @@ def _placed(project: Project) -> list[Path]:
         project.root / "build/compile_commands.json",
         *own,
     ]
-
-
-class SetupFailedError(MissingInputError):
-    """It has failed in its own code, and not in a compiler."""

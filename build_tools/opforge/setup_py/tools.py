@@ -1,6 +1,7 @@
 """What a setup.py needs and the target lacks. It is installed apart from the target."""
 
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -14,8 +15,11 @@ from opforge.toolchain.target import Target
 _WITH_EDITABLE_WHEELS = "setuptools>=64"
 # What the last line of a failed run may say, and the requirement that helps.
 _REMEDIES = {
-    "No module named 'pkg_resources'": "setuptools<81",
-    "invalid command 'editable_wheel'": _WITH_EDITABLE_WHEELS,
+    r"No module named 'pkg_resources'|argument 'dry_run'": "setuptools<81",
+    r"(No module named|cannot import).*\b(easy_install|package_index)\b": "setuptools<80",
+    r"No module named 'distutils\.(msvc9?compiler|command\.(upload|register))": "setuptools<74",
+    r"'packaging' from 'pkg_resources'|named '(pkg_resources|setuptools)\.extern": "setuptools<70",
+    r"invalid command 'editable_wheel'": _WITH_EDITABLE_WHEELS,
 }
 
 
@@ -43,11 +47,16 @@ class SetupTools:
         wanted, search_path = self.requirements, self._target.python.search_path
         is_chosen = any(requirements.name_of(text) == "setuptools" != text for text in wanted)
         wanted.append("wheel" if is_chosen else "setuptools>=70.1")  # which makes wheels by itself
-        question = ("missing", wanted, search_path)
+        question = ("lacking", wanted, search_path)
         self._folder.mkdir(parents=True, exist_ok=True)
-        if not ProbeCache(self._folder).get(question, lambda: self._missing(wanted))["any"]:
+        missing = ProbeCache(self._folder).get(question, lambda: self._missing(wanted))["missing"]
+        if not missing:
             return dict(environ)
-        environment = VirtualEnvironment(self._folder / f"tools-{files.fingerprint(wanted)[:10]}")
+        key = files.fingerprint(wanted, missing)  # pip leaves out what the target has
+        environment = VirtualEnvironment(self._folder / f"tools-{key[:10]}")
+        older = [text for text in self.asked_for if text in _REMEDIES.values() and "<" in text]
+        if older and not environment.has(wanted):
+            context.log.warn(f"setup.py uses what setuptools has removed; it gets {min(older)}")
         environment.create_over(self._target, context.environ)
         environment.install(wanted, context)
         first = {"PYTHONPATH": environment.site_packages, "PATH": environment.python.parent}
@@ -57,7 +66,7 @@ class SetupTools:
     def learn(self, setup_requires: Sequence[str], output: Sequence[str]) -> bool:
         """Whether the run that printed `output` lacked something which the next one will have."""
         known, asked = self.asked_for, [*setup_requires]
-        asked += [text for sign, text in _REMEDIES.items() if sign in "".join(output[-1:])]
+        asked += [text for sign, text in _REMEDIES.items() if re.search(sign, "".join(output[-1:]))]
         new = [text for text in dict.fromkeys(asked) if text not in known]
         files.save_state(self._notes, 1, {"requirements": [*known, *new]})
         return bool(new)
@@ -78,4 +87,6 @@ class SetupTools:
             fits = found and item.specifier.contains(found.version, prereleases=True)
             return bool(fits) and not (item.url or item.extras)
 
-        return Findings({"any": not all(map(is_there, wanted))}, python.search_path)
+        return Findings(
+            {"missing": [text for text in wanted if not is_there(text)]}, python.search_path
+        )

@@ -81,6 +81,19 @@ def path_file(folders: Iterable[str]) -> str:
     )
 
 
+def pip_command(python: str | Path) -> list[str]:
+    """The tool's own pip, for another interpreter, which may have none."""
+    return [
+        sys.executable,
+        "-P",
+        "-m",
+        "pip",
+        "--disable-pip-version-check",
+        "--python",
+        str(python),
+    ]
+
+
 def pip(
     python: str | Path,
     arguments: list[str],
@@ -89,8 +102,7 @@ def pip(
     failure: str,
     fix: str | None = None,
 ) -> None:
-    """Run the tool's own pip for another interpreter, which may have none."""
-    command = [sys.executable, "-m", "pip", "--python", str(python), *arguments]
+    command = [*pip_command(python), *arguments]
     output: list[str] = []
 
     def on_line(line: str) -> None:

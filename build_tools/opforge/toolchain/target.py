@@ -4,10 +4,12 @@ import glob
 import json
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from opforge.base import process
+from opforge.base import files, process
 from opforge.base.context import Environ
 from opforge.base.errors import ConfigError
 from opforge.inputs.probe_cache import Findings, ProbeCache
@@ -88,6 +90,28 @@ def require(python: str | Path, origin: str, environ: Environ, cache: ProbeCache
             fix="install it there with `pip install torch`, or leave out --python",
         )
     return target
+
+
+@contextmanager
+def behind_link(target: Target, link: Path, environ: Environ) -> Iterator[Target]:
+    """Yields the target as it looks through a link to its environment, if it works that way."""
+    python = Path(target.python.executable)
+    usual = python.with_name("python3")
+    name = usual.name if usual.exists() and usual.samefile(python) else python.name
+    files.remove(link)
+    link.symlink_to(python.parents[1])
+    try:
+        found = find(
+            link / python.parent.name / name,
+            f"a link to {python.parents[1]}",
+            environ,
+            ProbeCache(),
+        )
+        yield (
+            found if found and os.path.samefile(found.torch.folder, target.torch.folder) else target
+        )
+    finally:
+        files.remove(link)
 
 
 def not_yet_installed(executable: Path, origin: str, environ: Environ) -> Target:

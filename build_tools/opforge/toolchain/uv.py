@@ -1,5 +1,6 @@
 """Runs uv, which finds a Python of any version and installs gigabytes of torch in seconds."""
 
+import re
 import sys
 from pathlib import Path
 
@@ -18,6 +19,19 @@ def variables(environ: Environ) -> dict[str, str]:
         if value := environ.get(f"PIP_{name}"):
             found.setdefault(f"UV_{name}", value)
     return found
+
+
+def as_pip_variables(environ: Environ) -> dict[str, str]:
+    """The indexes that uv's variables name, for pip, unless pip's own name some."""
+    named = (
+        entry for n in ("UV_INDEX", "UV_EXTRA_INDEX_URL") for entry in environ.get(n, "").split()
+    )
+    found = {
+        "PIP_INDEX_URL": environ.get("UV_DEFAULT_INDEX") or environ.get("UV_INDEX_URL"),
+        "PIP_EXTRA_INDEX_URL": " ".join(re.sub(r"^[\w-]+=", "", entry) for entry in named),
+        "PIP_FIND_LINKS": environ.get("UV_FIND_LINKS", "").replace(",", " "),
+    }
+    return {name: value for name, value in found.items() if value and name not in environ}
 
 
 def run(*arguments: str | Path, environ: Environ, failure: str, fix: str | None = None) -> str:

@@ -80,7 +80,8 @@ def announce_plan(plan: BuildPlan, log: Logger) -> None:
 
 def wheel_folder(plan: BuildPlan, out: Path | None) -> Path:
     pattern = str(out or plan.project.root / "wheels" / "{variant}")
-    folder = Path(pattern.replace("{variant}", plan.variant))
+    torch = _torch_folder(plan.abi, plan.target.torch.version, plan.variant)
+    folder = Path(pattern.replace("{variant}", plan.variant).replace("{torch}", torch))
     if not files.is_writable(folder.absolute()):
         raise ConfigError(f"cannot write to {folder}", fix="name another folder with --out")
     return folder

@@ -25,8 +25,8 @@ from opforge.project.model import Project
 from opforge.project.prebuilt import is_library
 from opforge.setup_py import planning
 from opforge.setup_py.build import SetupBuild, members_in, only_file, unpacked
+from opforge.setup_py.failures import SetupFailedError
 from opforge.setup_py.machine import read_flags, switch_variables
-from opforge.setup_py.runner import SetupFailedError
 from opforge.toolchain import target_choice
 from opforge.toolchain.target import Target
 from opforge.workflows import building

@@ -23,7 +23,7 @@ def test_its_tests_pass_and_its_wheel_runs(started):
     assert "3 passed" in started.opforge("test", USE_CUDA=0).output
     wheel = started.wheel(USE_CUDA=0)
     assert wheel.name.startswith("my_ops-0.1.0-py3-none-")
-    assert "cpu       ran" in opforge("smoke", wheel, "--python", started.python).output
+    assert "smoke script passed" in opforge("smoke", wheel, "--python", started.python).output
 
 
 @pytest.mark.long

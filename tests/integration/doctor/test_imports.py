@@ -303,3 +303,40 @@ def test_a_script_that_is_called_torch(site):
     site.package()
     Path("torch.py").write_text("")
     assert "torch.py is imported in its place" in site.fault("broken-torch")["problem"]
+
+
+@pytest.mark.parametrize("name", ["random", "json"])
+def test_a_script_that_hides_a_standard_module(site, name):
+    site.package(init=f"from {name} import __all__")
+    (script := Path(f"{name}.py")).write_text("")
+    assert f"{script.resolve()} is imported" in site.fault("hidden-module")["problem"]
+    script.rename("mine.py")
+    assert not site.ask()
+
+
+def test_a_missing_requirement_is_named_though_its_module_has_another_name(site):
+    site.package(init="import yaml")
+    write_distribution(site.folder, "pkg", "1.0", "PyYAML>=6", "torch", "extra; extra == 'a'")
+    assert site.fault("missing-module")["fix"].endswith("install 'PyYAML>=6'")
+
+
+def test_a_missing_requirement_of_torch_needs_no_new_torch(site):
+    site.package()
+    site.write("torch/__init__.py", "import sympy")
+    finding = site.ask()["broken-torch"]
+    assert "imports sympy" in finding["problem"]
+    assert "--force-reinstall" not in finding["fix"]
+
+
+@pytest.mark.parametrize(
+    ("error", "version", "fix"),
+    [
+        ("numpy.dtype size changed", "2.1.0", "'numpy<2'"),
+        ("numpy.core.multiarray failed to import", "1.21.0", "--upgrade"),
+        ("`np.float_` was removed in the NumPy 2.0 release", "2.1.0", "'numpy<2'"),
+    ],
+)
+def test_a_package_for_another_numpy(site, error, version, fix):
+    site.package(init=f"raise ValueError({error!r})")
+    write_distribution(site.folder, "numpy", version)
+    assert fix in site.fault("other-numpy")["fix"]

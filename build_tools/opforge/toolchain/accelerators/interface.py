@@ -12,6 +12,7 @@ from opforge.base.context import Context, Environ
 from opforge.base.errors import BuildError, ConfigError, near_match
 from opforge.base.versions import release_of
 from opforge.binary.model import LINUX, Binary, parsing
+from opforge.cxx.command import CompilerArgument, words_of
 from opforge.inputs.probe_cache import ProbeCache
 from opforge.project.globs import GPU_SUFFIXES
 from opforge.project.model import Project
@@ -23,6 +24,13 @@ from opforge.toolchain.target import Target, Torch
 TORCH_STUB = Path(__file__).with_name("TorchStub.cmake")
 ANY_CODE = "*"
 """Stands for GPU code whose architecture cannot be read."""
+
+
+class HostCompilerError(ConfigError):
+    """An accelerator's compiler refuses the release of the host compiler."""
+
+    version = ""
+    """The toolkit's."""
 
 
 class Toolkit(NamedTuple):
@@ -93,9 +101,13 @@ class Accelerator(ABC):
     home_variable: ClassVar[str]
     choosing_variables: ClassVar[tuple[str, ...]]
     """By rank. Each names a toolkit's folder, or its compiler if it ends in CXX, as in CMake."""
+    host_variables: ClassVar[tuple[str, ...]] = ()
+    """By rank. Each names a host compiler for it, in place of the C++ compiler."""
     searched_places: ClassVar[str]
     """In messages: where `compiler_candidates` looks."""
     how_to_install: ClassVar[str]
+    offer: ClassVar[str] = ""
+    """For the middle of a fix: how to have opforge fetch a toolkit, if it can."""
 
     language: ClassVar[str]
     """CMake's name for it. The user's options come from the variable of this name plus FLAGS."""
@@ -121,6 +133,8 @@ class Accelerator(ABC):
     """Those that come with only some releases of such a torch. A wheel may bundle them or not."""
     code_sections: ClassVar[tuple[str, ...]]
     """The sections of a library that hold its GPU code."""
+    debug_options: ClassVar[tuple[str, ...]] = ()
+    """What its compiler needs beside -g to give kernels line information."""
     driver_option: ClassVar[str | None] = None
     """Links the driver's library. `_opforge_link_NAME_driver_stub` makes a stand-in for it."""
 
@@ -185,7 +199,7 @@ class Accelerator(ABC):
         return ConfigError(
             f"{self.flag}=1, but no {self.compiler_name} was found",
             f"looked in: {places}",
-            fix=f"{fix}, or build with {self.flag}=0",
+            fix=f"{fix}, {self.offer}or build with {self.flag}=0",
         )
 
     def variables_to_choose(self, folder: str) -> dict[str, str]:
@@ -220,11 +234,12 @@ class Accelerator(ABC):
 
             kind = f"{title} {its_own}" if its_own else f"a {kind_of(torch)} build"
             raise ConfigError(
-                f'with abi = "aten", {name} and torch must have the same major {title} version',
+                f"for ATen code, {name} and torch must have the same major {title} version",
                 f"{name + ':':6} {title} {toolkit.version} ({toolkit.compiler})",
                 f"torch: {kind} ({torch.version})",
-                fix=f"install a matching torch, set {self.home_variable} to a matching "
-                f"toolkit, or set {self.flag}=0",
+                fix=f"set {self.home_variable} to torch's version, {self.offer}or set {self.flag}=0"
+                if its_own
+                else f"install a {title} build of torch, or set {self.flag}=0",
             )
 
     def warning_for(self, torch: Torch, built: GpuCode | None, reason: str) -> str | None:
@@ -232,10 +247,11 @@ class Accelerator(ABC):
         return None
 
     def parse_architectures(self, text: str, toolkit: Toolkit) -> tuple[str, ...]:
-        """Reads the value of `architectures_option`, and checks it against the toolkit."""
+        """Reads the value of `architectures_option`, less those that the toolkit has dropped."""
         option, usual = self.architectures_option, self.wheel_architectures(toolkit)
         if not (names := self.read_architectures(text, option, usual)):
             raise ConfigError(f"{option} names no architecture", fix=f"unset it, or try {usual[0]}")
+        names = tuple(name for name in names if not self.is_dropped(name, toolkit)) or names
         for name in (re.split("[+:]", name)[0] for name in names):  # less +PTX or :xnack-
             if name not in toolkit.architectures:
                 match = near_match(name, usual, cutoff=0.9)
@@ -247,6 +263,16 @@ class Accelerator(ABC):
                     fix=f"did you mean {match}?" if match else remove,
                 )
         return names
+
+    def is_dropped(self, arch: str, toolkit: Toolkit) -> bool:
+        """Whether it is older than all that the toolkit supports."""
+        return False
+
+    def without_dropped(
+        self, items: Sequence[CompilerArgument], toolkit: Toolkit
+    ) -> tuple[list[str], list[str]]:
+        """The words less the options for such architectures, unless no GPU remains; and those."""
+        return words_of(items), []
 
     def own_architectures(self, settings: Group, where: str) -> tuple[str, ...]:
         """Those that a library or a group of files names for itself. Mistakes name `where`."""
@@ -349,6 +375,10 @@ class Accelerator(ABC):
 
     def conda_packages(self, version: str) -> list[str]:
         """The toolkit on conda-forge, if any. It must work from any folder, since it is mounted."""
+        return []
+
+    def pip_packages(self, version: str) -> list[str]:
+        """The toolkit on PyPI, if any."""
         return []
 
     def newest_gcc(self, version: str) -> int | None:

@@ -69,6 +69,19 @@ class Linux(Platform):
             self._fit_to_manylinux(prefix, context)
 
         prefix = downloads.folder(f"gcc-{self.name}", packages, make, context)
+        return self.gxx_in(prefix)
+
+    def install_native_gcc(self, major: int, prefix: Path, context: Context) -> None:
+        """Fetches conda's GCC, for libraries that use this machine's C++ runtime."""
+        from opforge.toolchain import downloads
+
+        packages = [f"gxx_impl_{self.conda_name}={major}", f"sysroot_{self.conda_name}={GLIBC}"]
+        fix = f"or install g++-{major}"
+        downloads.install_from_conda("GCC", prefix, packages, context.environ, other_fix=fix)
+        # Debian keeps a part of Python's headers there.
+        self._edit_specs(prefix, "*cpp:\n+ -idirafter /usr/include")
+
+    def gxx_in(self, prefix: Path) -> str:
         return f"{prefix}/bin/{self._triple}-g++"
 
     def _fit_to_manylinux(self, prefix: Path, context: Context) -> None:
@@ -86,13 +99,13 @@ class Linux(Platform):
                     failure=f"cannot strip {archive.name}",
                     env=context.environ,
                 )
-        # conda's gcc writes its own folder into each library as an absolute RPATH.
-        specs = re.sub(
-            rf"-rpath {re.escape(str(prefix))}/lib\b", "", (private / "specs").read_text()
-        )
-        files.write_if_changed(
-            private / "specs", f"{specs}*link:\n+ --exclude-libs=libstdc++.a\n\n"
-        )
+        self._edit_specs(prefix, "*link:\n+ --exclude-libs=libstdc++.a")
+
+    def _edit_specs(self, prefix: Path, addition: str) -> None:
+        """conda's gcc would write its own folder into each library as an absolute RPATH."""
+        (file,) = (prefix / "lib/gcc" / self._triple).glob("*/specs")
+        specs = re.sub(rf"-rpath {re.escape(str(prefix))}/lib\b", "", file.read_text())
+        files.write_if_changed(file, f"{specs}{addition}\n\n")
 
     def claims(self, tag: str) -> bool:
         return "linux" in tag and tag.endswith(f"_{self.machine}")

@@ -39,8 +39,10 @@ class Cuda(Accelerator):
     torch_version_name = "cuda"
     home_variable = "CUDA_HOME"
     choosing_variables = ("CUDACXX", "CUDA_HOME", "CUDA_PATH")
+    host_variables = nvcc.HOST_VARIABLES
     searched_places = "$CUDA_HOME (unset), PATH, conda, the target's site-packages"
     how_to_install = "pip install 'cuda-toolkit[nvcc,cccl,cudart]'"
+    offer = nvcc.OFFER
 
     language = "CUDA"
     cmake_file = Path(__file__).with_name("cuda.cmake")
@@ -70,17 +72,21 @@ class Cuda(Accelerator):
         *("libnvshmem_host.so*", "libnvToolsExt.so*", "libnvtx3interop.so*"),
     )
     code_sections = (".nv_fatbin", "__nv_relfatbin")
+    debug_options = ("-lineinfo",)  # -G would change what a kernel needs in order to launch
     driver_option = "-lcuda"
     runs_on = "GPU with a driver for CUDA {major} or newer"
 
     find_local_gpus = staticmethod(nvcc.local_gpus)
     find_libraries = staticmethod(libraries.find)
     conda_libraries = staticmethod(libraries.conda_packages)
+    newest_gcc = staticmethod(nvcc.newest_gcc)
     explain_failure = staticmethod(libraries.explain_failure)
     read_architectures = staticmethod(archs.read)
     wheel_architectures = staticmethod(archs.for_wheels)
     local_architectures = staticmethod(archs.local)
     fit_architectures = staticmethod(archs.fit)
+    is_dropped = staticmethod(archs.is_dropped)
+    without_dropped = staticmethod(archs.without_dropped)
     architectures_in = staticmethod(fatbin.architectures)
     preprocessor_options = staticmethod(spelling.for_preprocessor)
 
@@ -154,13 +160,12 @@ class Cuda(Accelerator):
         pinned = defaults.table("cuda")
         return [pinned["toolkit-of-default-torch"]] if uses_aten else [*pinned["release-toolkits"]]
 
+    def pip_packages(self, version: str) -> list[str]:
+        has_nvcc = release_of(version)[0] >= 13  # earlier packages of that name hold only ptxas
+        return [f"cuda-toolkit[nvcc,cccl,cudart,crt,nvvm]=={version}.*"] * has_nvcc
+
     def conda_packages(self, version: str) -> list[str]:
         return [f"cuda-version={version}", "cuda-nvcc-impl", "cuda-cuobjdump"]
-
-    def newest_gcc(self, version: str) -> int | None:
-        limits: dict[str, int] = defaults.table("cuda")["newest-gcc"]
-        reached = (gcc for first, gcc in limits.items() if release_of(first) <= release_of(version))
-        return max(reached, default=None)
 
     def variables_to_choose(self, folder: str) -> dict[str, str]:
         return {"CUDA_HOME": folder, "CUDACXX": f"{folder}/bin/nvcc"}

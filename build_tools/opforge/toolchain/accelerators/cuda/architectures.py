@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from opforge.base import defaults
 from opforge.base.errors import ConfigError, near_match
 from opforge.base.versions import release_of
+from opforge.cxx.command import ARCHITECTURE_OPTIONS, CompilerArgument, words_of
 from opforge.toolchain.accelerators.interface import Toolkit
 
 _GENERATIONS = {
@@ -47,6 +48,28 @@ def fit(own: Sequence[str], wanted: Sequence[str], toolkit: Toolkit) -> tuple[st
         running = [arch for arch in possible if _runs_on(arch, gpu)]
         chosen |= {arch for arch in running if release_of(arch) == max(map(release_of, running))}
     return tuple(ordered(chosen))
+
+
+def is_dropped(arch: str, toolkit: Toolkit) -> bool:
+    return release_of(arch) < release_of(ordered(toolkit.architectures)[0])
+
+
+def without_dropped(
+    items: Sequence[CompilerArgument], toolkit: Toolkit
+) -> tuple[list[str], list[str]]:
+    """The PTX of a dropped architecture served all later GPUs, so the oldest one takes it over."""
+    kept, dropped, had_ptx = [], [], False
+    for item in items:
+        number = _NUMBER.search(item.value) if item.name in ARCHITECTURE_OPTIONS else None
+        if number and is_dropped(arch := f"{number[1]}.{number[2]}", toolkit):
+            dropped.append(arch)
+            had_ptx |= item.name == "-arch" or "compute" in re.sub(r"arch=\w+", "", item.value)
+        else:
+            kept.append(item)
+    if not (had_ptx or any(item.name in ARCHITECTURE_OPTIONS for item in kept)):
+        return words_of(items), []
+    ptx = nvcc_flags([ordered(toolkit.architectures)[0] + PTX])[1:] if had_ptx else []
+    return [*words_of(kept), *ptx], ordered({*dropped})
 
 
 def _runs_on(arch: str, gpu: tuple[int, ...]) -> bool:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from opforge.base.errors import BuildError
 from opforge.base.versions import release_of
+from opforge.toolchain.accelerators.cuda import nvcc
 from opforge.toolchain.accelerators.interface import GpuLibraries, GpuLibrary, Toolkit
 from opforge.toolchain.target import Target
 
@@ -105,6 +106,23 @@ def conda_packages(link_options: Iterable[str]) -> dict[str, str]:
 
 def explain_failure(output: str) -> BuildError | None:
     undefined = r"undefined (?:reference to .|symbol: )"
+    if arch := re.search(
+        r"(?:Unsupported gpu architecture|Value) '(?:compute|sm)_(\d+)(\d)", output
+    ):
+        return BuildError(
+            f"this nvcc cannot build for the architecture {arch[1]}.{arch[2]}",
+            fix="remove its option from $settings, or set CUDA_HOME to a toolkit that knows it",
+        )
+    if re.search(r"error.*unsupported (GNU|clang) version", output):
+        return BuildError(
+            "nvcc does not accept this release of the host compiler",
+            fix=f"set CC and CXX to an older GCC, {nvcc.OFFER}or set USE_CUDA=0",
+        )
+    if re.search(r"error.*c10/cuda/impl/cuda_cmake_macros\.h", output):
+        return BuildError(
+            "a source includes torch's CUDA headers, and this is no CUDA build of torch",
+            fix="install a CUDA build of torch, or choose one with --python",
+        )
     for product in _PRODUCTS:
         library = rf"(?:cannot|unable to) find (?:library )?-l(?::lib)?({product.libraries})\b"
         header = (
@@ -116,7 +134,7 @@ def explain_failure(output: str) -> BuildError | None:
                 "looked in: the toolkit, and the target's packages for nvcc's version of CUDA",
                 fix=f"pip install {product.distribution(13)} for nvcc 13, "
                 f"or {product.distribution(12)} for nvcc 12; "
-                'and give a library without .cu files when = "USE_CUDA"',
+                "if it has no .cu files, also $for_gpu",
             )
         # The name of a C++ function comes with its parameters, and none of NVIDIA's is one.
         if symbol := re.search(rf"{undefined}({product.symbols}\w+)(?![\w(:<])", output):
@@ -127,20 +145,19 @@ def explain_failure(output: str) -> BuildError | None:
     if symbol := re.search(rf"{undefined}(_*cuda[A-Z]\w+)(?![\w(:<])", output):
         return BuildError(
             f"{symbol[1]} belongs to the CUDA toolkit, which took no part in this link",
-            fix='give the library when = "USE_CUDA"; '
-            'if it links relocatable device code, also cuda-flags = ["-rdc=true"]',
+            fix="$for_gpu; if it links relocatable device code, also $for_device_link",
         )
     if symbol := re.search(
         rf"{undefined}((?:aoti_)?torch_\w*cuda\w*|(?:at|c10)::cuda::\w+)", output
     ):
         return BuildError(
             f"{symbol[1]} belongs to torch's CUDA libraries, which took no part in this link",
-            fix='give the library when = "USE_CUDA"',
+            fix="$for_gpu",
         )
     if re.search("Unresolved extern function|requires separate compilation mode", output):
         return BuildError(
             "device code calls a function that is not in its own file",
-            fix='add cuda-flags = ["-rdc=true"], or define the function in a header',
+            fix="$for_device_link, or define the function in a header",
         )
     return None
 
@@ -148,7 +165,7 @@ def explain_failure(output: str) -> BuildError | None:
 def _not_linked(symbol: str, library: str) -> BuildError:
     return BuildError(
         f"{symbol} belongs to one of NVIDIA's libraries, which is not linked",
-        fix=f'add "-l{library}" to link-flags',
+        fix=f'add "-l{library}" to $link_flags',
     )
 
 
