@@ -195,15 +195,15 @@ def docs(session: nox.Session) -> None:
 
 @nox.session
 def bench(session: nox.Session) -> None:
-    """Run all benchmarks, or `-- builds|kernels|unchanged|migrated [ARGS]`."""
+    """Run all benchmarks, or `-- builds|kernels|unchanged|notebooks [ARGS]`."""
     chosen, *arguments = session.posargs or ["both"]
-    if chosen not in ("both", "builds", "kernels", "unchanged", "migrated"):
+    if chosen not in ("both", "builds", "kernels", "unchanged", "notebooks"):
         session.error(f"there is no benchmark '{chosen}'; see `nox --list`")
     target = built_target(session)
-    if chosen in ("both", "unchanged", "migrated"):
-        install(session, "test")
-        options = ["--python", target, *(["--migrate"] if chosen == "migrated" else [])]
-        tool(session, "python", "tests/benchmarks/published.py", *options, *arguments)
+    for name, script in (("unchanged", "published.py"), ("notebooks", "notebooks.py")):
+        if chosen in ("both", name):
+            install(session, "test")
+            tool(session, "python", f"tests/benchmarks/{script}", "--python", target, *arguments)
     if chosen in ("both", "builds"):
         install(session, "bench")
         tool(session, "python", "tests/benchmarks/builds.py", "--python", target, *arguments)

@@ -21,12 +21,15 @@ _HASH = re.compile(r"_[0-9a-f]{8}(?=_|\b)")
 def own_functions(file):
     """Each with its bytes, and with the symbols that it refers to. GPU kernels are among them."""
     found = dict(_functions(file))
+    return found | (kernels(file) if file.name.endswith(".cu.o") else {})
+
+
+def kernels(file):
+    """Those of an object or a library."""
     with tempfile.TemporaryDirectory() as folder:
-        if file.name.endswith(".cu.o"):
-            run("cuobjdump", "-xelf", "all", file.absolute(), cwd=folder)
-        for cubin in Path(folder).iterdir():
-            found |= {f"kernel {name}": code for name, code in _functions(cubin)}
-    return found
+        run("cuobjdump", "-xelf", "all", file.absolute(), cwd=folder)
+        cubins = sorted(Path(folder).iterdir())
+        return {f"kernel {name}": code for cubin in cubins for name, code in _functions(cubin)}
 
 
 def _functions(file):

@@ -19,6 +19,30 @@ from harness import run
 from opforge.base import files
 
 CACHE = files.user_cache(os.environ) / "real-projects"
+PUBLISHED = """
+    auto-gptq==0.7.1 causal-conv1d==1.7.0 chamferdist==1.0.3 compressai==1.2.8 diso==0.1.4
+    fairseq==0.9.0 flash-attn==2.8.3.post2 grouped-gemm==0.3.0 gsplat==1.5.3 inplace-abn==1.1.0
+    mamba-ssm==2.3.2.post1 megablocks==0.9.0 mmcv==2.2.0 nerfacc==0.5.3 philtorch==0.7.0
+    pytorch-block-sparse==0.1.2 pytorch-fast-transformers==0.4.0 spatial-correlation-sampler==0.5.0
+    torch-cluster==1.6.3 torch-discounted-cumsum==1.1.0 torch-harmonics==0.8.1
+    torch-linear-assignment==0.1.0rc0 torch-points-kernels==0.7.0 torch-scatter==2.1.2
+    torch-sparse==0.6.18 torch-spline-conv==1.2.2 torchlpc==0.7.2 torchpairwise==0.3.0
+    torchsort==0.1.10 tvdcn==1.1.0 warp-rnnt==0.7.0
+""".split()  # noqa: SIM905
+BUILD_VARIABLES = {
+    "TORCH_CUDA_ARCH_LIST": "8.0",
+    "TLA_BUILD_LEGACY_CUDA": "1",
+    # Without these, some download a wheel instead of building one.
+    **{f"{name}_FORCE_BUILD": "TRUE" for name in ("CAUSAL_CONV1D", "FLASH_ATTENTION", "MAMBA")},
+}
+OWN_BUILD_BESIDE_A_GPU = """
+import runpy, sys, types, setuptools, torch
+torch.cuda.is_available, torch.cuda.device_count = lambda: True, lambda: 1
+torch.cuda.current_device, torch.cuda.get_device_capability = lambda: 0, lambda *_: (8, 0)
+torch.cuda.get_device_properties = lambda *_: types.SimpleNamespace(major=8, minor=0)
+sys.argv = ["setup.py", "bdist_wheel", "--dist-dir", "own"]
+runpy.run_path(__import__("os").path.abspath("setup.py"), run_name="__main__")
+"""
 
 
 def own_build_variables():
@@ -26,6 +50,15 @@ def own_build_variables():
     folders = [os.path.dirname(sys.executable), *os.get_exec_path()]  # the first has ninja
     path = os.pathsep.join(folder for folder in folders if not Path(folder, "nvcc").exists())
     return {"PATH": path, "TORCH_NO_COMPILER_WRAPPER": "1"}
+
+
+def with_nvidias_headers(python):
+    """A small toolkit lacks cuSPARSE's headers, which opforge takes from torch's packages."""
+    folders = [*Path(python).parents[1].glob("lib/*/site-packages/nvidia/cu[0-9]*/include")]
+    return {
+        "CPPFLAGS": " ".join(f"-idirafter{folder}" for folder in folders),
+        "NVCC_APPEND_FLAGS": " ".join(f"-Xcompiler=-idirafter{folder}" for folder in folders),
+    }
 
 
 def pip(python):

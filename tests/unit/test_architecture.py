@@ -46,6 +46,7 @@ def test_cuda_is_named_only_where_users_or_stored_files_name_it():
         "launcher/",
         "cxx/",
         "aten/",
+        "jit/",
     )
     assert files_with("(?i)cuda|nvcc|nvidia", outside=know_compilers) == {
         "cli/parser.py",
@@ -67,6 +68,7 @@ def test_only_the_entry_points_take_the_environment_and_the_streams_from_the_pro
     }
     assert files_with(r"(?m)^\s*print\(") - SCRIPTS == {"base/log.py"}
     entry_points = {"backend.py", "cli/running.py", "codegen/protos.py", "launcher/main.py"}
+    entry_points.add("jit/__init__.py")
     assert files_with(r"Context\.of_this_process") == entry_points
 
 

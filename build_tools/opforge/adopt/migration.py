@@ -13,10 +13,12 @@ from opforge.adopt.layout import Layout
 from opforge.adopt.observation import Observation
 from opforge.base import documents, files, ownership
 from opforge.base.errors import BuildError, ConfigError
+from opforge.plan.abi import abi_of
 from opforge.project import requirements
 from opforge.project.loading import load, with_sources
 from opforge.project.metadata import check_types
 from opforge.project.model import Project
+from opforge.setup_py.description import CompilerCall
 from opforge.setup_py.simulation.setup_run import SetupRun
 from opforge.setup_py.simulation.simulator import Simulator
 from opforge.setup_py.simulation.world import World
@@ -33,6 +35,8 @@ class Migration(NamedTuple):
     worlds: list[World]
     differences: list[str]
     """Between the plans of the new settings and the builds of setup.py, in those worlds."""
+    aten_compiles: list[CompilerCall]
+    """Those of the usual worlds, unless it is on the stable ABI already."""
 
 
 def convert(simulator: Simulator, before: str) -> Migration:
@@ -65,7 +69,10 @@ def convert(simulator: Simulator, before: str) -> Migration:
     project = _loaded_from_copy(simulator.copy.folder, after, found, written)
     comparison = Comparison(project, seen, simulator.target, packages, simulator.context)
     count, notes = len(built["libraries"]), [*dict.fromkeys(notes)]
-    return Migration(after, found, count, notes, comparison.worlds, comparison.differences())
+    runs = seen.runs if abi_of(project).uses_aten else []
+    compiles = [call for run in runs for item in run.description.built() for call in item.compiles]
+    differences = comparison.differences()
+    return Migration(after, found, count, notes, comparison.worlds, differences, compiles)
 
 
 def _observed(simulator: Simulator, notes: list[str]) -> tuple[Observation, dict[str, str]]:

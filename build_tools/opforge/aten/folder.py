@@ -6,21 +6,20 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
+from opforge.aten import SUPPORT_OPTIONS
 from opforge.base import files
+from opforge.base.context import Environ
 from opforge.base.errors import ConfigError
 from opforge.inputs import state
 from opforge.inputs.record import Record
+from opforge.toolchain.target import Torch
 
-SUPPORT = "support/all.cpp"
-"""In the folder. A library that uses the headers has to link it."""
-SUPPORT_OPTIONS = "support/options"
+FOR_OLDEST_TORCH = "-DTORCH_TARGET_VERSION=0x020a000000000000"
 
 _HERE = Path(__file__).parent
 _API = "torch/csrc/api/include/"
 _SCHEMAS = "packaged/ATen/native/native_functions.yaml"
-_SUPPORT_OPTIONS = (
-    "-O1 -DNDEBUG -fPIC -fvisibility=hidden -DTORCH_TARGET_VERSION=0x020a000000000000"
-)
+_SUPPORT_OPTIONS = f"-O1 -DNDEBUG -fPIC -fvisibility=hidden {FOR_OLDEST_TORCH}"
 _MOST_FOLDERS = 8
 _HEADER_TREES = ("ATen", "c10", "THC", "torch/csrc/autograd", "torch/csrc/utils", f"{_API}torch")
 _SINGLE_HEADERS = ("torch/extension.h", "torch/script.h", "torch/library.h", "torch/custom_class.h")
@@ -74,17 +73,19 @@ _OF_PYBIND11 = ("pybind11/pybind11.h", "pybind11/stl.h")
 _STABLE_MACROS = ("TORCH_TARGET_VERSION", "TORCH_STABLE_ONLY")
 
 
-def prepared(torch_folder: str, torch_prefix: str, standard: int, parent: Path) -> Path:
-    """Makes it unless it is there and whole. Its name says what it holds."""
-    schemas = Path(torch_folder).with_name("torchgen") / _SCHEMAS
+def prepared(torch: Torch, standard: int, environ: Environ, spare: Path) -> Path:
+    """Makes it unless it is there and whole. It goes below `spare` if the cache is read-only."""
+    cache = files.user_cache(environ)
+    parent = (cache if files.is_writable(cache) else spare) / "aten-headers"
+    schemas = Path(torch.folder).with_name("torchgen") / _SCHEMAS
     sources = sorted(p for p in _HERE.rglob("*") if p.is_file() and p.suffix != ".pyc")
     inputs = [*map(str, sources), str(schemas)]
-    note = parent / f"{state.fingerprint(inputs, torch_prefix)}.record"
+    note = parent / f"{state.fingerprint(inputs, torch.prefix)}.record"
     record = Record.load(note)
     if record is None or state.Checker().changes(record.rows):
         rows = [state.describe(state.CONTENT, path) for path in inputs]
         options = {SUPPORT_OPTIONS: f"-std=c++{standard} {_SUPPORT_OPTIONS}\n"}
-        folder = _written(parent, _texts(schemas, f"{torch_prefix}/include") | options)
+        folder = _written(parent, _texts(schemas, f"{torch.prefix}/include") | options)
         rows += [
             state.describe(state.STAMP, str(path))
             for path in (folder, *folder.glob("opforge/aten/*"))

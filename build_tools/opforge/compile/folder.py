@@ -33,12 +33,11 @@ def make(plan: BuildPlan, environ: Environ) -> None:
 
 def link_aten_headers(plan: BuildPlan, environ: Environ) -> None:
     if plan.aten_headers:
-        torch, cache = plan.target.torch, files.user_cache(environ)
-        parent = (
-            cache if files.is_writable(cache) else plan.project.real_build_root
-        ) / "aten-headers"
-        standard = STABLE.cxx_standard(torch)
-        _link(Path(plan.aten_headers), aten.prepared(torch.folder, torch.prefix, standard, parent))
+        torch, spare = plan.target.torch, plan.project.real_build_root
+        _link(
+            Path(plan.aten_headers),
+            aten.prepared(torch, STABLE.cxx_standard(torch), environ, spare),
+        )
 
 
 def mark_as_used(folder: Path) -> None:

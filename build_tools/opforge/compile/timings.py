@@ -93,7 +93,7 @@ class Timings:
         slow = [s for s in self._steps if self._kind(s) == "compile" and s.seconds > _SLOW_SECONDS]
         if not plan.toolchain.cache_program:
             yield "Install ccache: a clean build or a second checkout would reuse these objects."
-        if slow and plan.abi.has_large_headers and len(plan.header_savings) < 2:
+        if slow and plan.abi.uses_aten and plan.header_savings != plan.abi.header_savings:
             yield "Leave USE_LEAN_HEADERS and USE_PCH on."
         for kind, remedy in _REMEDIES.items():
             if names := [_source(s) for s in slow if kind in s.notes.get("headers", ())]:

@@ -3,14 +3,16 @@
 import fcntl
 import os
 import re
+import threading
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from opforge.aten.folder import SUPPORT, SUPPORT_OPTIONS
+from opforge.aten import SUPPORT, SUPPORT_OPTIONS
 from opforge.base import files, process
 from opforge.base.context import Environ
-from opforge.base.errors import BuildError
+from opforge.base.errors import BuildError, OpforgeError
 from opforge.base.log import some
 from opforge.cxx.command import Command, words_of
 from opforge.inputs import state
@@ -77,7 +79,7 @@ def _with_support(
     command: Command, compiler: Compiler, settings: LaunchSettings, environ: Environ
 ) -> list[str]:
     options = words_of(i for i in command.arguments if _SHARED_WITH_THE_SUPPORT.fullmatch(i.name))
-    early = [support_object([*command.program, *options], compiler, settings, environ)]
+    early = [_support_object([*command.program, *options], compiler, settings, environ)]
     words = command.words
     if command.output.endswith((".dll", ".pyd", ".exe")):
         return [*words, *early, "-ltorch_cpu"]
@@ -103,7 +105,18 @@ def _mixing(command: Command, environ: Environ) -> str:
     )
 
 
-def support_object(
+def start_support(compiler: Compiler, settings: LaunchSettings, environ: Environ) -> None:
+    """In the background, so that the first link need not wait. That one reports any failure."""
+
+    def run() -> None:
+        with suppress(OpforgeError, OSError):
+            _support_object(compiler.command, compiler, settings, environ)
+
+    if settings.replaces_aten and compiler.identity:
+        threading.Thread(target=run).start()
+
+
+def _support_object(
     driver: list[str], compiler: Compiler, settings: LaunchSettings, environ: Environ
 ) -> str:
     """One process compiles it for all projects, and the others wait for that one."""

@@ -4,7 +4,8 @@ import os
 import re
 import signal
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,7 @@ from opforge.launcher.settings import (
     STARTED,
     SUPPORT_ENDING,
     LaunchSettings,
+    Outcome,
 )
 from opforge.launcher.spelling import Spelling
 from opforge.toolchain import compiler
@@ -204,17 +206,18 @@ class Launch:
                 words = [*prefix, *words]
             return *self._execute(words), depfile.of_compiler(self._depfile)
 
+        compile_: Callable[[list[str]], Outcome] = execute
         # With a prefix, another process or machine compiles, which could not read their files.
         if settings.header_savings and self._compiler.identity and not prefix:
             from opforge.launcher.headers.saving import HeaderSaver
 
             saver = HeaderSaver(settings, self._spelling, self._compiler, self._environ)
-            self._status, self.messages, read = saver.compile(words, execute, self._notes)
-        elif settings.aten_headers:
-            outcome = aten.compile_with_least(words, execute, settings, self._notes)
-            self._status, self.messages, read = outcome
+            compile_ = partial(saver.compile, execute=execute, notes=self._notes)
+        if settings.aten_headers:
+            outcome = aten.compile_with_least(words, compile_, settings, self._notes)
         else:
-            self._status, self.messages, read = execute(words)
+            outcome = compile_(words)
+        self._status, self.messages, read = outcome
         self._read = [*dict.fromkeys(map(self._absolute, read))]
         return self._observe() if self._status == 0 else None
 
@@ -258,10 +261,7 @@ def main(arguments: list[str]) -> None:
     if not (command.source or command.is_link):
         os.execvp(words[0], words)
     launch = Launch(command, LaunchSettings.load(arguments[0]), context.environ)
-    try:
-        status = launch.only_link() if only_links else launch.run()
-    except OpforgeError as error:
-        sys.exit(f"error: {error}")
+    status = launch.only_link() if only_links else launch.run()
 
     def with_real_path(match: re.Match[str]) -> str:
         return match[1] + os.path.abspath(match[2]) if os.path.isfile(match[2]) else match[0]

@@ -23,8 +23,8 @@ class Abi(ABC):
     torch_libraries: ClassVar[tuple[str, ...]]
     visibility_options: ClassVar[tuple[str, ...]]
     gib_per_compile: ClassVar[int]
-    has_large_headers: ClassVar[bool]
-    """Precompiling them can pay."""
+    header_savings: ClassVar[tuple[str, ...]]
+    """Those that can pay."""
 
     def __repr__(self) -> str:
         return self.name  # the same in every process, as a fingerprint needs
@@ -47,7 +47,7 @@ class _Stable(Abi):
     torch_libraries = ("torch_cpu",)
     visibility_options: ClassVar[tuple[str, ...]] = ("-fvisibility=hidden",)
     gib_per_compile = 1
-    has_large_headers = False
+    header_savings: ClassVar[tuple[str, ...]] = ()
 
     def cxx_standard(self, torch: Torch) -> int:
         last_known = release_of(defaults.table("torch")["last-stable-with-cxx17"])
@@ -67,7 +67,7 @@ class _Aten(Abi):
     torch_libraries = ("torch_cpu", "c10", "torch")
     visibility_options = ()
     gib_per_compile = 2
-    has_large_headers = True
+    header_savings = ("lean", "precompiled")
 
     def cxx_standard(self, torch: Torch) -> int:
         return torch.cxx_standard
@@ -84,6 +84,7 @@ class _Aten(Abi):
 class _AtenOnStable(_Stable):
     is_spelled_like_aten = True
     visibility_options = ()
+    header_savings = ("precompiled",)
 
     def cxx_standard(self, torch: Torch) -> int:
         return torch.cxx_standard

@@ -80,7 +80,7 @@ def make_plan(
         header_savings=tuple(
             name
             for name, flag in _HEADER_SAVINGS.items()
-            if abi.has_large_headers and switches[flag].on
+            if name in abi.header_savings and switches[flag].on
         ),
         libraries=planned,
         tests=programs,

@@ -15,6 +15,7 @@ from opforge.compile.result import BuildResult
 from opforge.compile.steps import Reason
 from opforge.inputs import state
 from opforge.inputs.record import Record
+from opforge.launcher import aten
 from opforge.package.contents import Contents
 from opforge.package.placement import Placement
 from opforge.plan.model import BuildPlan
@@ -43,6 +44,7 @@ class SetupBuild:
         settings = folder.launch_settings(plan)._replace(torch=plan.target.torch.prefix)
         folder.mark_as_used(plan.build_dir)
         settings.save()
+        self._settings = settings
         folder.link_aten_headers(plan, context.environ)
         seen = machine.describe(
             project, plan.choices, plan.toolchain, plan.purpose, context.environ
@@ -68,6 +70,7 @@ class SetupBuild:
     def run(self) -> SetupResult:
         """Again if a file changes meanwhile."""
         reason, log = self.reason, self._context.log
+        aten.start_support(self._plan.toolchain.cxx, self._settings, self._context.environ)
         for _ in range(_MOST_RUNS):
             if self._explain and reason:
                 name = reason.path.removeprefix(f"{self._plan.project.root}/")

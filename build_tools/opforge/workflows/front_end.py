@@ -16,7 +16,7 @@ from opforge.base.locks import locked
 from opforge.inputs.probe_cache import ProbeCache
 from opforge.package import relabel, release_note
 from opforge.package.dist_info import Identity
-from opforge.plan.abi import abi_of
+from opforge.plan.abi import abi_of, with_chosen_abi
 from opforge.project import flags, requirements, work_folders
 from opforge.project.loading import load_settings
 from opforge.release.released_wheels import ReleasedWheels, variables_that_differ
@@ -39,6 +39,9 @@ class HookCall:
         self._project, self._settings, self._context = load_settings(root), settings, context
         self._identity = Identity(*(settings.get(key) or None for key in _IDENTITY_KEYS))
         self._route = route_of(root)
+        built_in = accelerators.built_in_flags()
+        self._choices = flags.read(self._project, self._flags, _ORIGIN, built_in, context)
+        self._project = with_chosen_abi(self._project, self._choices)
         self._search = TorchSearch(self._project, context)
 
     def sdist_requirements(self) -> list[str]:
@@ -96,7 +99,7 @@ class HookCall:
         project, context = self._project, self._context
         if "index" not in project.settings.release or self._identity != Identity():
             return None
-        choices = flags.read(project, self._flags, _ORIGIN, accelerators.built_in_flags(), context)
+        choices = self._choices
         if choices.requested(flags.USE_RELEASED_WHEEL) is False:
             return None
         note = release_note.read(project.root)

@@ -1,20 +1,23 @@
 """`opforge migrate`: runs a setup.py on a copy, and writes the pyproject.toml that replaces it."""
 
 import difflib
+import textwrap
 import time
 import tomllib
 from pathlib import Path
 
-from opforge.adopt import comparison, migration
+from opforge.adopt import comparison, migration, stable_trial
 from opforge.adopt.layout import Layout
 from opforge.adopt.migration import Migration
 from opforge.base import ownership
 from opforge.base.context import Context
 from opforge.base.errors import ConfigError
 from opforge.base.log import Logger
+from opforge.base.versions import release_of
 from opforge.inputs.probe_cache import ProbeCache
-from opforge.project import origin, requirements
+from opforge.project import flags, origin, requirements
 from opforge.project.loading import load
+from opforge.project.settings import FIRST_STABLE_TORCH
 from opforge.setup_py.simulation.simulator import simulating
 from opforge.toolchain.target import Target
 from opforge.toolchain.target_choice import existing_target
@@ -43,6 +46,7 @@ def migrate(root: Path, python: str | None, context: Context, *, dry_run: bool) 
     else:
         _write(file, stored, change.pyproject, change.layout, log)
     _show_losses(change, target, log)
+    _try_stable_abi(change, root, target, context)
     origin.warn_if_local(log)
     what = (
         f"{file} ({change.library_count} {'library' if change.library_count == 1 else 'libraries'})"
@@ -51,6 +55,17 @@ def migrate(root: Path, python: str | None, context: Context, *, dry_run: bool) 
     if not dry_run:
         load(root)  # whatever is still wrong shows now, and not in the first build
         log.say("setup.py no longer takes part. Next: opforge rebuild")
+
+
+def _try_stable_abi(change: Migration, root: Path, target: Target, context: Context) -> None:
+    is_new = release_of(target.torch.version) >= release_of(FIRST_STABLE_TORCH)
+    is_wanted = flags.WORDS.get(context.environ.get(flags.USE_STABLE_ABI, "").lower(), True)
+    if change.aten_compiles and is_new and is_wanted:
+        context.log.say(
+            f"Trying the sources on the stable ABI; {flags.USE_STABLE_ABI}=0 skips this"
+        )
+        verdict = stable_trial.verdict(change.aten_compiles, root, target, context.environ)
+        context.log.say(textwrap.indent(verdict, "  "))
 
 
 def _refuse_credentials(before: str, change: Migration, log: Logger) -> None:

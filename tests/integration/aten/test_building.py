@@ -129,3 +129,13 @@ def test_the_flag_can_be_turned_on_and_off_in_place(small):
         (file,) = small.root.glob("small/*.so")
         assert ("libc10.so" in binary.read(file).needed) == (not flag)
         assert run(small.python, "-c", USE, cwd=small.root).stdout == USED
+
+
+@pytest.mark.long
+def test_migrate_says_whether_it_fits(small):
+    def said():
+        return opforge("migrate", small.root, "--python", small.python, "--dry-run").output
+
+    assert "They fit. With USE_STABLE_ABI=1" in said()
+    small.edit("twice.cpp", "  return result;", "  x.storage();")
+    assert "  twice.cpp:10: error: the stable ABI lacks Tensor::storage" in said()

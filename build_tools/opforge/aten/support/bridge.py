@@ -4,12 +4,14 @@ It does what torch's C interface cannot. It runs under any torch from 2.10, with
 """
 
 import builtins
+import contextlib
 import functools
 import numbers
 import operator
 import re
 import sys
 import types
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -110,13 +112,23 @@ def describe_error(error: BaseException) -> tuple[str, str]:
 def make_error(name: str, text: str) -> BaseException:
     kind: Any = next(getattr(m, name) for m in (builtins, torch, torch.linalg) if hasattr(m, name))
 
+    error: BaseException = kind(_with_pythons_types(text))
+    return error
+
+
+def warn(texts: list[str], may_raise: bool) -> None:
+    for text in texts:
+        with contextlib.suppress(*() if may_raise else [Warning]):
+            warnings.warn(_with_pythons_types(text), stacklevel=2)
+
+
+def _with_pythons_types(text: str) -> str:
     def as_in_python(old: re.Match[str]) -> str:
         places = ["torch", *["cuda"] * (old[2] == "CUDA"), *["sparse"] * bool(old[1])]
         return ".".join([*places, f"{old[3]}Tensor"])
 
     pattern = r"(Sparse)?(CPU|CUDA)(Byte|Char|Double|Float|Int|Long|Short|Half)Type"
-    error: BaseException = kind(re.sub(pattern, as_in_python, text))
-    return error
+    return re.sub(pattern, as_in_python, text)
 
 
 def use_cuda_device(index: int) -> None:
@@ -231,7 +243,8 @@ def leave(context: Any) -> None:
 def define(space: str, schema: str, is_inferred: bool, tags: list[str]) -> None:
     _LIBRARIES.append(library := _Library(space, "FRAGMENT"))
     known = [getattr(torch.Tag, name) for name in tags]
-    library.define(schema.strip(), "CONSERVATIVE" if is_inferred else "", tags=known)
+    schema = schema.strip().removeprefix(f"{space}::")
+    library.define(schema, "CONSERVATIVE" if is_inferred else "", tags=known)
 
 
 def implement(space: str, name: str, key: str, kernel: Callable[..., Any]) -> None:
@@ -245,6 +258,11 @@ def implement(space: str, name: str, key: str, kernel: Callable[..., Any]) -> No
 
     _LIBRARIES.append(library := _Library(space, "IMPL"))
     library.impl(name, with_all_arguments, key)
+
+
+def unregister() -> None:
+    while _LIBRARIES:
+        _LIBRARIES.pop()._destroy()
 
 
 # Autograd

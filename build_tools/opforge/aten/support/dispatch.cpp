@@ -100,6 +100,7 @@ const Operator& operator_of(const char* description) {
 
 // The C interface takes a bare function, so each kernel gets one of these.
 Callable* kernels[kMostKernels];
+TorchLibraryHandle registrations[kMostKernels];
 size_t kernel_count = 0;
 
 void run_kernel(const Callable& kernel, StableIValue* stack) {
@@ -193,6 +194,15 @@ IValue call_operator(const char* description, const IValue* arguments, size_t co
 
 }  // namespace opforge::aten
 
+// opforge.jit calls it before it loads an edited form of this library.
+extern "C" OPFORGE_EXPORTED void opforge_unregister() {
+  using namespace opforge::aten;
+  for (TorchLibraryHandle& library : registrations) {
+    if (library) aoti_torch_delete_library_object(std::exchange(library, nullptr));
+  }
+  bridge("unregister", {});
+}
+
 c10::OperatorHandle c10::Dispatcher::findSchemaOrThrow(const char* name,
                                                        const char* overload) const {
   opforge::aten::bridge("require_operator", {name, overload});
@@ -243,9 +253,9 @@ Library& Library::impl(const std::string& name, const CppFunction& function) {
     return bridge("implement", {space_, name, key, python_function(function.callable)}), *this;
   }
   kernels[kernel_count] = new Callable(function.callable);
+  TorchLibraryHandle& library = registrations[kernel_count];
   const BoxedKernel boxed =
       boxed_kernel_at(kernel_count++, std::make_index_sequence<kMostKernels>());
-  TorchLibraryHandle library;  // freeing it would take the kernel away
   TORCH_CHECK(
       aoti_torch_library_init_impl(space_.c_str(), key, __FILE__, __LINE__, &library) == 0 &&
           torch_library_impl(library, name.c_str(), boxed, kTorchVersion) == 0,

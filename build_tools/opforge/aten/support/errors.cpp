@@ -5,6 +5,8 @@
 namespace opforge::aten {
 namespace {
 
+thread_local const WarningsForPython* collector = nullptr;
+
 [[noreturn]] void throw_as(std::string_view type, const std::string& text,
                            const std::shared_ptr<void>& original) {
   const auto with_original = [&](auto error) { return error.original = original, error; };
@@ -45,6 +47,13 @@ void set_python_error() {
 }
 
 }  // namespace
+
+WarningsForPython::WarningsForPython() : outer(std::exchange(collector, this)) {}
+
+WarningsForPython::~WarningsForPython() noexcept(false) {
+  collector = outer;
+  if (!texts.empty()) bridge("warn", {texts, std::uncaught_exceptions() == 0});
+}
 
 void throw_python_error() {
   Ref type, value, traceback;
@@ -91,7 +100,10 @@ void detail::fail(const char* type, const char* otherwise, Message parts) {
 }
 
 void detail::warn_at(const char* function, const char* file, uint32_t line, Message parts) {
-  aoti_torch_warn(function, file, line, join(parts).c_str());
+  const std::string text = join(parts);
+  if (!opforge::aten::collector) return aoti_torch_warn(function, file, line, text.c_str());
+  opforge::aten::collector->texts.push_back(
+      join({text, " (Triggered internally at ", file, ":", line, ".)"}));
 }
 
 }  // namespace c10

@@ -106,6 +106,17 @@ std::string str(const Parts&... parts) {
 
 }  // namespace c10
 
+namespace opforge::aten {
+// It collects this thread's warnings, and hands them to Python in the end.
+struct WarningsForPython {
+  WarningsForPython();
+  ~WarningsForPython() noexcept(false);
+
+  mutable std::vector<std::string> texts;
+  const WarningsForPython* outer;
+};
+}  // namespace opforge::aten
+
 namespace std {
 template <class T>
 ostream& operator<<(ostream& out, const vector<T>& items) {

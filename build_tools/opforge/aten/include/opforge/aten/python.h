@@ -8,3 +8,16 @@
 #endif
 
 namespace py = pybind11;
+
+namespace torch {
+
+// Warnings become Python's, and are no longer printed.
+template <class Result, class... Arguments>
+auto wrap_pybind_function(Result (*function)(Arguments...)) {
+  return [function](Arguments... arguments) -> Result {
+    const opforge::aten::WarningsForPython warnings;
+    return function(std::forward<Arguments>(arguments)...);
+  };
+}
+
+}  // namespace torch
