@@ -144,7 +144,8 @@ def _torch(project: Project, platform: Platform, python: Python, context: Contex
     """Downloads that platform's torch headers, and the one library to link."""
     # A label such as +cpu is for one platform's index, and changes nothing in the stable ABI.
     requirement = re.sub(r"\+[\w.]+", "", requirements.torch(project))
-    wanted = ("torch/version.py", "torch/include/*", f"torch/lib/{platform.torch_library}")
+    wanted = ["torch/version.py", "torch/include/*", f"torch/lib/{platform.torch_library}"]
+    wanted.append("torchgen/*/native_functions.yaml")  # ATen's spelling is generated from it
     folder = downloads.wheel_files(requirement, platform, python.version, wanted, context) / "torch"
     (found,) = re.findall(r"(?m)^__version__\b.*?'(.+?)'", (folder / "version.py").read_text())
     return Torch(found, {}, str(folder), str(folder), cxx11_abi=True, cxx_standard=20)

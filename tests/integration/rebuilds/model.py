@@ -372,6 +372,7 @@ class BasicModel(ABC):
         write(torch / "version.py", "__version__ = '2.13.0'\n")
         write(torch / "include/torch_release.h", self.saying())
         (torch / "lib").symlink_to(real_torch / "lib")
+        torch.with_name("torchgen").symlink_to(real_torch.with_name("torchgen"))
         for entry in (real_torch / "include").iterdir():
             (torch / "include" / entry.name).symlink_to(entry)
         return self.folder / name / "bin" / "python"
