@@ -9,14 +9,13 @@ import re
 import shlex
 import shutil
 import sys
-import textwrap
 
 import pytest
 
 from harness import PROJECTS, REPOSITORY, Project, copy_tracked, make_environment, need, run
 from opforge.base import defaults
 
-BLOCK = re.compile(r"(?ms)^(?: *<!-- ([^\n]*) -->\n)? *```(\w*)\n(.*?)^ *```$")
+BLOCK = re.compile(r"(?ms)^(?: *<!-- ([^\n]*) -->\n)?( *)```(\w*)\n(.*?)^ *```$")
 PAGES = [REPOSITORY / "README.md", REPOSITORY / "docs/tutorial.md"]
 PAGES += sorted(REPOSITORY.glob("docs/guides/*.md"))
 # The reader of these has a project from `opforge init`. That of any other has a setup.py.
@@ -25,8 +24,10 @@ PROGRAMS = {"README": ("nvcc",), "platforms": ("x86_64-w64-mingw32-g++", "wine",
 
 
 def commands(page):
-    for comment, language, indented in BLOCK.findall(page.read_text()):
-        text = re.sub(r"/path/to/(this/)?clone", "CLONE_FOLDER", textwrap.dedent(indented))
+    for comment, indent, language, block in BLOCK.findall(page.read_text()):
+        text = re.sub(
+            r"/path/to/(this/)?clone", "CLONE_FOLDER", re.sub(f"(?m)^{indent}", "", block)
+        )
         action, _, file = comment.partition(": ")
         if action == "not run" or language == "text":
             continue
