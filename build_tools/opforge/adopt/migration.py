@@ -1,7 +1,6 @@
 """Works out the pyproject.toml that builds what a setup.py does."""
 
 import os
-import tomllib
 from importlib.metadata import distributions
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,7 +10,7 @@ from opforge.adopt.comparison import Comparison
 from opforge.adopt.extension import OVERFLOW_OPTIONS, ExtensionReader
 from opforge.adopt.layout import Layout
 from opforge.adopt.observation import Observation
-from opforge.base import documents, files, ownership
+from opforge.base import documents, files, ownership, toml
 from opforge.base.errors import BuildError, ConfigError
 from opforge.plan.abi import abi_of
 from opforge.project import requirements
@@ -41,7 +40,7 @@ class Migration(NamedTuple):
 
 def convert(simulator: Simulator, before: str) -> Migration:
     """`before` is the text of the project's pyproject.toml, if it has one."""
-    root, existing, notes = simulator.copy.original, tomllib.loads(before), list[str]()
+    root, existing, notes = simulator.copy.original, toml.loads(before), list[str]()
     seen, packages = _observed(simulator, notes)
     built = libraries.convert(root, seen, notes)
     if not built["libraries"]:

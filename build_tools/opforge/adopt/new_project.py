@@ -13,7 +13,7 @@ import tomlkit
 
 from opforge.base import defaults
 from opforge.base.errors import ConfigError
-from opforge.base.versions import python_tag
+from opforge.base.versions import python_tag, release_of
 from opforge.codegen.operators.cpp_types import RESERVED_WORDS
 from opforge.project import origin
 from opforge.project.globs import walk
@@ -34,7 +34,7 @@ def render(name: str, *, with_gpu_kernel: bool) -> dict[str, str]:
         "name": name,
         "package": underscored(name),
         "min_torch": FIRST_STABLE_TORCH,
-        "oldest_python": pythons[0],
+        "oldest_python": min(pythons[0], "{}.{}".format(*sys.version_info), key=release_of),
         "oldest_python_tag": python_tag(pythons[0]),
         "toolkit": toolkit,
         "toolkit_major": toolkit.partition(".")[0],

@@ -1,10 +1,11 @@
 """The pinned versions of defaults.toml, one table each."""
 
-import tomllib
 from pathlib import Path
 from typing import Any
 
-_TABLES = tomllib.loads((Path(__file__).parents[1] / "defaults.toml").read_text(encoding="utf-8"))
+from opforge.base import toml
+
+_TABLES = toml.loads((Path(__file__).parents[1] / "defaults.toml").read_text(encoding="utf-8"))
 
 
 def table(name: str) -> dict[str, Any]:

@@ -5,15 +5,14 @@ import json
 import os
 import re
 import stat
-import tomllib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from opforge.base import limits
+from opforge.base import limits, toml
 from opforge.base.errors import ConfigError
 
-_LONG_DOTTED_KEY = r"""(?:\.[ \t]*+(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')[ \t]*+){64}"""
+_LONG_DOTTED_KEY = r"""(?:\.[ \t]*(?:[\w-]+|"[^"\n]*"|'[^'\n]*')[ \t]*){64}"""
 
 
 def read_text(path: Path) -> str:
@@ -42,7 +41,7 @@ def read_toml(path: Path) -> dict[str, Any]:
     # tomllib takes quadratic time on a dotted key, so the check after parsing would come too late.
     if text.count(".") > 1000 and re.search(_LONG_DOTTED_KEY, text):
         raise limits.too_deep(path)
-    document: dict[str, Any] = _parse(path, text, tomllib.loads, tomllib.TOMLDecodeError, "TOML")
+    document: dict[str, Any] = _parse(path, text, toml.loads, toml.TOMLDecodeError, "TOML")
     return document
 
 

@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from opforge.base.context import Environ
 from opforge.inputs.state import fingerprint as fingerprint
@@ -75,7 +75,14 @@ def is_writable(path: Path) -> bool:
 
 def sha256(path: str | Path) -> str:
     with open(path, "rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+        return digest_of(file).hex()
+
+
+def digest_of(stream: IO[bytes], algorithm: str = "sha256") -> bytes:
+    digest = hashlib.new(algorithm)
+    while block := stream.read(1 << 18):
+        digest.update(block)
+    return digest.digest()
 
 
 def mtime(path: str | Path) -> int:

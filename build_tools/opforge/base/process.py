@@ -21,6 +21,9 @@ if TYPE_CHECKING:
 
 Command = Sequence[str | Path]
 
+WITHOUT_WORKING_FOLDER = "import sys; sys.path[:] = filter(None, sys.path)"
+"""To start the code of `python -c` with."""
+
 _TAIL_LINES = 40
 _SECONDS_TO_STOP = 5
 
@@ -28,6 +31,12 @@ _SECONDS_TO_STOP = 5
 def tool_module(module: str, python: str = sys.executable) -> list[str]:
     """The command that runs a module of this copy of opforge, installed or not."""
     return [python, "-B", str(Path(__file__).with_name("launch.py")), module]
+
+
+def python_module(module: str) -> list[str]:
+    """Like `python -P -m`, which Python 3.10 lacks: no file of the working folder is imported."""
+    run = f"runpy.run_module({module!r}, run_name='__main__', alter_sys=True)"
+    return [sys.executable, "-c", f"{WITHOUT_WORKING_FOLDER}; import runpy; {run}"]
 
 
 def which(program: str, environ: Environ) -> str | None:

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import TypeVar
 
 from opforge import binary
-from opforge.base import defaults, files
-from opforge.base.versions import python_tag, release_of
+from opforge.base import files
+from opforge.base.versions import python_tag
 from opforge.package import dist_info
 from opforge.package.contents import Contents
 from opforge.plan.model import BuildPlan, Library
@@ -37,8 +37,7 @@ def widened(
         file = renamed(library.file)
         return library._replace(file=file, python_module=library.python_module and "abi3")
 
-    oldest = min(defaults.table("python")["limited-api"], python.version, key=release_of)
-    tag = plan.wheel_tag._replace(python=python_tag(oldest), abi="abi3")
+    tag = plan.wheel_tag._replace(python=python_tag(python.oldest_abi3), abi="abi3")
     plan = plan._replace(libraries=tuple(map(as_abi3, plan.libraries)), wheel_tag=tag)
     return plan, {renamed(name): source for name, source in members.items()}
 

@@ -89,7 +89,7 @@ def _rendered(
 def _run_scm(project: Project, folder: Path, environ: Environ, *, write: bool) -> str:
     from packaging.version import InvalidVersion, Version
 
-    command = [sys.executable, "-P", "-m", "setuptools_scm", "--config", f"{folder}/pyproject.toml"]
+    command = [*process.python_module("setuptools_scm"), "--config", f"{folder}/pyproject.toml"]
     command += ["--force-write-version-files"] if write else []
     result = process.attempt(command, cwd=folder, env=environ)
     said = [line for line in result.stderr.splitlines() if line and not line.startswith(" ")]

@@ -29,7 +29,8 @@ from opforge.project.model import Project
 
 _NOT_STAGED = ("build", "pyproject.toml", "setup.py", "setup.cfg", "MANIFEST.in")
 _CALL_HOOK = (
-    "import sys, setuptools.build_meta as b; print(b.prepare_metadata_for_build_wheel(sys.argv[1]))"
+    f"{process.WITHOUT_WORKING_FOLDER}; import setuptools.build_meta as b; "
+    "print(b.prepare_metadata_for_build_wheel(sys.argv[1]))"
 )
 
 
@@ -66,7 +67,7 @@ def _written_by_setuptools(project: Project, metadata: Metadata, environ: Enviro
         # Wherever setuptools-scm is installed, it would ask git for files to add.
         env = {**environ, "SETUPTOOLS_SCM_IGNORE_VCS_ROOTS": os.path.realpath(stage)}
         # -B, because reading a dynamic version may import the project.
-        command = [sys.executable, "-P", "-B", "-c", _CALL_HOOK, str(out)]
+        command = [sys.executable, "-B", "-c", _CALL_HOOK, str(out)]
         result = process.attempt(command, cwd=stage, env=env)
         if result.returncode != 0:
             raise _refusal(project, result.stderr)

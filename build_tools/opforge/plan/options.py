@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-from opforge.base import defaults
 from opforge.base.versions import release_of
 from opforge.cxx.command import standard_in
 from opforge.plan.abi import Abi
@@ -140,7 +139,7 @@ class RecipeMaker(NamedTuple):
             defines.append(f"TORCH_EXTENSION_NAME={binary.name.rpartition('.')[2]}")
             defines.append("TORCH_API_INCLUDE_EXTENSION_H")
             if settings.python_module == "abi3" and self.toolchain.target.python.has_limited_api:
-                major, minor = release_of(defaults.table("python")["limited-api"])
+                major, minor = release_of(self.toolchain.target.python.oldest_abi3)
                 defines.append(f"Py_LIMITED_API=0x{major:02X}{minor:02X}0000")
         return defines
 

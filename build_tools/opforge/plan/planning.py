@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from opforge import __version__
-from opforge.base import defaults, files
+from opforge.base import files
 from opforge.base.versions import python_tag
 from opforge.plan import checks
 from opforge.plan.abi import Abi, abi_of
@@ -225,5 +225,5 @@ def _wheel_tag(target: Target, libraries: _Libraries) -> WheelTag:
         interpreter = python_tag(target.python.version)
         return WheelTag(interpreter, interpreter + target.python.abi_flags, platform)
     if "abi3" in kinds:
-        return WheelTag(python_tag(defaults.table("python")["limited-api"]), "abi3", platform)
+        return WheelTag(python_tag(target.python.oldest_abi3), "abi3", platform)
     return WheelTag("py3", "none", platform)

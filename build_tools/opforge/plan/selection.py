@@ -2,6 +2,7 @@
 
 import graphlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Generic, NamedTuple, TypeVar
 
 from opforge.project import flags
@@ -32,7 +33,8 @@ class SelectedGroup(NamedTuple):
     own_architectures: tuple[str, ...]
 
 
-class Selected(NamedTuple, Generic[SettingsT]):
+@dataclass(frozen=True)
+class Selected(Generic[SettingsT]):
     name: str
     settings: SettingsT
     """With the lists of each `add-when` whose flag is on appended."""
@@ -90,7 +92,7 @@ class Selection:
             elif any(
                 libraries[n].gpu_only for n in self._project.settings.libraries[name].libraries
             ):
-                libraries[name] = libraries[name]._replace(accelerator=self._active, gpu_only=True)
+                libraries[name] = replace(libraries[name], accelerator=self._active, gpu_only=True)
         return list(libraries.values())
 
     def _select(self, table: Mapping[str, SettingsT]) -> Iterator[Selected[SettingsT]]:

@@ -81,7 +81,8 @@ def _check_standard(file: Path, table: dict[str, Any]) -> Findings:
     from pyproject_metadata import ConfigurationError, StandardMetadata
 
     try:
-        with warnings.catch_warnings(action="ignore"):  # setuptools gives its own when it packs
+        with warnings.catch_warnings():  # setuptools gives its own when it packs
+            warnings.simplefilter("ignore")
             StandardMetadata.from_pyproject({"project": table})
     except ConfigurationError as problem:
         fix = _FIXES.get(problem.key or "", "correct that in [project]")

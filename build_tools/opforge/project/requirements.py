@@ -42,7 +42,7 @@ def portable(document: Mapping[str, Any]) -> list[str]:
         return written
     only_for_wheels = ("cmake", "ninja", "grpcio-tools")
     needed = [name for name in defaults.table("build") if name not in only_for_wheels]
-    return [*_at_least_pinned(needed), *others]
+    return [*_at_least_pinned(needed), "tomli; python_version < '3.11'", *others]
 
 
 def declared(document: Mapping[str, Any]) -> list[str]:

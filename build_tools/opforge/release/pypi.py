@@ -1,6 +1,5 @@
 """The files of a release that go to PyPI, which takes no version with a label."""
 
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -34,7 +33,7 @@ def check(distributions: Sequence[Path], max_size_mb: int, environ: Environ) -> 
                 fix="make it smaller, or have PyPI raise your limit and set `max-size-mb` to that",
             )
     process.capture(
-        [sys.executable, "-P", "-m", "twine", "--no-color", "check", *distributions],
+        [*process.python_module("twine"), "--no-color", "check", *distributions],
         failure="twine says that an index would refuse these files",
         fix="correct the readme or the [project] table",
         env=environ,

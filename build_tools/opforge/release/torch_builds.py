@@ -3,10 +3,10 @@
 import re
 import sys
 import tempfile
-import tomllib
 from pathlib import Path
 from typing import NamedTuple
 
+from opforge.base import toml
 from opforge.base.context import Environ
 from opforge.base.errors import ConfigError
 from opforge.toolchain import uv
@@ -74,7 +74,7 @@ def _resolve(
         )
     if locked is None:
         return None
-    packages = {package["name"]: package for package in tomllib.loads(locked)["packages"]}
+    packages = {package["name"]: package for package in toml.loads(locked)["packages"]}
     version = packages["torch"]["version"]
     if "--no-deps" in options:
         return TorchBuild(version, f"torch==={version}")

@@ -1,7 +1,6 @@
 """Fetches compilers, Pythons and wheels into the user's cache, for any platform."""
 
 import fnmatch
-import sys
 import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -88,7 +87,7 @@ def python(platform: Platform, version: str, context: Context) -> Path:
 def pip(arguments: Sequence[str | Path], failure: str, environ: Environ) -> None:
     """Runs opforge's own pip, to fetch or build wheels."""
     process.capture(
-        [sys.executable, "-P", "-m", "pip", "--disable-pip-version-check", *arguments],
+        [*process.python_module("pip"), "--disable-pip-version-check", *arguments],
         failure=failure,
         fix="check the network and pip's settings, and that there are wheels for that platform",
         env=process.for_other_python(environ),

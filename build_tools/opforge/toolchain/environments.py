@@ -1,7 +1,6 @@
 """The virtual environments that the tool owns, all of which are made here; and where uv's is."""
 
 import os
-import sys
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -84,10 +83,7 @@ def path_file(folders: Iterable[str]) -> str:
 def pip_command(python: str | Path) -> list[str]:
     """The tool's own pip, for another interpreter, which may have none."""
     return [
-        sys.executable,
-        "-P",
-        "-m",
-        "pip",
+        *process.python_module("pip"),
         "--disable-pip-version-check",
         "--python",
         str(python),

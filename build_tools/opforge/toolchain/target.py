@@ -9,9 +9,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from opforge.base import files, process
+from opforge.base import defaults, files, process
 from opforge.base.context import Environ
 from opforge.base.errors import ConfigError
+from opforge.base.versions import release_of
 from opforge.inputs.probe_cache import Findings, ProbeCache
 from opforge.toolchain import platforms
 from opforge.toolchain.platforms.interface import Platform
@@ -48,6 +49,11 @@ class Python(NamedTuple):
     def has_limited_api(self) -> bool:
         """Whether it loads abi3 modules, which a free-threaded Python does not."""
         return "t" not in self.abi_flags
+
+    @property
+    def oldest_abi3(self) -> str:
+        """The oldest Python that an abi3 module which is built for this one serves."""
+        return min(str(defaults.table("python")["limited-api"]), self.version, key=release_of)
 
 
 class Target(NamedTuple):

@@ -1,13 +1,12 @@
 """Runs uv, which finds a Python of any version and installs gigabytes of torch in seconds."""
 
 import re
-import sys
 from pathlib import Path
 
 from opforge.base import process
 from opforge.base.context import Environ
 
-COMMAND = (sys.executable, "-P", "-m", "uv", "--no-progress")
+COMMAND = (*process.python_module("uv"), "--no-progress")
 
 
 def variables(environ: Environ) -> dict[str, str]:

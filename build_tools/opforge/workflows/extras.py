@@ -12,5 +12,5 @@ def require_release_extra() -> None:
         raise ConfigError(
             "this command needs opforge's `release` extra",
             f"missing: {', '.join(missing)}",
-            fix="install opforge again with it, as in pip install './opforge[release]'",
+            fix="under Python 3.11 or newer, run pip install './opforge[release]'",
         )

@@ -3,13 +3,12 @@
 import difflib
 import textwrap
 import time
-import tomllib
 from pathlib import Path
 
 from opforge.adopt import comparison, migration, stable_trial
 from opforge.adopt.layout import Layout
 from opforge.adopt.migration import Migration
-from opforge.base import ownership
+from opforge.base import ownership, toml
 from opforge.base.context import Context
 from opforge.base.errors import ConfigError
 from opforge.base.log import Logger
@@ -37,7 +36,7 @@ def migrate(root: Path, python: str | None, context: Context, *, dry_run: bool) 
     log.say(
         f"Running the project's own code: setup.py, on a copy, under {target.python.executable}"
     )
-    declared = requirements.declared(tomllib.loads(before))
+    declared = requirements.declared(toml.loads(before))
     with simulating(root, target, declared, context, dry_run=dry_run) as simulator:
         change = migration.convert(simulator, before)
     _refuse_credentials(before, change, log)

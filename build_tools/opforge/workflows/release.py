@@ -3,7 +3,7 @@
 import json
 import time
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 from pathlib import Path
 from typing import Literal
 
@@ -222,4 +222,4 @@ def _identity(request: ReleaseRequest, project: Project, environ: Environ) -> Id
     if not request.nightly:
         return Identity()
     stem = version.public.partition(".dev")[0]
-    return Identity(request.name, f"{stem}.dev{datetime.now(UTC):%Y%m%d}")
+    return Identity(request.name, f"{stem}.dev{datetime.now(timezone.utc):%Y%m%d}")

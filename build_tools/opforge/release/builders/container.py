@@ -1,7 +1,6 @@
 """Builds with cibuildwheel, in a container."""
 
 import re
-import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -70,7 +69,7 @@ class ContainerBuilder:
         settings_file, environ = out / "cibuildwheel.toml", self.context.environ
         files.write_if_changed(settings_file, settings)
         identifier = cibuildwheel.identifier(job.python, platforms.host())
-        command = [sys.executable, "-P", "-m", "cibuildwheel", "--config-file", str(settings_file)]
+        command = [*process.python_module("cibuildwheel"), "--config-file", str(settings_file)]
         command += ["--only", identifier, "--output-dir", str(out), str(sdist)]
         variables = process.for_other_python(environ) | wheel_writer.reproducible_time(environ)
         variables["CIBW_CACHE_PATH"] = str(cache.root(self.context) / "cibuildwheel")

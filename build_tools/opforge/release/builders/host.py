@@ -1,6 +1,5 @@
 """Builds in a virtual environment, with this machine's compiler."""
 
-import sys
 import sysconfig
 import tarfile
 from collections.abc import Iterator, Mapping
@@ -55,7 +54,7 @@ class HostBuilder:
                 files.copy(wheel, out / wheel.name)
                 return
             # With no --plat, auditwheel gives the oldest tag that the binaries earn.
-            repair = [sys.executable, "-P", "-m", "auditwheel", "repair"]
+            repair = [*process.python_module("auditwheel"), "repair"]
             repair += cibuildwheel.repair_options(job.not_bundled)
             path = f"{sysconfig.get_path('scripts')}:{variables.get('PATH', '')}"
             process.capture(

@@ -1,6 +1,5 @@
 """The files of a GitHub release. None is ever replaced: another run may be about to list it."""
 
-import hashlib
 import json
 import urllib.request
 from collections.abc import Collection, Mapping
@@ -82,7 +81,7 @@ class GitHubRelease:
         delete = f"if no index lists it, run `gh release delete-asset {self._tag} {name}`"
         try:
             with urllib.request.urlopen(address, timeout=_SECONDS_OF_SILENCE) as response:
-                served = hashlib.file_digest(response, "sha256").hexdigest()
+                served = files.digest_of(response).hex()
         except (OSError, HTTPException) as problem:
             fix = f"run this again; or, {delete}"
             raise BuildError(f"cannot download {address}", str(problem), fix=fix) from None

@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, NotRequired, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypedDict
 
 from packaging.utils import parse_wheel_filename
 from packaging.version import Version
@@ -15,6 +15,9 @@ from opforge.package.record import BuildRecord
 from opforge.release.settings import RECORDS_FOLDER
 from opforge.toolchain import accelerators
 from opforge.toolchain.accelerators.interface import Accelerator
+
+if TYPE_CHECKING:
+    from typing_extensions import NotRequired
 
 FORMAT = 1
 FILE_NAME = "manifest.json"
@@ -51,7 +54,7 @@ class FileEntry(TypedDict):
     file: str
     sha256: str
     size: int
-    url: NotRequired[str]
+    url: "NotRequired[str]"
     """Where it lies, if that is not beside its index."""
 
 
@@ -69,7 +72,7 @@ class WheelEntry(FileEntry, Revision):
     audit: list[str]
     smoke: list[dict[str, Any]]
     """Each is a `SmokeTest`."""
-    requires_python: NotRequired[str]
+    requires_python: "NotRequired[str]"
 
 
 class Manifest(TypedDict):
@@ -78,11 +81,11 @@ class Manifest(TypedDict):
     version: str
     sdist: FileEntry
     wheels: list[WheelEntry]
-    tag: NotRequired[str]
+    tag: "NotRequired[str]"
     """That of the GitHub release which is to hold its files."""
-    address: NotRequired[str]
+    address: "NotRequired[str]"
     """Where the project publishes its output folder."""
-    pypi: NotRequired[list[FileEntry]]
+    pypi: "NotRequired[list[FileEntry]]"
     """The files to upload there."""
 
 

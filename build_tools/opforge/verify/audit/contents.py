@@ -1,11 +1,11 @@
 """Checks of what a wheel holds. Each yields one sentence for each fault."""
 
 import base64
-import hashlib
 import re
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
+from opforge.base import files
 from opforge.binary.model import from_origin
 from opforge.toolchain import provided_libraries
 from opforge.toolchain.accelerators.interface import ANY_CODE
@@ -59,7 +59,7 @@ def record(wheel: UnpackedWheel) -> Iterator[str]:
             yield f"{member} has no SHA-2 hash in RECORD"
             continue
         with open(wheel.folder / member, "rb") as file:
-            actual = base64.urlsafe_b64encode(hashlib.file_digest(file, algorithm).digest())
+            actual = base64.urlsafe_b64encode(files.digest_of(file, algorithm))
             if actual.decode().rstrip("=") != expected or size not in ("", str(file.tell())):
                 yield f"{member} does not match its hash or size in RECORD"
 

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import sys
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from typing import Any
@@ -113,7 +112,7 @@ def _abi3_faults(wheel: UnpackedWheel, binary: Binary, environ: Environ) -> Iter
 
 def _run_tool(environ: Environ, tool: str, *arguments: str) -> dict[str, Any]:
     """Runs an audit tool. Both fail when they have found something, and still print JSON."""
-    result = process.attempt([sys.executable, "-P", "-m", tool, *arguments], env=environ)
+    result = process.attempt([*process.python_module(tool), *arguments], env=environ)
     try:
         return dict(json.loads(result.stdout))
     except ValueError:

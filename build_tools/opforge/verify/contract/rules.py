@@ -88,7 +88,7 @@ def observe(python: Path, package: str, environ: Environ) -> dict[str, Any]:
     with tempfile.TemporaryDirectory(prefix="opforge-contract-") as folder:
         output = Path(folder, "observed.json")  # not stdout: importing the package may print
         process.capture(
-            [python, "-P", *observer(package, output)],
+            [python, *observer(package, output)],
             failure=f"cannot load the operators of {package} to check their contract",
             fix=f"make sure that {python} can import {package}, built with an ops.yaml",
             env=process.for_other_python(environ),

@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import UTC, date, datetime
+from datetime import date, datetime, timezone
 from pathlib import Path
 
 from opforge.base import documents, ownership
@@ -90,7 +90,7 @@ def _require_covered(
     recorded: _Snapshot, spec: Spec, ops_yaml: Path, today: date | None
 ) -> set[str]:
     """Raises for a break that `allowed-breaks` does not cover. Returns those that it covers."""
-    today = today or datetime.now(UTC).date()
+    today = today or datetime.now(timezone.utc).date()
     breaks = _breaks(recorded, _of(spec))
     details, entries = [], []
     for name, reasons in breaks.items():

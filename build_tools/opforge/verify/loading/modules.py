@@ -59,7 +59,8 @@ def _module_name(member: str) -> str:
 def _imports(wheel: WheelBinaries, member: str, *, at_once: bool) -> set[str]:
     """The names that may be modules. `at_once` skips each import that is inside a statement."""
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
             tree = ast.parse(wheel.python[member].removeprefix("\ufeff"))
     except (SyntaxError, ValueError):  # it may be written for a newer Python than the tool's
         return set()
