@@ -5,6 +5,7 @@ Both are kept in the user's cache folder: a project's own build takes minutes.
 
 import os
 import re
+import shlex
 import shutil
 import sys
 import tarfile
@@ -15,7 +16,7 @@ from pathlib import Path
 
 from pip._internal.models.index import PyPI
 
-from harness import run
+from harness import PROJECTS, Project, need, run
 from opforge.base import files
 
 CACHE = files.user_cache(os.environ) / "real-projects"
@@ -59,6 +60,21 @@ def with_nvidias_headers(python):
         "CPPFLAGS": " ".join(f"-idirafter{folder}" for folder in folders),
         "NVCC_APPEND_FLAGS": " ".join(f"-Xcompiler=-idirafter{folder}" for folder in folders),
     }
+
+
+def with_stand_ins(home, script):
+    """The variables under which a build finds this script in the place of each compiler."""
+    need("nvcc")
+    said = run("nvcc", "-v", "-E", "-x", "cu", os.devnull).stderr
+    toolkit = Path(re.search(r"_HERE_=(.*)", said)[1]).parent
+    for name in ("include", "lib64"):
+        (home / name).symlink_to(toolkit / name)
+    for name in ("c++", "g++", "gcc", "cc", "nvcc"):
+        command = [sys.executable, "-S", str(PROJECTS / script), shutil.which(name)]
+        Project(home, None).write(f"bin/{name}", f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n')
+        (home / "bin" / name).chmod(0o755)
+    path = os.pathsep.join([str(home / "bin"), os.environ["PATH"], os.path.dirname(sys.executable)])
+    return {"CUDA_HOME": home, "PATH": path}
 
 
 def pip(python):

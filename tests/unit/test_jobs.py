@@ -1,4 +1,5 @@
 import os
+from types import SimpleNamespace
 
 import pytest
 
@@ -60,6 +61,8 @@ def test_cgroup_v1_limits_seen_from_a_container(tmp_path):
         (0, False, False, "1"),
     ],
 )
-def test_memory_caps_the_job_count(free, aten, cuda, jobs):
+def test_memory_caps_the_job_count_under_sccache(free, aten, cuda, jobs):
     abi = ATEN if aten else STABLE
-    assert default_jobs(Resources(16, free * GIB), abi, has_toolkit=cuda).value == jobs
+    toolchain = SimpleNamespace(resources=Resources(16, free * GIB), toolkit=cuda)
+    for toolchain.cache_program, expected in (("/bin/sccache", jobs), (None, "16")):
+        assert default_jobs(toolchain, abi).value == expected

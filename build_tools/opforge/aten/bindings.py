@@ -59,6 +59,7 @@ _WRITTEN_BY_HAND = frozenset(
         "stride",
     ]
 )
+_NOT_OFFERED = re.compile(r"sym_|_backward$")  # their signatures in C++ are not the schemas'
 _TEMPLATE = "template <class Via = opforge::aten::Dispatch> decltype(auto)"
 
 
@@ -84,7 +85,8 @@ class _Binding(NamedTuple):
 
 
 def offered(operators: Iterable[AtenOperator]) -> list[AtenOperator]:
-    return [item for item in operators if item.name not in _WRITTEN_BY_HAND and _is_known(item)]
+    generated = (item for item in operators if item.name not in _WRITTEN_BY_HAND)
+    return [item for item in generated if _is_known(item) and not _NOT_OFFERED.match(item.name)]
 
 
 def render(operators: Iterable[AtenOperator]) -> dict[str, str]:
@@ -127,7 +129,8 @@ def _bindings(operator: AtenOperator, is_method: bool) -> Iterator[_Binding]:
         yield _Binding(name, parameters, _body(operator, values))
         return
     yield _Binding(name, [p._replace(default=None) for p in parameters], _body(operator, values))
-    first = parameters[start].default
+    # ATen asks for the options where the schema has its own default for `pin_memory`.
+    first = parameters[start].default if parameters[start + 3].default != "false" else None
     default = first and ("{}" if first == _DEFAULTS["None"] else first)
     parameters[start : start + 4] = [_Parameter("TensorOptions", "options", default)]
     values |= _OPTIONS

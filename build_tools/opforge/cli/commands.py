@@ -36,7 +36,15 @@ def wheel(arguments: Namespace, context: Context) -> None:
     pythons = arguments.python or [None]
     arguments.python = pythons[0]
     request = _build_request(arguments)._replace(platform=arguments.platform)
-    if len(pythons) == 1 and os.path.isdir(request.root):
+    is_local = len(pythons) == 1 and os.path.isdir(request.root)
+    if arguments.shard:
+        from opforge.compile.shards import Shard
+        from opforge.workflows.shard import compile_shard
+
+        if not is_local:
+            raise ConfigError("--shard takes a project's folder and one target", fix="name those")
+        compile_shard(request, Shard(*arguments.shard), _with_toolchain(arguments, context))
+    elif is_local:
         build_wheel(request, arguments.out, Identity(), _with_toolchain(arguments, context))
     else:
         from opforge.workflows.wheels_for import build_wheels

@@ -55,6 +55,15 @@ def _wheel(parser: Parser) -> None:
     _add_fetching(parser)
     parser.add_argument("--out", type=Path, metavar="DIR", help="default: PROJECT/wheels/{variant}")
     parser.add_argument("--platform", metavar="NAME", help=_PLATFORMS)
+    one_share = "compile the K-th of N shares into the compiler cache, and pack nothing"
+    parser.add_argument("--shard", type=_shard, metavar="K/N", help=one_share)
+
+
+def _shard(text: str) -> tuple[int, int]:
+    number, _, among = text.partition("/")
+    if not (number.isdecimal() and among.isdecimal() and 1 <= int(number) <= int(among) <= 1000):
+        raise argparse.ArgumentTypeError(f"{text!r} is no share, such as 1/4 or 4/4")
+    return int(number), int(among)
 
 
 @_command(commands.install, "build somebody's extension for your torch, and install it")

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from opforge.base.errors import BuildError, CompileError, MissingInputError, disk_full
 from opforge.base.log import some
-from opforge.launcher import lacks
+from opforge.launcher import lacks, memory
 from opforge.toolchain import accelerators
 
 
@@ -83,6 +83,12 @@ def known_cause(failed: list[str], output: str, terms: Terms) -> BuildError | No
 def _cause(failed: list[str], output: str) -> BuildError | None:
     if "No space left on device" in output or "Disk quota exceeded" in output:
         return disk_full()
+    if memory.DOES_NOT_FIT in output:
+        return BuildError(
+            "memory ran out for a single compile",
+            *re.findall(f".*{memory.DOES_NOT_FIT}.*", output)[:1],
+            fix="give the machine or container more memory or swap, or split that file",
+        )
     killed = r"Killed signal|: Killed$|^Killed$|died due to signal 9|code=137|out of memory"
     if re.search(f"{killed}|memory exhausted", "\n".join([*failed, output]), re.MULTILINE):
         return BuildError(

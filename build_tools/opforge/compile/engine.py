@@ -6,6 +6,7 @@ from opforge.compile import folder, helper_libraries, sibling_links
 from opforge.compile.cmake import lists
 from opforge.compile.passes import Passes
 from opforge.compile.result import BuildResult, digests_below
+from opforge.compile.shards import Shard
 from opforge.compile.timeline import Timeline
 from opforge.inputs import state
 from opforge.plan.model import EXTERNAL_FOLDER, BuildPlan
@@ -15,15 +16,7 @@ from opforge.project.loading import with_sources
 
 
 def build(plan: BuildPlan, context: Context, *, explain: bool, timings: bool) -> BuildResult:
-    timeline, generated, rows = Timeline(), 0, list[state.Row]()
-    folder.make(plan, context.environ)
-    if plan.generators:
-        from opforge.compile import generators
-
-        with timeline.phase("run generators"):
-            generated, rows = generators.update(plan, context, explain=explain)
-    if named_folders.names_in(plan.project.root, plan.project.all_inputs):
-        plan = _with_external_sources(plan)
+    plan, generated, rows = _prepared(plan, timeline := Timeline(), context, explain)
     project, passes = plan.project, Passes(plan, timeline, context, explain=explain)
     passes.run()
     steps, cache = passes.steps_run, passes.cache_counts
@@ -43,6 +36,28 @@ def build(plan: BuildPlan, context: Context, *, explain: bool, timings: bool) ->
         steps=steps,
         cache=cache,
     )
+
+
+def compile_shard(plan: BuildPlan, shard: Shard, context: Context, *, explain: bool) -> BuildResult:
+    plan, _, _ = _prepared(plan, timeline := Timeline(), context, explain)
+    (passes := Passes(plan, timeline, context, explain=explain)).run_for(shard)
+    return BuildResult({}, {}, passes.steps_run, passes.cache_counts)
+
+
+def _prepared(
+    plan: BuildPlan, timeline: Timeline, context: Context, explain: bool
+) -> tuple[BuildPlan, int, list[state.Row]]:
+    """With the number of generators that ran, and what they read."""
+    generated, rows = 0, list[state.Row]()
+    folder.make(plan, context.environ)
+    if plan.generators:
+        from opforge.compile import generators
+
+        with timeline.phase("run generators"):
+            generated, rows = generators.update(plan, context, explain=explain)
+    if named_folders.names_in(plan.project.root, plan.project.all_inputs):
+        plan = _with_external_sources(plan)
+    return plan, generated, rows
 
 
 def _with_external_sources(plan: BuildPlan) -> BuildPlan:

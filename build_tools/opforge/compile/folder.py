@@ -60,6 +60,7 @@ def launch_settings(plan: BuildPlan) -> LaunchSettings:
         declared_inputs=declared_inputs(plan.project),
         aten_headers=plan.aten_headers,
         replaces_aten=plan.project.replaces_aten,
+        python_headers=plan.target.python.include,
     )
 
 

@@ -119,7 +119,7 @@ def _run(
         context.log.command(commands[name])
 
     try:
-        run.build(folder, "all", plan.jobs.value, context, announce)
+        run.build(folder, ["all"], plan.jobs.value, context, announce)
     except BuildError as problem:
         failed = next(generator for generator in stale if not generator.has_succeeded)
         raise MissingInputError(f"the generator '{failed.name}' failed", fix=problem.fix) from None

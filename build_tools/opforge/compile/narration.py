@@ -2,6 +2,7 @@
 
 import os
 import re
+import time
 
 from opforge.base.log import Logger
 from opforge.codegen import translation
@@ -23,6 +24,7 @@ class Narrator:
         self._commands: dict[str, str] = {}
         self.ended: dict[str, Step] = {}
         """By each of their outputs."""
+        self._started = time.monotonic()
         self.count = ""
         """Such as 3/8, for the last step that has ended."""
 
@@ -50,9 +52,17 @@ class Narrator:
 
     def end(self, count: str, step: Step, command: str, title: str = "") -> None:
         self.count = count
-        self.announce(f"[{count}] {title or self.title(step)}", self._reason(step))
+        self.announce(f"[{count}] {title or self.title(step)}{self._left()}", self._reason(step))
         self._log.command(command)
         self.ended |= dict.fromkeys(step.outputs, step)
+
+    def _left(self) -> str:
+        """In a long build, at the pace so far."""
+        (done, total), spent = map(int, self.count.split("/")), time.monotonic() - self._started
+        minutes = round(spent / done * (total - done) / 60)
+        return (
+            f" (about {minutes} min left)" if spent > 60 and minutes and not self._explain else ""
+        )
 
     def still_running(self, output: str, seconds: float) -> bool:
         """Say so, unless this step has ended."""

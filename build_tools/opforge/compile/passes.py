@@ -11,6 +11,7 @@ from opforge.compile import folder, programs
 from opforge.compile.graph import Graph
 from opforge.compile.narration import Narrator
 from opforge.compile.records import StepRecords
+from opforge.compile.shards import Shard
 from opforge.compile.steps import UNFINISHED, Reason, Step, StepKind
 from opforge.compile.timeline import Timeline
 from opforge.inputs import state
@@ -31,6 +32,7 @@ class Passes:
         self._plan, self._folder, self._timeline = plan, plan.build_dir, timeline
         self._context, self._narrator = context, Narrator(plan, context.log, explain=explain)
         self._target = "all" if plan.builds_tests else _PACKAGE_TARGET
+        self._shard: Shard | None = None
         self._running = self._folder / "running"  # it stays if a build is killed
         if self._running.exists():
             programs.kill_leftovers(self._folder)
@@ -79,6 +81,26 @@ class Passes:
             "the sources keep changing during the build", fix="run it again when they rest"
         )
 
+    def run_for(self, shard: Shard) -> None:
+        """Compiles its share, and links nothing."""
+        self._shard, checker = shard, self._checker()
+        folder.write_cmake_project(self._plan)
+        files.remove(self._folder / "finished")
+        self._running.touch()
+        reason = self._graph.reason_to_configure(checker)
+        failure = self._make_pass(reason, checker, [], self._running.stat().st_ctime_ns)
+        self._running.unlink()
+        if failure:
+            raise failure
+
+    def _targets(self) -> list[str]:
+        if self._shard is None:
+            return [self._target]
+        compiles = [step for step in self._graph.steps if step.kind == "compile"]
+        share = self._shard.share_of((step.source for step in compiles), self._plan.project.root)
+        objects = (step.main_output for step in compiles if step.source in share)
+        return [_GENERATED_TARGET, *(os.path.relpath(path, self._folder) for path in objects)]
+
     def _make_pass(
         self, reason: Reason | None, checker: state.Checker, repeated: _Stale, started: int
     ) -> BuildError | None:
@@ -96,13 +118,13 @@ class Passes:
         try:
             headers = OperatorHeaderWatch(plan, graph.steps, records)
             if headers.may_change:
-                self._build(_GENERATED_TARGET, started, self._context)
+                self._build([_GENERATED_TARGET], started, self._context)
                 headers.spare_unconcerned()
                 stale = records.stale(graph.steps, self._checker())
                 self._discard([item for item in stale if item[0].kind == "compile"])
             records.spare_touched(graph.steps)
             with launching.attended(plan, self._narrator, self.cache_counts, self._context) as more:
-                self._build(self._target, started, self._context.with_variables(more))
+                self._build(self._targets(), started, self._context.with_variables(more))
         except BuildError as failure:
             return failure
         return None
@@ -113,7 +135,7 @@ class Passes:
             self._narrator.expect(step, reason, unless_known=is_waiting)
             self._records.discard(step)
 
-    def _build(self, target: str, started: int, context: Context) -> None:
+    def _build(self, targets: list[str], started: int, context: Context) -> None:
         from opforge.compile.ninja import run
 
         steps, narrator, begun = self._graph.steps, self._narrator, time.monotonic()
@@ -126,7 +148,7 @@ class Passes:
         before = {step.main_output: files.signature(step.main_output) for step in steps}
         for step in (step for step in steps if before[step.main_output] is None):
             narrator.expect(step, UNFINISHED, unless_known=True)
-        run.build(self._folder, target, self._plan.jobs.value, context, narrator.step_ended)
+        run.build(self._folder, targets, self._plan.jobs.value, context, narrator.step_ended)
         made, ran = {path for step in steps for path in step.outputs}, []
         for step in steps:
             now = files.signature(step.main_output)

@@ -86,7 +86,9 @@ class Timings:
     def _how(self, span: Span) -> str:
         if self._kind(span) == "cached":
             return " (from the cache)"
-        return f" ({', '.join(used)} headers)" if (used := span.notes.get("headers")) else ""
+        facts = [f"{', '.join(used)} headers"] if (used := span.notes.get("headers")) else []
+        facts += [f"{peak / 1e6:.0f} MB"] if (peak := span.notes.get("bytes")) else []
+        return f" ({'; '.join(facts)})" if facts else ""
 
     def _advice(self) -> Iterator[str]:
         plan, jobs = self._plan, int(self._plan.jobs.value)

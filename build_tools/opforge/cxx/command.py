@@ -89,6 +89,10 @@ def arguments(words: Iterable[str]) -> list[CompilerArgument]:
     return found
 
 
+def is_sccache(program: str) -> bool:
+    return os.path.basename(program) == "sccache"
+
+
 def words_of(items: Iterable[CompilerArgument]) -> list[str]:
     return [word for item in items for word in item.words]
 

@@ -137,10 +137,8 @@ class Build:
         return Command([*command.words, "-o", str(folder / name)])
 
     def _run_all(self, commands: list[Command], settings: LaunchSettings) -> list[state.Row]:
-        abi, has_toolkit = STABLE if self._is_stable else ATEN, bool(self._toolchain.toolkit)
-        jobs = self._choices.options.get("MAX_JOBS") or default_jobs(
-            self._toolchain.resources, abi, has_toolkit=has_toolkit
-        )
+        abi = STABLE if self._is_stable else ATEN
+        jobs = self._choices.options.get("MAX_JOBS") or default_jobs(self._toolchain, abi)
         with futures.ThreadPoolExecutor(int(jobs.value)) as pool:
             try:
                 running = {pool.submit(self._run, item, settings) for item in commands}

@@ -7,23 +7,21 @@ checks that against the files at hand. sccache always preprocesses, which shows 
 
 import json
 import os
-import subprocess
 from collections import Counter
-from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any
 
-from opforge.base import files, process
+from opforge.base import process
 from opforge.base.context import Environ
-from opforge.cxx.command import Command
+from opforge.cxx.command import Command, is_sccache
 from opforge.launcher.spelling import PATH_MAP
 
 Entry = dict[str, Any]
 """What is stored beside an object."""
+Made = tuple[Entry, list[str]]
+"""With the project's headers to file it under."""
 
-# ccache runs this in the compiler's place. It wakes the launcher, and passes on its answer.
-_ON_A_MISS = 'echo > "$OPFORGE_MISSED"; read status; cat >&2; exit "${status:-1}"\n'
 _CCACHE_SETTINGS = {
     "CCACHE_COMPILERTYPE": "other",
     "CCACHE_DEPEND": "1",
@@ -32,10 +30,6 @@ _CCACHE_SETTINGS = {
     "CCACHE_NOHASHDIR": "1",
     "CCACHE_SLOPPINESS": "include_file_ctime,include_file_mtime,time_macros",
 }
-
-
-def is_sccache(program: str) -> bool:
-    return os.path.basename(program) == "sccache"
 
 
 def through_sccache(program: str, words: list[str]) -> list[str]:
@@ -64,49 +58,25 @@ def users_prefix(program: str, environ: Environ) -> list[str]:
 
 
 def through_ccache(
-    program: str,
-    key: str,
-    command: Command,
-    scratch: Path,
-    compile_it: Callable[[], tuple[Entry, list[str]] | None],
-    environ: Environ,
+    program: str, key: str, command: Command, scratch: Path, made: Made | None, environ: Environ
 ) -> Entry | None:
-    """Restores the object and returns its entry, or else has it compiled and returns None.
-
-    `compile_it` returns the entry and the project's headers to file it under; None stores nothing.
-    """
-    hook, depfile = scratch.parent / "on-a-miss.sh", scratch.with_suffix(".ccache.d")
-    files.write_if_changed(hook, _ON_A_MISS)
-    missed, wake = os.pipe()
-    # A long entry would fill a pipe, while the launcher still waits to hear of a miss.
-    with open(hook, "rb") as script, open(missed, "rb") as signal, TemporaryFile() as said:
-        variables = {
-            **{name: value for name, value in environ.items() if name != "CCACHE_BASEDIR"},
-            **_CCACHE_SETTINGS,
-            "CCACHE_COMPILERCHECK": f"string:{key}",
-            "CCACHE_PREFIX": f"/bin/sh /dev/fd/{script.fileno()}",  # it splits a path at spaces
-            "OPFORGE_MISSED": f"/dev/fd/{wake}",
-        }
+    """Stores the object that was `made`, or else restores an object and returns its entry."""
+    depfile = scratch.with_suffix(".ccache.d")
+    variables = {name: value for name, value in environ.items() if name != "CCACHE_BASEDIR"}
+    variables |= _CCACHE_SETTINGS | {"CCACHE_COMPILERCHECK": f"string:{key}"}
+    with TemporaryFile("w+") as script:
+        # It runs in the compiler's place. ccache keeps what it prints beside the object.
+        script.write(f"cat >&2 <<'END'\n{json.dumps(made[0])}\nEND\n" if made else "exit 1\n")
+        script.flush()
+        if made:
+            escaped = (path.replace(" ", "\\ ") for path in made[1] if os.path.isfile(path))
+            depfile.write_bytes(os.fsencode(f"object: {' '.join(escaped)}\n"))
+        # A path of its own could have a space, at which ccache would split it.
+        variables["CCACHE_PREFIX"] = f"/bin/sh /proc/{os.getpid()}/fd/{script.fileno()}"
         words = [program, "/bin/false", "-x", "c++", "-c", command.source, "-o", command.output]
-        with subprocess.Popen(
-            [*words, "-MD", "-MF", depfile],
-            env=variables,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=said,
-            pass_fds=(wake, script.fileno()),
-        ) as ccache:
-            os.close(wake)
-            is_miss, answer = bool(signal.read(1)), b""
-            if is_miss and (made := compile_it()):
-                escaped = (path.replace(" ", "\\ ") for path in made[1] if os.path.isfile(path))
-                depfile.write_bytes(os.fsencode(f"object: {' '.join(escaped)}\n"))
-                answer = b"0\n" + json.dumps(made[0]).encode()
-            ccache.communicate(answer)
-        said.seek(0)
-        stored = said.read()
+        result = process.attempt([*words, "-MD", "-MF", depfile], env=variables)
     depfile.unlink(missing_ok=True)
     try:
-        return None if is_miss else dict(json.loads(stored))
+        return None if result.returncode else dict(json.loads(result.stderr))
     except (ValueError, TypeError):
-        return {}
+        return None

@@ -14,12 +14,13 @@ from opforge.base.context import Context, Environ
 from opforge.base.errors import OpforgeError
 from opforge.base.log import COLOUR_CODE
 from opforge.cxx import depfile
-from opforge.cxx.command import Command
+from opforge.cxx.command import Command, is_sccache
 from opforge.inputs import state
 from opforge.inputs.probe_cache import ProbeCache
 from opforge.inputs.record import Record
 from opforge.launcher import aten, caches, inputs
 from opforge.launcher.inputs import CompileInputs
+from opforge.launcher.memory import Admission
 from opforge.launcher.settings import (
     COLOUR,
     COMPILER_VARIABLES,
@@ -134,7 +135,7 @@ class Launch:
         program, command = self._settings.cache_program, self._command
         if not (program and self._compiler.identity) or writes_more_files(command, self._folder):
             self._compile([])
-        elif caches.is_sccache(program):
+        elif is_sccache(program):
             declared = state.files_in(self._settings.declared_rows(is_link=False))
             key = state.fingerprint(self._cache_key(), sorted(declared.values()))
             self._environ["SCCACHE_C_CUSTOM_CACHE_BUSTER"] = key
@@ -142,19 +143,30 @@ class Launch:
             if found and found.embeds_files:  # its preprocessor does not see those
                 self._compile([])
         else:
-            for more in ({}, {"CCACHE_RECACHE": "1"}):
-                environ = {**self._users_environ, **more}
-                entry = caches.through_ccache(
-                    program, self._cache_key(), command, self._file, self._compile_entry, environ
-                )
-                if entry is None or self._accept(entry):
-                    return
-            self._compile([])  # ccache itself has failed
+            self._through_ccache(program)
 
-    def _cache_key(self) -> str:
+    def _through_ccache(self, program: str) -> None:
+        """An object that has read none of Python's headers serves every Python."""
+        python = self._settings.python_headers
+        for_any, for_this = self._cache_key(python), self._cache_key()
+
+        def ask(key: str, made: caches.Made | None = None, **more: str) -> caches.Entry | None:
+            environ = {**self._users_environ, **more}
+            return caches.through_ccache(program, key, self._command, self._file, made, environ)
+
+        for key in dict.fromkeys((for_any, for_this)):
+            if (entry := ask(key)) and self._accept(entry):
+                return
+        files.remove(Path(self._output))
+        if made := self._compile_entry():
+            reads_python = any(path.startswith(f"{python}/") for path in self._read)
+            ask(for_this if reads_python else for_any, made, CCACHE_RECACHE="1")
+
+    def _cache_key(self, ignored_folder: str = "") -> str:
         words = self._command.without("-o")[len(self._command.program) :]
         # setuptools adds the include folder of a virtual environment, which is mostly empty.
         words = [word for word in words if not (word.startswith("-I/") and _is_empty(word[2:]))]
+        words = [word.removesuffix(ignored_folder) for word in words]
         words += [self._environ.get(name, "") for name in COMPILER_VARIABLES]
         # nvcc's line information has absolute paths, which no option maps.
         has_paths = self._command.has("-lineinfo", "--generate-line-info", "-G", "--device-debug")
@@ -166,7 +178,7 @@ class Launch:
             self._folder if has_paths else "",
         )
 
-    def _compile_entry(self) -> tuple[caches.Entry, list[str]] | None:
+    def _compile_entry(self) -> caches.Made | None:
         self._notes["cache"] = "miss"
         found = self._compile(caches.users_prefix(self._settings.cache_program, self._environ))
         if found is None or len(found.rows) != len(self._rows):
@@ -198,13 +210,16 @@ class Launch:
         if self._environ.get(COLOUR) and not command.is_nvcc:
             options.append("-fdiagnostics-color=always")
         words = [*command.words, *options]
+        admission = Admission(command, self._absolute(command.source), settings)
 
         def execute(words: list[str]) -> tuple[int, str, list[str]]:
-            if prefix and caches.is_sccache(prefix[0]):
-                words = caches.through_sccache(prefix[0], words)
+            if not prefix:
+                outcome = admission.run(words, self._execute)
+            elif is_sccache(prefix[0]):
+                outcome = self._execute(caches.through_sccache(prefix[0], words))
             else:
-                words = [*prefix, *words]
-            return *self._execute(words), depfile.of_compiler(self._depfile)
+                outcome = self._execute([*prefix, *words])
+            return *outcome, depfile.of_compiler(self._depfile)
 
         compile_: Callable[[list[str]], Outcome] = execute
         # With a prefix, another process or machine compiles, which could not read their files.
@@ -218,6 +233,7 @@ class Launch:
         else:
             outcome = compile_(words)
         self._status, self.messages, read = outcome
+        self._notes["bytes"] = admission.peak
         self._read = [*dict.fromkeys(map(self._absolute, read))]
         return self._observe() if self._status == 0 else None
 

@@ -47,6 +47,7 @@ class LaunchSettings(NamedTuple):
     """Under the stable ABI, the folder that offers ATen's spelling, as commands spell it."""
     replaces_aten: bool = False
     """Whether the sources were written for ATen itself."""
+    python_headers: str = ""
 
     @classmethod
     def load(cls, file: str) -> "LaunchSettings":

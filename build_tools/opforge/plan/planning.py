@@ -8,6 +8,7 @@ from pathlib import Path
 from opforge import __version__
 from opforge.base import files
 from opforge.base.versions import python_tag
+from opforge.cxx.command import is_sccache
 from opforge.plan import checks
 from opforge.plan.abi import Abi, abi_of
 from opforge.plan.architectures import architectures_of_build, fitting
@@ -20,7 +21,6 @@ from opforge.project.flags import Choices, Option, Switch
 from opforge.project.model import Project
 from opforge.project.settings import BinarySettings, LibrarySettings, ModuleKind, TestSettings
 from opforge.toolchain.accelerators.interface import GpuCode, Toolkit
-from opforge.toolchain.resources import Resources
 from opforge.toolchain.survey import Toolchain
 from opforge.toolchain.target import Target
 
@@ -67,8 +67,7 @@ def make_plan(
         toolchain=toolchain,
         abi=abi,
         flags=switches,
-        jobs=choices.options.get("MAX_JOBS")
-        or default_jobs(toolchain.resources, abi, has_toolkit=toolkit is not None),
+        jobs=choices.options.get("MAX_JOBS") or default_jobs(toolchain, abi),
         architectures=architectures,
         gpu_code=gpu_code,
         variant=variant,
@@ -99,10 +98,11 @@ def make_plan(
     )
 
 
-def default_jobs(resources: Resources, abi: Abi, *, has_toolkit: bool) -> Option:
-    per_job = _GIB * abi.gib_per_compile * (2 if has_toolkit else 1)  # a GPU compiler takes twice
-    cores, free = resources.cores, resources.free_bytes
-    if free // per_job < cores:
+def default_jobs(toolchain: Toolchain, abi: Abi) -> Option:
+    """The launcher waits for memory by itself, unless sccache's server runs the compilers."""
+    per_job = _GIB * abi.gib_per_compile * (2 if toolchain.toolkit else 1)  # for a GPU, twice
+    cores, free = toolchain.resources
+    if is_sccache(toolchain.cache_program or "") and free // per_job < cores:
         return Option(str(max(1, free // per_job)), f"{free / _GIB:.1f} GiB of memory is free")
     return Option(str(cores), "one per core")
 

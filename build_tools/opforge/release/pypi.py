@@ -10,6 +10,7 @@ from opforge.base.context import Environ
 from opforge.base.errors import BuildError
 from opforge.package import relabel
 from opforge.release.job_runner import FinishedJob
+from opforge.verify import sizes
 
 
 def files(sdist: Path, finished: Sequence[FinishedJob], environ: Environ) -> tuple[Path, ...]:
@@ -30,7 +31,8 @@ def check(distributions: Sequence[Path], max_size_mb: int, environ: Environ) -> 
         if (megabytes := path.stat().st_size / 1e6) > max_size_mb:
             raise BuildError(
                 f"{path.name} is {megabytes:.2f} MB, over the limit of {max_size_mb} MB",
-                fix="make it smaller, or have PyPI raise your limit and set `max-size-mb` to that",
+                fix=f"{sizes.remedy(path, max_size_mb)}; "
+                "or have PyPI raise your limit, and set `max-size-mb` to that",
             )
     process.capture(
         [*process.python_module("twine"), "--no-color", "check", *distributions],

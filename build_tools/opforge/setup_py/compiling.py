@@ -21,7 +21,7 @@ from typing import Any
 
 from opforge.base import files, process
 from opforge.base.context import Context
-from opforge.compile import launching, programs, steps
+from opforge.compile import launching, programs, shards, steps
 from opforge.compile.narration import Narrator
 from opforge.compile.steps import UNFINISHED, Step, StepKind
 from opforge.compile.timeline import Timeline
@@ -108,6 +108,12 @@ class CompileService:
                 files.remove(self._settings.record_file(str(output)))
             files.remove(unused)
 
+    def compile_ahead(self, calls: list[CompilerCall]) -> Outcome:
+        """With no setup.py running. Nothing is delivered."""
+        with self.serving():
+            self._list_for_editors(calls)
+            return self._run_all(calls, is_ahead=True)
+
     def _answer(self, message: dict[str, Any]) -> Outcome:
         try:
             with self._turn:
@@ -135,6 +141,9 @@ class CompileService:
         compiles = [call for call in calls if call.command.source]
         for call in compiles if len(compiles) > 1 else ():  # so that progress has its total
             self._reason_to_run(call, checker)
+        compiles.sort(
+            key=lambda call: shards.longest_first(call.path(call.command.source), self._settings)
+        )
         with ThreadPoolExecutor(self._jobs) as pool:
             messages = [*pool.map(run, compiles)]
         links = (call for call in calls if call.command.is_link and not is_ahead)

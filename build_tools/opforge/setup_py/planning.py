@@ -65,8 +65,7 @@ def before_running(
         toolchain=toolchain,
         flags=plan.flags | {name: choices.switches[name] for name in flags},
         architectures=architectures_of_build(choices, toolchain, purpose),
-        jobs=choices.options.get("MAX_JOBS")
-        or default_jobs(toolchain.resources, plan.abi, has_toolkit=bool(toolchain.toolkit)),
+        jobs=choices.options.get("MAX_JOBS") or default_jobs(toolchain, plan.abi),
         build_dir=project.real_build_root / f"setup-{key[:10]}",
     )
 

@@ -1,6 +1,7 @@
 """Runs a setup.py through the driver, again if it turns out to need something else."""
 
 import json
+import os
 import re
 import shlex
 from collections import Counter
@@ -15,6 +16,7 @@ from opforge.base.errors import BuildError, ConfigError
 from opforge.compile import programs, scripts
 from opforge.compile.diagnosis import diagnose
 from opforge.compile.narration import Narrator
+from opforge.compile.shards import Shard
 from opforge.compile.steps import StepKind
 from opforge.compile.timeline import Timeline
 from opforge.inputs import state
@@ -87,6 +89,36 @@ class SetupRunner:
     def describe(self, command: str) -> Description:
         """Nothing is compiled, and the project is not touched."""
         return self._until_content(lambda: self._run_on_a_copy(command, self.machine)).description
+
+    def compile_shard(self, shard: Shard, described: Description) -> None:
+        """A source that setup.py has yet to write is left to the last build."""
+        plan, context = self._plan, self._context
+        calls = [call for call in map(CompilerCall.of, described.calls) if call.command.source]
+        share = shard.share_of(
+            (call.path(call.command.source) for call in calls), plan.project.root
+        )
+        share = {*filter(os.path.isfile, share)}
+        self._before_compiling(described)
+        environ = dict(self.environ(self.machine))
+        own = [
+            call._replace(command=additions.applied_to(call, plan), environ=environ)
+            for call in calls
+            if call.path(call.command.source) in share
+        ]
+        service = CompileService(
+            plan, self._settings, self._prepare, self._narrator, self.timeline, context
+        )
+        (scratch := Scratch(plan.project)).prepare(self._occupied)
+        existed = {call.folder: os.path.isdir(call.folder) for call in own}
+        try:
+            for call in own:
+                os.makedirs(call.folder, exist_ok=True)
+            status, messages = service.compile_ahead(own)
+        finally:
+            scratch.restore(call.folder for call in own if not existed[call.folder])
+        self.steps_run, self.cache_counts = service.steps_run, service.cache_counts
+        if status:
+            raise diagnose([], messages, failures.TERMS)
 
     def _until_content(self, run: Callable[[], SetupResult | None]) -> SetupResult:
         """`run` returns None if it has to run again."""

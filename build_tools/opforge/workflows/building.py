@@ -110,6 +110,10 @@ def _torch_folder(abi: Abi, torch: str, variant: str) -> str:
 
 
 def report_wheel(wheel: Path, work: str, started: float, log: Logger) -> None:
+    from opforge.verify import sizes
+
+    for library in (item for item in sizes.of_libraries(wheel) if item.architectures):
+        log.field("size", str(library))
     size = f"{wheel.stat().st_size / 1e6:.1f} MB"
     log.done(f"Built {wheel} ({size}; {work or 'nothing compiled'})", started)
 

@@ -17,6 +17,7 @@ from opforge.base.log import Logger, some
 from opforge.base.ownership import Remover
 from opforge.compile import engine
 from opforge.compile.result import BuildResult
+from opforge.compile.shards import Shard
 from opforge.inputs.probe_cache import Findings, ProbeCache
 from opforge.package import contents, editable, git_version, other_pythons
 from opforge.package.placement import Placement
@@ -96,6 +97,11 @@ def build_wheel(
             resolvers.warn_of_static_lists(project, metadata.requirements, context.log)
     building.report_wheel(wheel, built.summary(), started, context.log)
     return wheel
+
+
+def compile_shard(request: BuildRequest, shard: Shard, context: Context) -> str:
+    with _planned_build(request, "wheel", context) as plan:
+        return engine.compile_shard(plan, shard, context, explain=request.explain).summary()
 
 
 def write_metadata(

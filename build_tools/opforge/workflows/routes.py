@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 from opforge.base.context import Context
+from opforge.compile.shards import Shard
 from opforge.plan.model import BuildPlan, Purpose
 from opforge.project.loading import load_settings
 from opforge.project.model import Project
@@ -27,6 +28,9 @@ class Route(Protocol):
         self, request: BuildRequest, out: Path | None, identity: "Identity", context: Context
     ) -> Path:
         """`{variant}` in `out` stands for cpu, cu130 and the like."""
+
+    def compile_shard(self, request: BuildRequest, shard: Shard, context: Context) -> str:
+        """Returns a summary of the work."""
 
     def write_metadata(
         self,

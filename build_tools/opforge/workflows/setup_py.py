@@ -14,6 +14,7 @@ from opforge.base.context import Context
 from opforge.base.errors import ConfigError
 from opforge.base.ownership import Remover
 from opforge.compile.result import digests_below
+from opforge.compile.shards import Shard
 from opforge.inputs.probe_cache import ProbeCache
 from opforge.package import contents, editable, leftovers, record
 from opforge.package.contents import Contents
@@ -111,6 +112,12 @@ def build_wheel(
         files.remove(result.out)
     building.report_wheel(wheel, build.summary(), started, context.log)
     return wheel
+
+
+def compile_shard(request: BuildRequest, shard: Shard, context: Context) -> str:
+    with _started(request, "wheel", context) as (build, _, _):
+        build.runner.compile_shard(shard, build.description())
+    return build.summary()
 
 
 def write_metadata(

@@ -51,6 +51,8 @@ def calls_of(operator):
     if set(OPTIONS) <= values.keys():
         place = next(place for place, item in arguments if item.name == "dtype")
         values["dtype"] = f"at::TensorOptions(at::ScalarType(s.integers[{place}][0]))"
+        if any(item.name == "pin_memory" and item.default == "False" for item in inputs):
+            inputs = [i._replace(default=None) if i.name == "dtype" else i for i in inputs]
         inputs = [item for item in inputs if item.name not in OPTIONS[1:]]
     last = max((place for place, item in enumerate(inputs) if not item.default), default=-1)
     for given in dict.fromkeys([(*outputs, *inputs), (*outputs, *inputs[: last + 1])]):

@@ -11,7 +11,7 @@ from integration.aten import operator_calls
 
 pytestmark = pytest.mark.slow
 
-PARTS = 8  # with more calls in one file, ATen's own headers need too much memory
+PARTS = 4  # with more calls in one file, ATen's own headers need too much memory
 
 
 def observed(project, is_stable, *arguments):

@@ -6,7 +6,6 @@ OPFORGE_TEST_CHECKOUTS is a folder with NAME/test for each project whose sdist l
 
 import os
 import re
-import shlex
 import shutil
 import sys
 from pathlib import Path
@@ -15,7 +14,7 @@ import pytest
 
 import machine_code
 import real_projects
-from harness import PROJECTS, Project, need, opforge, run
+from harness import Project, need, opforge, run
 from real_projects import BUILD_VARIABLES, PUBLISHED, unpack_from_index
 
 pytestmark = pytest.mark.slow
@@ -30,7 +29,10 @@ FOR_THE_CPU += ("chamferdist",)
 WITH_OWN_TESTS = ("torch-cluster", "torch-scatter", "torch-spline-conv", "torchsort")
 # SciPy takes no half floats, and the newest torch has no TorchScript.
 NOT_OF_THE_LIBRARY = re.compile(r"type other than float or double|'torch.jit' has no attribute")
-MISFITS = {"flash-attn": "it draws from Philox's state"}
+MISFITS = {
+    "auto-gptq": "its sdist lacks a header, so its own build fails too",
+    "flash-attn": "it draws from Philox's state",
+}
 REQUIREMENTS = {requirement.partition("==")[0]: requirement for requirement in PUBLISHED}
 
 
@@ -45,21 +47,14 @@ def installed(wheel):
 
 @pytest.fixture(scope="module")
 def front_ends(tmp_path_factory):
-    """The variables under which the host's compiler makes no code."""
-    folder = tmp_path_factory.mktemp("compilers")
-    for name in ("c++", "g++", "gcc", "cc"):
-        words = [sys.executable, "-S", str(PROJECTS / "front_end_compiler.py"), shutil.which(name)]
-        (folder / name).write_text(f'#!/bin/sh\nexec {shlex.join(words)} "$@"\n')
-        (folder / name).chmod(0o755)
-    return {"PATH": f"{folder}{os.pathsep}{os.environ['PATH']}", "USE_CCACHE": 0}
+    home = tmp_path_factory.mktemp("compilers")
+    return real_projects.with_stand_ins(home, "front_end_compiler.py") | {"USE_CCACHE": 0}
 
 
 @pytest.mark.parametrize("name", sorted(REQUIREMENTS.keys() - {*WITH_CUDA, *MISFITS}))
 def test_it_gets_through_the_front_ends(name, cuda_python, front_ends, tmp_path):
-    need("nvcc")
-    variables = STABLE | front_ends | {"NVCC_APPEND_FLAGS": "--fdevice-syntax-only"}
     project = unpacked(name, tmp_path / "project", cuda_python)
-    assert project.wheel(USE_CUDA=1, timeout=3600, **variables)
+    assert project.wheel(USE_CUDA=1, timeout=3600, **STABLE, **front_ends)
 
 
 @pytest.mark.parametrize("name", WITH_CUDA)

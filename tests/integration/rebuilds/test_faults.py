@@ -141,7 +141,7 @@ def test_a_failed_compile_keeps_the_package_and_the_finished_objects(demo):
 
 @pytest.mark.parametrize("cache", [0, 1])
 @pytest.mark.parametrize("victim", ["driver", "backend"])
-def test_a_compiler_killed_for_memory_is_named_as_such(demo, compiler, tmp_path, victim, cache):
+def test_a_compiler_killed_for_memory_is_tried_again(demo, compiler, tmp_path, victim, cache):
     if cache:
         need("ccache")
     write(tmp_path / "die", "#!/bin/sh\nkill -9 $$\n")
@@ -152,13 +152,15 @@ def test_a_compiler_killed_for_memory_is_named_as_such(demo, compiler, tmp_path,
         pytest.skip("only GCC can be told to run its backend through a wrapper")
     else:
         compiler.once("before", "answer.cpp", f'exec c++ "$@" -wrapper {tmp_path}/die')
-    result = demo.rebuild(expect=1, USE_CCACHE=cache, CCACHE_DIR=tmp_path / "cache")
-    assert "memory ran out" in result.output
-    assert "MAX_JOBS" in result.output
+    demo.rebuild(USE_CCACHE=cache, CCACHE_DIR=tmp_path / "cache")
+    assert demo.call() == 42
 
 
 def test_a_header_that_the_settings_rule_out_names_the_setting(demo):
-    for header, fix in (("ATen/core/DimVector.h", 'abi = "aten"'), ("Python.h", "python-module")):
+    for header, fix in (
+        ("torch/csrc/jit/api/module.h", 'abi = "aten"'),
+        ("Python.h", "python-module"),
+    ):
         demo.write("csrc/answer.cpp", f"#include <{header}>\n")
         assert fix in demo.rebuild(expect=1).stderr.splitlines()[-1]
 

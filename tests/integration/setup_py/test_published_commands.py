@@ -7,15 +7,18 @@ import difflib
 import json
 import os
 import re
-import shlex
 import shutil
-import sys
-from pathlib import Path
 
 import pytest
 
-from harness import PROJECTS, Project, members, need, run
-from real_projects import BUILD_VARIABLES, OWN_BUILD_BESIDE_A_GPU, PUBLISHED, unpack_from_index
+from harness import Project, members, run
+from real_projects import (
+    BUILD_VARIABLES,
+    OWN_BUILD_BESIDE_A_GPU,
+    PUBLISHED,
+    unpack_from_index,
+    with_stand_ins,
+)
 
 pytestmark = pytest.mark.slow
 
@@ -32,19 +35,10 @@ NOT_COMPARED = re.compile(
 @pytest.fixture(scope="module")
 def stand_ins(tmp_path_factory):
     """The variables under which both builds find the stand-ins."""
-    need("nvcc")
     home = tmp_path_factory.mktemp("cuda")
-    said = run("nvcc", "-v", "-E", "-x", "cu", os.devnull).stderr
-    toolkit = Path(re.search(r"_HERE_=(.*)", said)[1]).parent
-    for name in ("include", "lib64"):
-        (home / name).symlink_to(toolkit / name)
-    for name in ("c++", "g++", "gcc", "cc", "nvcc"):
-        command = [sys.executable, "-S", str(PROJECTS / "noting_compiler.py"), shutil.which(name)]
-        Project(home, None).write(f"bin/{name}", f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n')
-        (home / "bin" / name).chmod(0o755)
+    variables = with_stand_ins(home, "noting_compiler.py")
     run("cc", "-c", "-x", "c", os.devnull, "-o", home / "empty.o")
-    path = os.pathsep.join([str(home / "bin"), os.environ["PATH"], os.path.dirname(sys.executable)])
-    return VARIABLES | {"NOTES": home, "CUDA_HOME": home, "PATH": path}
+    return VARIABLES | variables | {"NOTES": home}
 
 
 def noted(notes, root):

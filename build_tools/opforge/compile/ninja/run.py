@@ -18,7 +18,11 @@ _MISSING_OUTPUT = re.compile(r"explain: output (?!.* of phony edge).* doesn't ex
 
 
 def build(
-    build_dir: Path, target: str, jobs: str, context: Context, announce: Callable[[str, str], None]
+    build_dir: Path,
+    targets: list[str],
+    jobs: str,
+    context: Context,
+    announce: Callable[[str, str], None],
 ) -> None:
     """`announce` gets the count and ninja's description of each step as it ends."""
     failed: list[str] = []
@@ -39,7 +43,7 @@ def build(
             messages.append(line)
             context.log.diagnostic(coloured)
 
-    command = [programs.find("ninja", context.environ), f"-j{jobs}", target]
+    command = [programs.find("ninja", context.environ), f"-j{jobs}", *targets]
     env = programs.variables(build_dir, context.environ) | {"NINJA_STATUS": "[opforge %f/%t] "}
     env["CLICOLOR_FORCE"] = "1" if context.log.colours_diagnostics else "0"
     if process.stream(command, on_line, cwd=build_dir, env=env) != 0:

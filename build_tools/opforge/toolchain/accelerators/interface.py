@@ -3,6 +3,7 @@
 import re
 import sys
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import ClassVar, NamedTuple
@@ -357,9 +358,13 @@ class Accelerator(ABC):
         with parsing():
             return {name for section in sections for name in self.architectures_in(section)}
 
-    @abstractmethod
     def architectures_in(self, section: bytes) -> set[str]:
         """Read from the content of one of `code_sections`."""
+        return {*self.code_sizes(section)}
+
+    def code_sizes(self, section: bytes) -> Counter[str]:
+        """The bytes that each of them takes, where that can be told."""
+        return Counter()
 
     def code_for(self, architecture: str) -> set[str]:
         """What `architectures_in` finds in a library that was built for this one."""

@@ -10,6 +10,7 @@ from opforge.binary.model import from_origin
 from opforge.toolchain import provided_libraries
 from opforge.toolchain.accelerators.interface import ANY_CODE
 from opforge.toolchain.platforms import windows
+from opforge.verify import sizes
 from opforge.verify.wheel import UnpackedWheel
 
 _STRONG_HASHES = ("sha256", "sha384", "sha512")
@@ -67,4 +68,5 @@ def record(wheel: UnpackedWheel) -> Iterator[str]:
 def size(wheel: UnpackedWheel, limit_mb: float) -> Iterator[str]:
     megabytes = wheel.file.path.stat().st_size / 1e6
     if megabytes > limit_mb:
-        yield f"the wheel is {megabytes:.2f} MB, over the limit of {limit_mb:g} MB"
+        remedy = sizes.remedy(wheel.file.path, limit_mb)
+        yield f"the wheel is {megabytes:.2f} MB, over the limit of {limit_mb:g} MB; {remedy}"

@@ -87,7 +87,7 @@ class Cuda(Accelerator):
     fit_architectures = staticmethod(archs.fit)
     is_dropped = staticmethod(archs.is_dropped)
     without_dropped = staticmethod(archs.without_dropped)
-    architectures_in = staticmethod(fatbin.architectures)
+    code_sizes = staticmethod(fatbin.sizes)
     preprocessor_options = staticmethod(spelling.for_preprocessor)
 
     def cross_obstacle(self, platform: Platform, version: str | None = None) -> str | None:

@@ -1,6 +1,7 @@
 """Reads nvcc's container for GPU code. NVIDIA does not document it, so tests hold this to nvcc."""
 
 import struct
+from collections import Counter
 
 _FATBIN = struct.Struct("<I2xHQ")  # magic, header size, size of the entries
 _FATBIN_ENTRY = struct.Struct("<H2xIQ12xI8xQ")  # kind, header size, size, architecture, flags
@@ -9,9 +10,9 @@ _PTX = 1
 _SUFFIX_FLAGS = {"a": 1 << 20, "f": 1 << 21}
 
 
-def architectures(section: bytes) -> set[str]:
-    """The code in a section: `8.0` or `9.0a` for machine code, and `9.0+PTX` for PTX."""
-    found, end = set(), 0
+def sizes(section: bytes) -> Counter[str]:
+    """The bytes of each code in a section: `8.0` or `9.0a` for machine code, `9.0+PTX` for PTX."""
+    found, end = Counter[str](), 0
     while (start := section.find(_FATBIN_MAGIC, end)) >= 0:
         _, header_size, size = _FATBIN.unpack_from(section, start)
         entry = start + max(header_size, _FATBIN.size)
@@ -19,6 +20,6 @@ def architectures(section: bytes) -> set[str]:
         while entry < end:
             kind, header_size, size, arch, flags = _FATBIN_ENTRY.unpack_from(section, entry)
             suffix = "".join(letter for letter, bit in _SUFFIX_FLAGS.items() if flags & bit)
-            found.add(f"{arch // 10}.{arch % 10}{suffix}{'+PTX' if kind == _PTX else ''}")
+            found[f"{arch // 10}.{arch % 10}{suffix}{'+PTX' if kind == _PTX else ''}"] += size
             entry += max(header_size, _FATBIN_ENTRY.size) + size
     return found

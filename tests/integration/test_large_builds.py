@@ -1,0 +1,105 @@
+"""Builds that outgrow memory, one machine or one Python."""
+
+import re
+import shutil
+import sys
+
+import pytest
+
+from harness import Project, make_environment, members, need, opforge, run
+from integration.rebuilds.support import Compiler
+from opforge.verify import sizes
+
+pytestmark = pytest.mark.long
+
+SETUP_PY = """
+from setuptools import Extension, setup
+setup(name="parts", version="1", ext_modules=[Extension("parts", [f"{n}.cpp" for n in "abcd"])])
+"""
+
+
+@pytest.fixture
+def parts(tmp_path, target):
+    project = Project(tmp_path / "parts", target)
+    project.write("setup.py", SETUP_PY)
+    for name in "abc":
+        project.write(f"{name}.cpp", f"int {name}() {{ return 1; }}\n")
+    project.write("d.cpp", "#include <Python.h>\nPyMODINIT_FUNC PyInit_parts() { return 0; }\n")
+    return project
+
+
+def counts(output):
+    return [*map(int, re.search(r"cache: (\d+) hits?, (\d+) miss", output).groups())]
+
+
+def libraries(wheel):
+    return {name: data for name, data in members(wheel).items() if name.endswith(".so")}
+
+
+@pytest.mark.parametrize("kind", ["demo", "parts"])
+def test_the_last_build_links_what_the_shards_have_compiled(kind, request, tmp_path):
+    need("ccache")
+    project, cache = request.getfixturevalue(kind), {"CCACHE_DIR": tmp_path / "cache"}
+    shards = [Project(shutil.copytree(project.root, tmp_path / n), project.python) for n in "12"]
+    results = [
+        counts(p.opforge("wheel", "--shard", f"{p.root.name}/2", **cache).output) for p in shards
+    ]
+    assert all(misses and not hits for hits, misses in results)
+    assert not [*tmp_path.rglob("*.whl")]
+    said = project.opforge("wheel", "--out", tmp_path / "last", **cache).output
+    assert counts(said) == [sum(misses for _, misses in results), 0]
+    (last,) = (tmp_path / "last").iterdir()
+    assert libraries(last) == libraries(shards[0].wheel(USE_CCACHE=0))
+
+
+def test_a_share_that_does_not_exist(demo):
+    assert "no share, such as 1/4" in demo.opforge("wheel", "--shard", "3/2", expect=2).stderr
+
+
+def test_another_python_compiles_only_what_reads_its_headers(parts, torch_python, tmp_path):
+    need("ccache")
+    other = make_environment(tmp_path / "env", torch_python)
+    # It is the same Python but for its headers, which lie elsewhere and differ.
+    ask = "import sysconfig; print(sysconfig.get_path('include'), end='')"
+    usual = run(other, "-c", ask).stdout
+    headers = shutil.copytree(usual, tmp_path / "headers")
+    (headers / "patchlevel.h").write_text((headers / "patchlevel.h").read_text() + "// other\n")
+    (site,) = tmp_path.glob("env/lib/*/site-packages")
+    (site / "moved.py").write_text(
+        "import sysconfig\n"
+        "for scheme in sysconfig._INSTALL_SCHEMES.values():\n"
+        f"    scheme['include'] = scheme['platinclude'] = {str(headers)!r}\n"
+        "for name in ('INCLUDEPY', 'CONFINCLUDEPY'):\n"
+        f"    sysconfig.get_config_vars()[name] = {str(headers)!r}\n"
+    )
+    (site / "moved.pth").write_text("import moved\n")
+    seen = []
+    for python in (parts.python, other, parts.python):
+        parts.opforge("clean")
+        said = opforge("wheel", parts.root, "--python", python, CCACHE_DIR=tmp_path / "cache")
+        seen.append(counts(said.output))
+    assert seen == [[0, 4], [3, 1], [4, 0]]
+
+
+def test_a_file_that_is_always_killed_is_named_with_the_figure(demo, tmp_path):
+    compiler = Compiler(tmp_path / "c++")
+    (tmp_path / "c++.before").write_text('case "$command" in *answer.cpp*) kill -9 $$ ;; esac\n')
+    said = demo.rebuild(expect=1, CXX=compiler.path, USE_CCACHE=0).stderr
+    assert re.search(r"answer.cpp: error: it does not fit .* at [\d.]+ GiB, with [\d.]+ GiB", said)
+    assert "error: memory ran out for a single compile" in said
+
+
+def test_sizes_by_architecture(tmp_path):
+    need("nvcc")
+    (tmp_path / "k.cu").write_text("__global__ void k(float* x) { *x = sinf(*x); }\n")
+    codes = ("arch=compute_80,code=sm_80", "arch=compute_90,code=[sm_90,compute_90]")
+    options = ["-shared", "-cudart=none", "-Xcompiler=-fPIC", *(f"-gencode={c}" for c in codes)]
+    run("nvcc", *options, "k.cu", "-o", "k.so", cwd=tmp_path)
+    run(sys.executable, "-m", "zipfile", "-c", "k.whl", "k.so", cwd=tmp_path)
+    (library,) = sizes.of_libraries(wheel := tmp_path / "k.whl")
+    assert sorted(library.architectures) == ["8.0", "9.0", "9.0+PTX"]
+    assert 0 < library.architectures.total() < library.whole
+    largest = library.architectures.most_common()[0][0]
+    limit = (wheel.stat().st_size - 10) / 1e6
+    assert sizes.remedy(wheel, limit).startswith(f"leave out the GPU code for {largest},")
+    assert sizes.remedy(wheel, 0) == "make it smaller"
