@@ -2,6 +2,7 @@
 
 import linecache
 import re
+import sys
 import traceback
 from collections.abc import Iterator
 from pathlib import Path
@@ -25,7 +26,13 @@ def _users_files() -> Iterator[tuple[str, str]]:
     callers = [frame.filename for frame in reversed(traceback.extract_stack())]
     for name in (*callers, *reversed([*linecache.cache])):
         if Path(name).parent != Path(__file__).parent:
-            yield name, "".join(linecache.getlines(name))
+            yield _title(name), "".join(linecache.getlines(name))
+
+
+def _title(name: str) -> str:
+    """IPython calls a cell by its number."""
+    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+    return " ".join((shell and shell.compile.format_code_name(name)) or [name])
 
 
 def _place(parts: list[str], line: int, files: dict[str, str]) -> tuple[str, int] | None:

@@ -58,7 +58,8 @@ def calls_of(operator):
     for given in dict.fromkeys([(*outputs, *inputs), (*outputs, *inputs[: last + 1])]):
         if operator.is_function:
             passed = ", ".join(values[item.name] for item in given)
-            yield f"torch::{operator.name}{'_out' * bool(outputs)}({passed})"
+            space = "torch" if "pin_memory" in values else "at"
+            yield f"{space}::{operator.name}{'_out' * bool(outputs)}({passed})"
         if operator.is_method:
             passed = ", ".join(values[item.name] for item in given if item.name != "self")
             yield f"{values['self']}.{operator.name}({passed})"

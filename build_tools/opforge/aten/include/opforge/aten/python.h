@@ -11,12 +11,22 @@ namespace py = pybind11;
 
 namespace torch {
 
-// Warnings become Python's, and are no longer printed.
+// Warnings become Python's, and each exception of the standard library a RuntimeError.
 template <class Result, class... Arguments>
 auto wrap_pybind_function(Result (*function)(Arguments...)) {
   return [function](Arguments... arguments) -> Result {
     const opforge::aten::WarningsForPython warnings;
-    return function(std::forward<Arguments>(arguments)...);
+    try {
+      return function(std::forward<Arguments>(arguments)...);
+    } catch (const pybind11::builtin_exception&) {
+      throw;
+#ifdef OPFORGE_ATEN_PYBIND11
+    } catch (const pybind11::error_already_set&) {
+      throw;
+#endif
+    } catch (const std::exception& error) {
+      throw c10::Error(error.what());
+    }
   };
 }
 
