@@ -24,6 +24,8 @@ EXPRESSIONS = {
     "Device": "at::Device(at::kCPU)",
     "MemoryFormat": "at::MemoryFormat(s.integers[#][0] % 3)",
 }
+# They return addresses, or read past their arguments.
+IRREPRODUCIBLE = re.compile("fbgemm_pack|_compute_linear_combination")
 OPTIONS = ["dtype", "layout", "device", "pin_memory"]
 
 
@@ -69,6 +71,7 @@ def write(project, schemas_file, part):
     """Returns the names of the operators."""
     lines, listed = [], []
     operators = bindings.offered(schemas.stable_in(schemas_file))[part]
+    operators = [item for item in operators if not IRREPRODUCIBLE.match(item.name)]
     for operator in operators:
         arguments = [(item.type, item.name, item.is_output) for item in operator.arguments]
         for number, call in enumerate(calls_of(operator)):

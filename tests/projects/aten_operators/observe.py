@@ -9,8 +9,10 @@ import sys
 import warnings
 import zlib
 
-import calls
 import torch
+
+# isort: split
+import calls
 
 TRIES = 12
 TEXTS = [
