@@ -174,6 +174,11 @@ def test_a_failed_import_is_explained(index, own_target):
     index.add("alpha", {"alpha/__init__.py": "import undeclared"})
     output = index.opforge("install", "alpha", "--python", own_target, expect=1)
     assert "it imports undeclared, which is not installed" in output
+    site = next(own_target.parents[1].glob("lib/*/site-packages"))
+    next(site.glob("alpha/*.so")).rename(site / "alpha/_C.cpython-38-x86_64-linux-gnu.so")
+    (site / "alpha/__init__.py").write_text("from . import _C")
+    output = index.opforge("doctor", "alpha", "--python", own_target, expect=1)
+    assert "repeat its `opforge install`" in output
 
 
 @pytest.mark.slow
@@ -194,17 +199,21 @@ def test_each_torch_gets_a_wheel_unless_one_serves_all(index, tmp_path, torch_py
 
 
 @pytest.mark.slow
-def test_a_setup_py_gets_the_older_setuptools_that_it_needs(index, own_target):
+def test_a_project_gets_the_older_setuptools_that_it_needs(index, own_target):
     old = "import pkg_resources.extern\n" + SETUP_PY.format(name="alpha", more={})
-    root = index.add("alpha", {"setup.py": old})
+    init = "import pkg_resources, torch\nfrom ._C import answer"
+    root = index.add("alpha", {"setup.py": old, "alpha/__init__.py": init})
     assert "it gets setuptools<70" in opforge("install", root, "--python", own_target).stderr
-    assert answer(own_target) == 42
+    run(own_target, "-Wignore", "-c", "import alpha")
 
 
 @pytest.fixture
 def kernel(index):
     source = "__global__ void kernel() {}\nint answer() { return 42; }"
-    return index.add("alpha", {"setup.py": WITH_A_KERNEL, "kernel.cu": source})
+    module = f"{MODULE}#include <cuda_runtime.h>\n"
+    return index.add(
+        "alpha", {"setup.py": WITH_A_KERNEL, "kernel.cu": source, "module.cpp": module}
+    )
 
 
 @pytest.mark.slow

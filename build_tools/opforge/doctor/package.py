@@ -20,6 +20,8 @@ from opforge.doctor.report import Finding, Report, merged
 from opforge.runtime import causes
 from opforge.runtime.installation import Installation
 
+WITH_PKG_RESOURCES = "setuptools<81"
+
 _IMPORT_ERRORS = ("ImportError", "ModuleNotFoundError")
 
 
@@ -169,6 +171,8 @@ def _of_other_error(copy: PackageCopy, failure: ImportFailure, error: str) -> Fi
 
 def _how_to_install(module: str, install: Installation) -> str:
     """Says how to install a module. Its name alone may be that of a stranger's package."""
+    if module == "pkg_resources":
+        return install.pip("install", WITH_PKG_RESOURCES)
     if unmet := _unmet(install, module) or _unmet(install):
         return install.pip("install", *unmet)
     return f"install the package that has {module}; `{install.pip('check')}` may name it"

@@ -122,6 +122,8 @@ class Installation:
         """Says how to compile it on this machine, against the installed torch and Python."""
         project = unquote(urlsplit(self._origin["url"]).path) if "dir_info" in self._origin else ""
         before = f"{variables} ".lstrip()
+        if "/opforge/sources/" in self._origin.get("url", ""):
+            return f"repeat its `{before}opforge install`"
         if self._is_in_place and (self.record or self._metadata("INSTALLER") == "opforge"):
             words = ["opforge", "rebuild", *filter(None, [project]), "--python", self.python]
             return f"run `{before}{shlex.join(words)}`{'' if project else ' in the project'}"

@@ -64,7 +64,10 @@ def _of_compile(command: Command, toolchain: Toolchain) -> Iterator[str]:
         yield from ("-isystem", of_torch[real]) if real in of_torch else item.words
     toolkit = toolchain.toolkit
     if toolkit and (command.is_nvcc or os.path.realpath(f"{toolkit.folder}/include") in folders):
-        for folder in toolchain.gpu_libraries.include_folders.values():
+        # conda keeps the toolkit's headers beside its libraries, where only nvcc looks.
+        beside = (os.path.realpath(f"{folder}/../include") for folder in toolkit.library_folders)
+        own = [f for f in beside if os.path.isdir(f) and f not in folders and not command.is_nvcc]
+        for folder in (*own, *toolchain.gpu_libraries.include_folders.values()):
             yield from ("-isystem", folder)
 
 

@@ -55,7 +55,16 @@ def _install(
         _pip_install([f"{built}[{extras}]" if extras else str(built), pin], name, target, context)
         # pip has passed over the wheel if another build of its version was installed.
         _pip_install(["--force-reinstall", "--no-deps", str(built)], name, target, context)
-    _check_import(name, target, context)
+    report = _examined(name, target, context)
+    if any(package.WITH_PKG_RESOURCES in fault.fix for fault in report.faults):
+        # Every environment used to have it, so packages did not ask for it.
+        context.log.warn(f"{name} imports pkg_resources; installing {package.WITH_PKG_RESOURCES}")
+        _pip_install([package.WITH_PKG_RESOURCES, pin], name, target, context)
+        report = _examined(name, target, context)
+    if report.findings:
+        report.show(context.log)
+    if report.faults:
+        raise BuildError(f"{name} is installed, but cannot be used until that is corrected")
     place = f"for torch {target.torch.version} in {target.python.site_packages}"
     context.log.say(context.log.paint(f"Installed {name} {version} {place}", "green"))
 
@@ -111,11 +120,8 @@ def _pip_install(arguments: list[str], name: str, target: Target, context: Conte
     )
 
 
-def _check_import(name: str, target: Target, context: Context) -> None:
+def _examined(name: str, target: Target, context: Context) -> Report:
     """Away from the working folder, which may be the project's own and so hide the package."""
     python = python_and_torch.choose(target.python.executable, context.environ)
     package.check(name, python._replace(without=str(Path.cwd().resolve())), report := Report(name))
-    if report.findings:
-        report.show(context.log)
-    if report.faults:
-        raise BuildError(f"{name} is installed, but cannot be used until that is corrected")
+    return report
