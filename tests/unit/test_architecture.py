@@ -81,7 +81,7 @@ def test_one_module_watches_python_code():
 
 
 def test_three_modules_ask_what_kind_of_project_it_is():
-    assert files_with(r"\.is_setup_py") == {
+    assert files_with(r"\.has_own_build") == {
         "project/loading.py",
         "project/work_folders.py",
         "workflows/routes.py",

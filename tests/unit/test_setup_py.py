@@ -112,4 +112,4 @@ def test_setuptools_folders_go_and_the_users_own_come_back(tmp_path, ending):
     ],
 )
 def test_the_projects_warnings_are_told_from_setuptools(line, warning):
-    assert warnings_in([line]) == ([f"setup.py: {warning}"] if warning else [])
+    assert warnings_in([line], "setup.py") == ([f"setup.py: {warning}"] if warning else [])

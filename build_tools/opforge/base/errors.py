@@ -48,6 +48,9 @@ class CompileError(BuildError):
 class MissingInputError(CompileError):
     """A build step failed in a way that a missing file can cause."""
 
+    evidence: str | None = None
+    """Text that would name the file, if one were the cause."""
+
 
 @contextmanager
 def located(where: object) -> Iterator[None]:

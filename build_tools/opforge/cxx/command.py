@@ -176,26 +176,42 @@ class Command:
         files = ("", "-c", "-o", *DEPFILE_OPTIONS)
         return [item for item in self.arguments if item.name not in files]
 
+    def without_response_files(self, folder: str) -> Command:
+        """The same command, with their words in their place."""
+        words = [*self.program]
+        for item in self.arguments:
+            words += _read_from(item, folder) or item.words
+        return Command(words)
+
     def expanded(self, folder: str) -> list[CompilerArgument]:
         """Its arguments, each followed by those that it passes on or reads from a file."""
         return [*_expanded(self.arguments, folder, ())]
 
 
 def _expanded(
-    items: list[CompilerArgument], folder: str, entered: tuple[str, ...]
+    items: list[CompilerArgument], folder: str, entered: tuple[tuple[str, ...], ...]
 ) -> Iterator[CompilerArgument]:
     for item in items:
         yield item
-        file = os.path.join(folder, item.value if item.name == "-optf" else item.words[0][1:])
         if passed := _PASSES_ON.fullmatch(item.words[0]):
             yield from _expanded(arguments(passed[1].split(",")), folder, entered)
         elif item.name == "-Xcompiler":
             inner = (word for part in _split(item.value) for word in part.split(","))
             yield from _expanded(arguments(inner), folder, entered)
-        elif item.name.startswith(("@", "-optf")) and file not in entered and os.path.isfile(file):
-            with open(file, "rb") as opened:
-                words = _split(os.fsdecode(opened.read()))
-            yield from _expanded(arguments(words), folder, (*entered, file))
+        elif item.name.startswith(("@", "-optf")) and item.words not in entered:
+            inside = arguments(_read_from(item, folder))
+            yield from _expanded(inside, folder, (*entered, item.words))
+
+
+def _read_from(item: CompilerArgument, folder: str) -> list[str]:
+    """Empty unless it names a response file."""
+    if not item.name.startswith(("@", "-optf")):
+        return []
+    file = os.path.join(folder, item.value if item.name == "-optf" else item.words[0][1:])
+    if not os.path.isfile(file):
+        return []
+    with open(file, "rb") as opened:
+        return _split(os.fsdecode(opened.read()))
 
 
 def _split(text: str) -> list[str]:

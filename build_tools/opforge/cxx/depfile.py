@@ -40,3 +40,8 @@ def _unescaped(word: str) -> str:
         if "\\" in word or "$" in word
         else word
     )
+
+
+def text_of(output: str, inputs: list[str]) -> str:
+    target, *names = (re.sub("([ #])", r"\\\1", p).replace("$", "$$") for p in (output, *inputs))
+    return f"{target}: {' '.join(names)}\n"

@@ -69,6 +69,7 @@ def inputs_of(
     if found and found.startswith(f"{folder}/") and not _is_in_an_environment(found):
         return None  # a script of the project
     is_version = list(command[1:]) == ["-v"] and Command(command).names_a_compiler
+    is_version |= text == "cmake -E capabilities"
     is_about_itself = command[1:] and all(map(_ABOUT_ITSELF.fullmatch, command[1:]))
     if is_version or is_about_itself or _ABOUT_THE_MACHINE.fullmatch(name):
         return of_program

@@ -12,7 +12,8 @@ import os
 import runpy
 import sys
 import traceback
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from opforge.inputs.watcher import Watcher
@@ -21,8 +22,17 @@ _OURS = os.path.dirname(os.path.dirname(__file__))
 
 
 def run(arguments: list[str], watcher: Watcher, report: str, more: dict[str, Any]) -> None:
-    """Runs it as Python would. The report is written at exit, with `more` as it is by then."""
-    script, process, watching = os.path.abspath(arguments[0]), os.getpid(), ExitStack()
+    """Runs it as Python would."""
+    script, sys.argv = os.path.abspath(arguments[0]), arguments
+    sys.path.insert(0, os.path.dirname(os.path.realpath(script)))
+    with reporting(watcher, report, more):
+        runpy.run_path(script, run_name="__main__")
+
+
+@contextmanager
+def reporting(watcher: Watcher, report: str, more: dict[str, Any]) -> Iterator[None]:
+    """Watches from here on. The report is written at exit, with `more` as it is by then."""
+    process, watching = os.getpid(), ExitStack()
 
     def write_report() -> None:
         watching.close()
@@ -33,17 +43,17 @@ def run(arguments: list[str], watcher: Watcher, report: str, more: dict[str, Any
         gc.freeze()  # collecting torch's objects at exit would take a fifth of a second
 
     atexit.register(write_report)  # after the script's threads and its own handlers
-    sys.argv = arguments
-    sys.path.insert(0, os.path.dirname(os.path.realpath(script)))
     watching.enter_context(watcher.watching())
     try:
-        runpy.run_path(script, run_name="__main__")
+        yield
     except SystemExit as ending:
         if ending.code:
             raise
     except Exception as problem:
         frames = traceback.extract_tb(problem.__traceback__)
-        own = [f for f in frames if "runpy" not in f.filename and _OURS not in f.filename]
+        own = [
+            f for f in frames if not any(w in f.filename for w in ("runpy", "contextlib", _OURS))
+        ]
         summary = traceback.format_exception_only(type(problem), problem)
         sys.exit("".join([*traceback.format_list(own), *summary]).rstrip())
     more["succeeded"] = True

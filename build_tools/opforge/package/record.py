@@ -70,6 +70,8 @@ class BuildRecord(NamedTuple):
     """Whether that torch has libstdc++'s newer strings, as every torch from 2.7 has."""
     platform: str = ""
     """Its name; empty in a record of 0.1.0."""
+    system_libraries: tuple[str, ...] = ()
+    """Patterns for those that its users are to install themselves."""
 
     @classmethod
     def of(cls, plan: BuildPlan, name: str, files: list[str], smoke: str | None) -> "BuildRecord":
@@ -98,6 +100,7 @@ class BuildRecord(NamedTuple):
             required_libraries=tuple(sorted(required)),
             cxx11_abi=plan.target.torch.cxx11_abi,
             platform=plan.target.platform.name if plan.libraries else platforms.ANY,
+            system_libraries=plan.project.settings.system_libraries,
         )
 
     @classmethod
@@ -125,6 +128,7 @@ class BuildRecord(NamedTuple):
             required_libraries=tuple(map(str, stored.get("required_libraries", ()))),
             cxx11_abi=bool(stored.get("cxx11_abi", True)),
             platform=str(stored.get("platform", "")),
+            system_libraries=tuple(map(str, stored.get("system_libraries", ()))),
         )
 
     def as_json(self) -> dict[str, Any]:
@@ -156,6 +160,7 @@ class BuildRecord(NamedTuple):
             "setup_py": self.setup_py,
             "index": self.index_address,
             "required_libraries": [*self.required_libraries],
+            "system_libraries": [*self.system_libraries],
         }
         stored |= {key: value for key, value in optional.items() if value}
         return stored if self.cxx11_abi else stored | {"cxx11_abi": False}

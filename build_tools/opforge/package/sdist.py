@@ -21,7 +21,7 @@ from opforge.package.dist_info import Identity
 from opforge.package.packing import Metadata
 from opforge.project import requirements
 from opforge.project.globs import walk
-from opforge.project.model import Project, underscored
+from opforge.project.model import SETUP_PY, Project, underscored
 
 _TOOL_FOLDER = ".opforge-backend"  # hidden, so that no pattern of the project's matches its files
 
@@ -43,12 +43,17 @@ def build(
     metadata = _pkg_info(project, identity, context.environ)
     name, version = (re.findall(rf"(?m)^{key}: (.*)$", metadata)[0] for key in ("Name", "Version"))
     stem = f"{underscored(name)}-{version}"
-    written = documents.read_text(project.file)
+    written = documents.read_text(project.file) if project.file.exists() else ""
     document: dict[str, Any] = tomlkit.parse(written)
+    backend = project.document.get("build-system", {}).get("build-backend")
+    if backend != document.get("build-system", {}).get("build-backend"):
+        document["build-system"] = project.document["build-system"]  # a release has chosen ours
     sources = sdist_files.chosen(project, [out, *skip], shipped, context)
     members: Contents = {source: project.root / source for source in sources}
     members |= _tool_copy(document) | {"PKG-INFO": metadata.encode()}
-    if shipped:  # setuptools takes this list for the files that git would have named
+    if (
+        shipped and project.builder == SETUP_PY
+    ):  # setuptools takes this list for the files that git would have named
         listing = f"{re.sub('[^A-Za-z0-9.]+', '_', project.name)}.egg-info/SOURCES.txt"
         members[listing] = "\n".join(shipped).encode()
     if identity.version:

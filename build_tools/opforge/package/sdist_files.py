@@ -140,7 +140,7 @@ def _scripts(project: Project) -> list[str]:
     """The project's own build code, of which only a build can tell what it reads."""
     names = [project.settings.cmake, *(words[0] for words in project.settings.generators.values())]
     if "setup.py" in project.source_files:
-        names += ["setup.py", "setup.cfg", "MANIFEST.in"]
+        names += ["setup.py", "setup.cfg", "MANIFEST.in", "CMakeLists.txt"]
     return [os.path.normpath(name) for name in names if name and (project.root / name).is_file()]
 
 

@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from opforge.base.context import Context, Environ
-from opforge.base.errors import ConfigError, OpforgeError
+from opforge.base.errors import ConfigError, MissingInputError, OpforgeError
 from opforge.base.git import LINK_MODE, SUBMODULE_MODE, Git
 from opforge.cxx import includes
 from opforge.project.globs import walk
 from opforge.project.model import Project
 
+_WORD = r"[\w.+-]+"
 _CMAKE_FILE = re.compile(r"(.*/)?CMakeLists\.txt|.*\.cmake")
 _CODE_FILE = re.compile(r".*\.(c|cc|cpp|cxx|cu|cuh|h|hh|hpp|hxx|inc|inl)")
 
@@ -42,14 +43,19 @@ def require_needed(project: Project, context: Context) -> None:
 
 def blame(project: Project, problem: OpforgeError, environ: Environ) -> OpforgeError:
     """The error to show for a build that missed a file: `problem`, unless a submodule is empty."""
-    root, needed = project.root, _empty(project, environ)[0]
+    root, (needed, others) = project.root, _empty(project, environ)
     if isinstance(problem, ConfigError):  # it quotes the path
         needed = [item for item in needed if os.path.relpath(item.folder, root) in problem.message]
+    if isinstance(problem, MissingInputError) and (text := problem.evidence):
+        needed = [
+            item for item in (*needed, *others) if item.folder.name in re.findall(_WORD, text)
+        ]
     if not needed:
         return problem
     names, fix = _names_and_fix(needed, root)
     details = [
         problem.message,
+        *problem.details,
         *([f"if the submodule is not the cause: {problem.fix}"] if problem.fix else []),
     ]
     return type(problem)(f"a submodule is not checked out: {names}", *details, fix=fix)
@@ -141,9 +147,7 @@ def _words_in_build_files(project: Project) -> set[str]:
             texts += [item.name for item in includes.included_by(_text(root / name))]
         elif settings.cmake and _CMAKE_FILE.fullmatch(name):
             texts.append(re.sub(r"#.*", "", _text(root / name)))
-    return {
-        word for text in texts for word in re.findall(r"[\w.+-]+", re.sub(r"\B-[IL]", "", text))
-    }
+    return {word for text in texts for word in re.findall(_WORD, re.sub(r"\B-[IL]", "", text))}
 
 
 def _text(file: Path) -> str:

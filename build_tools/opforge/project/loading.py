@@ -9,19 +9,27 @@ from typing import Any
 from opforge.base import documents, tables
 from opforge.base.errors import ConfigError, near_match
 from opforge.inputs.probe_cache import ProbeCache
-from opforge.project import metadata, validation
+from opforge.project import metadata, requirements, validation
 from opforge.project.flags import RERUN_SETUP, SETUP_ARGS
 from opforge.project.globs import expand, spelled_once
-from opforge.project.model import BUILD_FOLDER, Project
+from opforge.project.model import BUILD_FOLDER, SCIKIT_BUILD, SETUP_PY, Project
 from opforge.project.settings import Flag, Settings, joined
 
-_KEYS_BESIDE_SETUP_PY = ("build-torch", "flags", "inputs", "release", "smoke", "test-requires")
+_KEYS_BESIDE_OWN_BUILD = (
+    "build-torch",
+    "flags",
+    "inputs",
+    "release",
+    "smoke",
+    "system-libraries",
+    "test-requires",
+)
 
 
 def load(root: Path, *, check_files: bool = True) -> Project:
     """`check_files=False` is for `clean`, which must work though sources are missing."""
     project = load_settings(root)
-    if project.is_setup_py:
+    if project.has_own_build:
         return project
     metadata.check(project.file, project.document, ProbeCache(project.build_root))
     if not check_files:
@@ -75,7 +83,10 @@ def load_settings(root: Path) -> Project:
             fix="name the project's folder, or start one with `opforge init DIR`",
         )
     document = documents.read_toml(file) if os.path.isfile(file) else {}
-    if has_setup_py and (project := _of_setup_py(root, document)):
+    builder = SCIKIT_BUILD if _uses_scikit_build(document, has_setup_py) else SETUP_PY
+    if (has_setup_py or builder != SETUP_PY) and (
+        project := _of_own_build(root, document, builder)
+    ):
         return project
     table = _own_table(file, document)
     validation.check_quoting(file, table)
@@ -89,7 +100,16 @@ def load_settings(root: Path) -> Project:
     return Project(root, document, settings, {})
 
 
-def _of_setup_py(root: Path, document: dict[str, Any]) -> Project | None:
+def _uses_scikit_build(document: dict[str, Any], has_setup_py: bool) -> bool:
+    """Directly, or behind opforge's backend."""
+    table = document.get("build-system")
+    backend = table.get("build-backend") if isinstance(table, dict) else None
+    is_required = "scikit_build_core" in map(requirements.name_of, requirements.declared(document))
+    is_behind = backend == "opforge.backend" and is_required and not has_setup_py
+    return backend == "scikit_build_core.build" or is_behind
+
+
+def _of_own_build(root: Path, document: dict[str, Any], builder: str) -> Project | None:
     """None if the settings describe the build."""
     file, tools = root / "pyproject.toml", document.get("tool", {})
     table = tools.get("opforge", {}) if isinstance(tools, dict) else None
@@ -97,10 +117,10 @@ def _of_setup_py(root: Path, document: dict[str, Any]) -> Project | None:
         return None
     if "opforge" not in tools and (typo := near_match("opforge", tools, cutoff=0.8)):
         raise ConfigError(f"{file} has no [tool.opforge] table", fix=f"rename [tool.{typo}]")
-    for key in sorted(table.keys() - {*_KEYS_BESIDE_SETUP_PY}):
+    for key in sorted(table.keys() - {*_KEYS_BESIDE_OWN_BUILD}):
         raise ConfigError(
-            f"{file}: [tool.opforge] has no libraries, so setup.py is used, and '{key}' is not",
-            fix=f"add the libraries, or keep only these keys: {', '.join(_KEYS_BESIDE_SETUP_PY)}",
+            f"{file}: [tool.opforge] has no libraries, so {builder} is used, and '{key}' is not",
+            fix=f"add the libraries, or keep only these keys: {', '.join(_KEYS_BESIDE_OWN_BUILD)}",
         )
     fixed = {"packages": [], "libraries": {}, "libraries-optional": True, "abi": "aten"}
     settings = tables.read_table(Settings, table | fixed, file, "tool.opforge")
@@ -111,10 +131,11 @@ def _of_setup_py(root: Path, document: dict[str, Any]) -> Project | None:
         document | known,
         settings,
         {},
-        is_setup_py=True,
+        has_own_build=True,
+        builder=builder,
         build_imports_torch=True,
         build_switches={
-            RERUN_SETUP: Flag(help="Run setup.py even if nothing seems to have changed")
+            RERUN_SETUP: Flag(help=f"Run {builder} even if nothing seems to have changed")
         },
         build_options=(SETUP_ARGS,),
     )

@@ -13,6 +13,7 @@ from opforge.project.settings import FIRST_STABLE_TORCH, BinarySettings, Flag, I
 
 BUILD_FOLDER = "build/opforge"
 STATE_FOLDER = ".opforge"
+SETUP_PY, SCIKIT_BUILD = "setup.py", "scikit-build-core"
 
 
 @dataclass(frozen=True)
@@ -24,8 +25,9 @@ class Project:
     """For each list of source patterns, its files relative to the root."""
     stand_in: Path | None = None
     """Takes the root's place for what a build writes, if the root is read-only."""
-    is_setup_py: bool = False
-    """Its setup.py says what to build. Until that has run, it has no packages and no libraries."""
+    has_own_build: bool = False
+    """Its `builder` says what to build. Until that has run, it has no packages and no libraries."""
+    builder: str = SETUP_PY
     replaces_aten: bool = False
     """It was written for ATen, and its settings have been changed to the stable ABI."""
     build_imports_torch: bool = False

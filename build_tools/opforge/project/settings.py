@@ -135,6 +135,8 @@ class Settings:
     """Hidden files and prebuilt libraries to ship, as patterns of paths in the wheel."""
     exclude: tuple[str, ...] = ()
     """Files to leave out, as patterns of paths in the wheel."""
+    system_libraries: tuple[str, ...] = ()
+    """Patterns such as `libavcodec.so.*` for libraries that users are to install themselves."""
     ops: str | None = None
     """The ops.yaml that declares your operators."""
     protos: Protos | None = None

@@ -22,7 +22,7 @@ def outside(project: Project, environ: Environ) -> Project:
 
 def with_writable_folders(project: Project, environ: Environ) -> Project:
     is_writable = files.is_writable(project.build_root) and files.is_writable(project.state_root)
-    if is_writable and not project.is_setup_py:
+    if is_writable and not project.has_own_build:
         return project
     moved = outside(project, environ)
     folder = moved.stand_in or project.root

@@ -84,6 +84,7 @@ def variables_that_differ(
 ) -> list[str]:
     """Those, other than flags, that the user has set and that may change what is compiled."""
     names = {name for name in build_variables(context.environ) if name.endswith("FLAGS")}
+    names |= {name for name in context.environ if name.startswith(("CMAKE_ARGS", "SKBUILD_"))}
     names |= {*note.source.variables}
     own = {
         "setup.py",
@@ -91,8 +92,7 @@ def variables_that_differ(
         *(w[0] for w in project.settings.generators.values()),
     }
     for name in walk(project.root, [project.root / "build"]):
-        is_cmake = project.settings.cmake and name.endswith(("CMakeLists.txt", ".cmake"))
-        if is_cmake or name in own:
+        if name in own or name.endswith(("CMakeLists.txt", ".cmake")):
             found = _MAY_BE_READ.findall((project.root / name).read_bytes())
             names |= {(quoted or in_cmake).decode() for quoted, in_cmake in found}
     names -= {*choices.declared, *map(flags.opposite, choices.declared), *choices.options}

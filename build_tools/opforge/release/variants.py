@@ -87,7 +87,7 @@ def _with_linked_libraries(
     """The toolkit with the vendor's libraries that these link, and what a repair must leave out."""
     written = ([word for part in item.parts for word in part.link_flags] for item in libraries)
     linking = [*map(flag_paths.with_plain_libraries, written)]
-    patterns = ["$ORIGIN/*"]
+    patterns = ["$ORIGIN/*", *project.settings.system_libraries]
     for words in linking:
         if named_folders.names_in_paths(project.root, flag_paths.find(words)):
             patterns += [f"{stem}*" for word in words if (stem := prebuilt.stem_of(word))]

@@ -12,21 +12,21 @@ from opforge.plan.model import BuildPlan
 from opforge.setup_py.description import CompilerCall
 from opforge.toolchain.survey import Toolchain
 
-_NOT_STABLE = re.compile(r"-l(c10|c10_cuda|torch_python)")
-_OF_TORCH = re.compile(r"(-l(:lib)?|.*/lib)(c10|torch)(_\w+)?(\.so)?")
+_NOT_STABLE = re.compile(r"(-l|/.*/lib)(c10|c10_cuda|torch_python)(\.so)?")
+_OF_TORCH = re.compile(r"(-l(:lib)?|.*/lib)(c10|torch)(_\w+)?(\.so\W*)?")
 
 
 def links_torch(command: Command) -> bool:
     return any(map(_OF_TORCH.fullmatch, command.words))
 
 
-def corrected(call: CompilerCall, toolchain: Toolchain) -> tuple[Command, list[str]]:
+def corrected(call: CompilerCall, toolchain: Toolchain, origin: str) -> tuple[Command, list[str]]:
     """With a sentence for each change."""
     command, headers = call.command, os.path.realpath(f"{toolchain.target.torch.prefix}/include")
     sees_torch = headers in map(os.path.realpath, command.values("-I", "-isystem"))
     is_stable = re.search("TORCH_(TARGET_VERSION|STABLE_ONLY)", " ".join(command.values("-D")))
     words, notes = corrections.corrected(
-        words_of(command.arguments), toolchain, "setup.py", uses_aten=sees_torch and not is_stable
+        words_of(command.arguments), toolchain, origin, uses_aten=sees_torch and not is_stable
     )
     return Command([*command.program, *words]), notes
 
@@ -43,9 +43,10 @@ def applied_to(call: CompilerCall, plan: BuildPlan) -> Command:
     target, words = toolchain.target, without_fast_math(_with_gpu_libraries(command, toolchain))
     # Some builds of Python give every module a run path to their own folder.
     of_python = f"-Wl,-rpath,{os.path.dirname(os.path.dirname(target.python.include))}/lib"
-    words = [word for word in words if word != of_python]
+    is_placed = bool(call.library["name"])  # CMake's are not yet, and it rewrites their run paths
+    words = [word for word in words if not (is_placed and word == of_python)]
     words = [word for word in words if not (plan.aten_headers and _NOT_STABLE.fullmatch(word))]
-    if links_torch(command):
+    if is_placed and links_torch(command):
         folder = os.path.dirname(call.library["file"])
         words.append(f"-Wl,-rpath,{target.platform.run_path(folder, 'torch/lib')}")
     # glibc 2.41 refuses an executable stack. Only C may need one, for its nested functions.
@@ -58,9 +59,9 @@ def _of_compile(command: Command, toolchain: Toolchain) -> Iterator[str]:
     """As system headers, torch's can be lean. NVIDIA's packages complete a small toolkit."""
     headers = f"{toolchain.target.torch.prefix}/include"
     of_torch = {os.path.realpath(f): f for f in (headers, f"{headers}/torch/csrc/api/include")}
-    folders = [*map(os.path.realpath, command.values("-I"))]
+    folders = [*map(os.path.realpath, command.values("-I", "-isystem"))]
     for item in command.arguments:
-        real = os.path.realpath(item.value) if item.name == "-I" else ""
+        real = os.path.realpath(item.value) if item.name in ("-I", "-isystem") else ""
         yield from ("-isystem", of_torch[real]) if real in of_torch else item.words
     toolkit = toolchain.toolkit
     if toolkit and (command.is_nvcc or os.path.realpath(f"{toolkit.folder}/include") in folders):

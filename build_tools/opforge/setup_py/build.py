@@ -2,7 +2,6 @@
 
 import os
 import re
-import zipfile
 from collections.abc import Callable
 from pathlib import Path
 
@@ -22,6 +21,7 @@ from opforge.plan.model import BuildPlan
 from opforge.project import flags, requirements
 from opforge.setup_py import machine, planning
 from opforge.setup_py.description import Description
+from opforge.setup_py.outputs import members_in
 from opforge.setup_py.runner import COMMANDS, SetupResult, SetupRunner
 from opforge.setup_py.tools import SetupTools
 
@@ -74,9 +74,9 @@ class SetupBuild:
         for _ in range(_MOST_RUNS):
             if self._explain and reason:
                 name = reason.path.removeprefix(f"{self._plan.project.root}/")
-                log.say(f"  run setup.py: {f'{name} {reason.text}'.strip()}")
+                log.say(f"  run {self._plan.project.builder}: {f'{name} {reason.text}'.strip()}")
             else:
-                log.progress("run setup.py")
+                log.progress(f"run {self._plan.project.builder}")
             try:
                 result = self.runner.run(self.command)
             finally:
@@ -95,7 +95,7 @@ class SetupBuild:
     def keep_in_place(self, plan: BuildPlan, result: SetupResult) -> None:
         """Takes over the link and the libraries, and removes those that are no longer built."""
         files.remove(self._link)
-        os.rename(unpacked(result.out), self._link)
+        os.rename(result.out / "unpacked", self._link)
         project, placement = plan.project, Placement(plan.project)
         paths = (Path(extension["in_place"]) for extension in result.description.extensions)
         built = [path for path in paths if str(path) in result.report.written and path.is_file()]
@@ -137,7 +137,7 @@ class SetupBuild:
         return reason
 
     def _before_compiling(self, so_far: Description) -> None:
-        if not self._has_announced and so_far.built():
+        if not self._has_announced and any(item.name for item in so_far.built()):
             self._has_announced = True
             self._announce(planning.completed(self._plan, so_far, is_whole=False))
 
@@ -149,23 +149,3 @@ class SetupBuild:
         if listed.exists():
             ownership.offer(file, listed.read_bytes())
         return {str(file.parent if is_new_folder else file)}
-
-
-def only_file(out: Path, what: str) -> Path:
-    """`out` is where setup.py was told to put it."""
-    if made := sorted(path for path in out.iterdir() if path.is_file()):
-        return made[-1]
-    raise BuildError(f"setup.py ended without making {what}", fix="have it call setup()")
-
-
-def unpacked(out: Path) -> Path:
-    """The folder into which it unpacks the wheel in `out`."""
-    with zipfile.ZipFile(only_file(out, "a wheel")) as archive:
-        for member in (member for member in archive.infolist() if not member.is_dir()):
-            is_program = member.external_attr >> 16 & 0o100
-            os.chmod(archive.extract(member, out / "unpacked"), 0o755 if is_program else 0o644)
-    return out / "unpacked"
-
-
-def members_in(top: Path) -> Contents:
-    return {str(path.relative_to(top)): path for path in top.rglob("*") if path.is_file()}

@@ -25,6 +25,7 @@ from opforge.compile import launching, programs, shards, steps
 from opforge.compile.narration import Narrator
 from opforge.compile.steps import UNFINISHED, Step, StepKind
 from opforge.compile.timeline import Timeline
+from opforge.cxx import depfile
 from opforge.cxx.command import Command
 from opforge.inputs import state
 from opforge.inputs.record import Record
@@ -32,6 +33,8 @@ from opforge.launcher import lacks
 from opforge.launcher.main import key_of, writes_more_files
 from opforge.launcher.settings import LAUNCHER, LaunchSettings
 from opforge.plan.model import BuildPlan
+from opforge.setup_py.cmake.folders import CMakeFolders
+from opforge.setup_py.cmake.variables import write_launcher
 from opforge.setup_py.description import CompilerCall
 
 Outcome = tuple[int, str]
@@ -60,6 +63,11 @@ class CompileService:
         self._compile_commands: dict[str, dict[str, str]] = {}
         self._stale: set[str] = set()
         self._times_served: Counter[str] = Counter()
+        self.cmake = CMakeFolders(plan, settings, context)
+        self.cmake_calls: list[dict[str, Any]] = []
+        """Those that came from a build of CMake's, of which the driver knows nothing."""
+        self._run_stamp = plan.build_dir / "run-stamp"
+        self._editable_folders = (f"{plan.build_dir}/", f"{plan.project.root}/")
         self.problem: Exception | None = None
         """What has kept it from serving."""
         self.failures: list[tuple[CompilerCall, Outcome]] = []
@@ -94,6 +102,8 @@ class CompileService:
         ):
             self._variables = {**more, programs.OWNER: str(folder)}
             threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+            launcher = write_launcher(folder, f"{short}/socket")
+            self._run_stamp.touch()
             try:
                 yield f"{short}/socket"
             except BaseException:
@@ -101,6 +111,7 @@ class CompileService:
                 programs.kill_leftovers(folder)
                 raise
             finally:
+                files.remove(launcher)
                 server.shutdown()
         results = sorted(self._results.glob("*"), key=files.mtime, reverse=True)
         for unused in results[max(_KEPT_PER_USED * len(self._in_use), _FEWEST_KEPT) :]:
@@ -114,8 +125,12 @@ class CompileService:
             self._list_for_editors(calls)
             return self._run_all(calls, is_ahead=True)
 
-    def _answer(self, message: dict[str, Any]) -> Outcome:
+    def _answer(self, message: dict[str, Any]) -> tuple[int | None, str]:
         try:
+            if "configure" in message:
+                return self._configure(message["configure"])
+            if "from_cmake" in message:
+                return self._serve_cmake(message["from_cmake"])
             with self._turn:
                 calls = self._prepare(message["calls"])
                 self._list_for_editors([call for call in calls if call.command.source])
@@ -125,6 +140,33 @@ class CompileService:
         except Exception as problem:
             self.problem = self.problem or problem
             return 1, ""
+
+    def _configure(self, request: dict[str, Any]) -> tuple[int | None, str]:
+        with self._timeline.phase("run CMake"):
+            status, text = self.cmake.configure(request) or (None, "")
+        if status == 0:  # known ahead, the compiles can share a precompiled header
+            listed = self.cmake.compiles_in(request["build"])
+            sent = [_of_cmake(call | {"environ": request["environ"]}) for call in listed]
+            with self._turn:
+                self._list_for_editors([c for c in self._prepare(sent) if c.command.source])
+        return status, text
+
+    def _serve_cmake(self, sent: dict[str, Any]) -> Outcome:
+        sent = _of_cmake(sent)
+        with self._turn:
+            (call,) = self._prepare([sent])
+            self._list_for_editors([call] if call.command.source else [])
+            self.cmake_calls.append(sent | {"environ": {}})
+        result = self._step(call)[1].main_output
+        outcome = self._run(call, self._checker(), is_ahead=False)
+        record = Record.load(self._settings.record_file(result))
+        if record and (names := Command(sent["words"]).values("-MF")):
+            # With the stamp, the build tool asks for each object once in every run.
+            read = {str(self._run_stamp), *state.files_in(record.rows)} - {result}
+            own = sorted(path for path in read if path.startswith(self._editable_folders))
+            text = depfile.text_of(call.command.output, own)
+            files.write_if_changed(Path(call.path(names[-1])), text)
+        return outcome
 
     def _run_all(self, calls: list[CompilerCall], *, is_ahead: bool) -> Outcome:
         """The compiles run side by side, and then the links in their order."""
@@ -258,6 +300,20 @@ class CompileService:
 
     def _checker(self) -> state.Checker:
         return state.Checker(self._settings.environ_for_records(self._context.environ))
+
+
+def _of_cmake(sent: dict[str, Any]) -> dict[str, Any]:
+    """Only the wheel will tell the name and the place of a library."""
+    command = Command(sent["words"]).without_response_files(sent["folder"])
+    has_c = any(path.endswith((".c.o", ".a")) for path in command.inputs)
+    library = {
+        "name": "",
+        "file": os.path.basename(command.output),
+        "has_c": has_c,
+        "by_cmake": True,
+    }
+    is_library = command.is_link and command.has("-shared") and not command.has("-dlink")
+    return sent | {"words": command.words, "library": library if is_library else None}
 
 
 @contextmanager

@@ -20,7 +20,10 @@ class CompilerCall(NamedTuple):
     command: Command
     folder: str
     library: dict[str, Any] | None
-    """For an extension's link: its "name", its "file" in a wheel, and whether it "has_c"."""
+    """For an extension's link: its "name", its "file" in a wheel, and whether it "has_c".
+
+    One that is "by_cmake" has no name until its wheel is made.
+    """
     environ: dict[str, str]
     is_trial: bool = False
     """It is no part of an extension, so setup.py may expect it to fail."""
@@ -32,6 +35,10 @@ class CompilerCall(NamedTuple):
 
     def path(self, written: str) -> str:
         return as_spelled(self.folder, written)
+
+    @property
+    def inputs(self) -> list[str]:
+        return [os.path.normpath(self.path(path)) for path in self.command.inputs]
 
     @property
     def output(self) -> str:
@@ -69,17 +76,23 @@ class Description(NamedTuple):
         """Those that setuptools has linked. Two of them may compile to the same path in turn."""
         objects: dict[str, CompilerCall] = {}
         found = {}
-        for call in map(CompilerCall.of, self.calls):
+        calls = [*map(CompilerCall.of, self.calls)]
+        linked = {path for call in calls if not call.command.source for path in call.inputs}
+        for call in calls:
             if call.command.source:
                 objects[call.output] = call
             elif call.library:
-                inputs = (os.path.normpath(call.path(path)) for path in call.command.inputs)
-                compiles = [objects[path] for path in inputs if path in objects]
+                compiles = [objects[path] for path in call.inputs if path in objects]
+                # Objects that no link names have gone into archives.
+                if "by_cmake" in call.library and any(
+                    p.endswith(".a") for p in call.command.inputs
+                ):
+                    compiles += [c for path, c in objects.items() if path not in linked]
                 name, file = call.library["name"], call.library["file"]
-                found[name] = BuiltExtension(name, file, compiles, call)
+                found[name or file] = BuiltExtension(name, file, compiles, call)
         return [*found.values()]
 
 
-def warnings_in(output: list[str]) -> list[str]:
+def warnings_in(output: list[str], builder: str) -> list[str]:
     matches = filter(None, map(_WARNING.fullmatch, output))
-    return [*dict.fromkeys(f"setup.py: {match[1] or match[2]}" for match in matches)]
+    return [*dict.fromkeys(f"{builder}: {match[1] or match[2]}" for match in matches)]

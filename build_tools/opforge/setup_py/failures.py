@@ -7,6 +7,7 @@ from opforge.base.context import Environ
 from opforge.base.errors import ConfigError, MissingInputError
 from opforge.compile import diagnosis
 from opforge.inputs.probe_cache import ProbeCache
+from opforge.project.model import SETUP_PY, Project
 from opforge.setup_py.machine import CUDA, ROCM
 from opforge.toolchain import accelerators
 from opforge.toolchain.survey import Toolchain
@@ -23,8 +24,21 @@ TERMS = diagnosis.Terms(
     for_gpu="declare it with torch's CUDAExtension",
     for_device_link='give its CUDAExtension dlink=True, and "-rdc=true" for nvcc',
 )
+CMAKE_TERMS = diagnosis.Terms(
+    settings="CMakeLists.txt",
+    cxx_flags="target_compile_options()",
+    link_flags="target_link_libraries()",
+    include_dirs="target_include_directories()",
+    other_library="target_link_libraries()",
+    for_torch="link it with ${TORCH_LIBRARIES}",
+    for_aten=TERMS.for_aten,
+    for_python="make it with Python_add_library()",
+    for_gpu="enable the language CUDA, and link it with CUDA::cudart",
+    for_device_link="set its property CUDA_SEPARABLE_COMPILATION",
+)
 
 _SHOWN_LINES = 25
+_CMAKE_ERROR = re.compile(r"(?ms)^(CMake Error.*?)\s*^(-- Configuring incomplete|CMake Generate)")
 # What torch, and many a setup.py, says when the toolkit is missing or does not fit.
 _OF_THE_TOOLKIT = re.compile(
     r"(?i)\b(CUDA|ROCM)_HOME\b|\bnvcc\b.*(not found|no such file)|no such file.*\bnvcc\b"
@@ -37,10 +51,14 @@ class SetupFailedError(MissingInputError):
 
 
 def explain(
-    root: Path, output: list[str], whole: Path, toolchain: Toolchain, environ: Environ
+    project: Project, output: list[str], whole: Path, toolchain: Toolchain, environ: Environ
 ) -> SetupFailedError:
     """`whole` is the file with the output. `environ` has the user's own variables."""
     where, lines = f"all of its output: {whole}", output[-_SHOWN_LINES:]
+    if of_cmake := _CMAKE_ERROR.search("\n".join(output)):
+        error = SetupFailedError("CMake failed", of_cmake[1], where, fix="correct the first error")
+        error.evidence = of_cmake[1]
+        return error
     # The frames of a traceback are indented, and may quote any words.
     last = re.split(r'(?m)^  File ".*(?:\n  .*)*', "\n".join(lines))[-1].strip()
     try:
@@ -49,7 +67,8 @@ def explain(
     except ConfigError as problem:
         said = f"setup.py: {last.splitlines()[-1]:.200}"
         return SetupFailedError(problem.message, *problem.details, said, where, fix=problem.fix)
-    failed, fix = f"{root / 'setup.py'} failed", "correct that, or set what it asks for"
+    builder = project.root / SETUP_PY if project.builder == SETUP_PY else project.builder
+    failed, fix = f"{builder} failed", "correct that, or set what it asks for"
     if "No module named" in lines[-1]:
         fix = "install that package in the target, or list it in build-system.requires"
     elif cause := diagnosis.known_cause([], "\n".join(output), TERMS):

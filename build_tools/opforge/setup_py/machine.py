@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from opforge.base import files, process
 from opforge.base.context import Context, Environ
 from opforge.base.versions import release_of
+from opforge.cxx import includes
 from opforge.plan.architectures import architectures_of_build
 from opforge.plan.model import Purpose
 from opforge.project import flags
@@ -58,7 +59,7 @@ def describe(
     is_amd = toolkit.accelerator is ROCM if toolkit else _is_for_amd(choices, torch)
     own, other = (ROCM, CUDA) if is_amd else (CUDA, ROCM)
     requested, home = choices.requested(own.flag), "ROCM_HOME" if is_amd else "CUDA_HOME"
-    switches = _switches_in((project.root / "setup.py").read_bytes(), is_amd=is_amd)
+    switches = _switches_in(includes.read(f"{project.root}/setup.py").encode(), is_amd=is_amd)
     given = {name: option.value for name, option in choices.options.items()}
     given |= switch_variables(project, choices)
     given.pop(other.flag, None)  # it can only be 0, which a setup.py may take for yes

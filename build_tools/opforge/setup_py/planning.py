@@ -1,6 +1,7 @@
 """The plan of a setup.py project: first of the machine alone, then with what setup.py builds."""
 
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Literal
@@ -9,6 +10,7 @@ from opforge.base import files
 from opforge.base.context import Environ
 from opforge.base.errors import ConfigError
 from opforge.base.versions import release_of
+from opforge.cxx import includes
 from opforge.inputs.probe_cache import ProbeCache
 from opforge.plan.abi import abi_of, targeted_torch
 from opforge.plan.architectures import architectures_of_build
@@ -16,7 +18,7 @@ from opforge.plan.checks import refuse_native
 from opforge.plan.model import Architectures, BuildPlan, Library, Linking, Purpose, Recipe
 from opforge.plan.planning import CPU_VARIANT, default_jobs, make_plan
 from opforge.project.flags import ENVIRONMENT, Choices, Option, Switch
-from opforge.project.model import Project
+from opforge.project.model import SETUP_PY, Project
 from opforge.project.settings import FIRST_STABLE_TORCH, LibrarySettings
 from opforge.setup_py import additions, architectures
 from opforge.setup_py.description import BuiltExtension, Description
@@ -33,7 +35,6 @@ _GPU_LIBRARIES = {
     **dict.fromkeys(("cudart", "cuda", "torch_cuda", "c10_cuda"), CUDA),
     **dict.fromkeys(("amdhip64", "torch_hip", "c10_hip"), ROCM),
 }
-_DECIDED = "setup.py decides"
 
 
 def before_running(
@@ -84,20 +85,23 @@ def _without_foreign_architectures(choices: Choices, toolchain: survey.Toolchain
 
 def completed(plan: BuildPlan, found: Description, *, is_whole: bool = True) -> BuildPlan:
     """Unless it `is_whole`, `found` has only the calls that setup.py has made so far."""
-    built, toolchain, torch = found.built(), plan.toolchain, plan.target.torch
+    toolchain, torch, builder = plan.toolchain, plan.target.torch, plan.project.builder
+    # What CMake has linked and the wheel lacks may have been shipped under another name.
+    built = [e._replace(name=e.name or e.file.partition(".")[0]) for e in found.built()]
     libraries = tuple(_library(extension, str(plan.project.root)) for extension in built)
     unseen = [
         item["name"] for item in found.extensions if item["name"] not in {e.name for e in built}
     ]
-    project = _described(
-        plan.project, found, [*(_oldest_torch(e, plan) for e in built), *[None] * len(unseen)]
-    )
+    # Until scikit-build-core has built, nothing is known of its libraries.
+    is_known = not unseen and bool(found.calls or builder == SETUP_PY)
+    floors = [*(_oldest_torch(e, plan) for e in built), *[None] * (not is_known)]
+    project = _described(plan.project, found, floors)
     used = next(filter(None, (library.recipe.accelerator for library in libraries)), None)
     names = tuple(dict.fromkeys(n for library in libraries for n in library.recipe.architectures))
     toolkit = toolchain.toolkit if toolchain.toolkit and used else None
     version = toolkit.version if toolkit else (used and used.version_in(torch)) or ""
     decided = {
-        item.flag: Switch(item is used, _DECIDED)
+        item.flag: Switch(item is used, f"{builder} decides")
         for item in accelerators.ALL
         if plan.choices.requested(item.flag) != (item is used)
     }
@@ -105,7 +109,7 @@ def completed(plan: BuildPlan, found: Description, *, is_whole: bool = True) -> 
     warnings = [
         *found.warnings,
         *_warnings(plan, built, used, names),
-        *_unmet(plan, found, used, is_whole and not unseen),
+        *_unmet(plan, found, used, is_whole and is_known),
     ]
     return plan._replace(
         project=project,
@@ -113,7 +117,7 @@ def completed(plan: BuildPlan, found: Description, *, is_whole: bool = True) -> 
         abi=abi_of(project),
         flags=plan.flags | decided,
         jobs=Option(found.jobs, "setup.py") if is_limited else plan.jobs,
-        architectures=Architectures(names, "setup.py"),
+        architectures=Architectures(names, builder),
         gpu_code=GpuCode(used, version, names, runs_on_any=not names) if used else None,
         variant=used.variant(version) if used else CPU_VARIANT,
         libraries=libraries,
@@ -161,7 +165,8 @@ def _oldest_torch(extension: BuiltExtension, plan: BuildPlan) -> str | None:
 def _library(extension: BuiltExtension, root: str) -> Library:
     compiles, link = [call.command for call in extension.compiles], extension.link.command
     kinds = [_LANGUAGES.get(command.language) for command in compiles]
-    kinds += map(_GPU_LIBRARIES.get, link.values("-l"))
+    named = (re.sub(r".*/lib(\w+)\.so.*", r"\1", path) for path in link.inputs)
+    kinds += map(_GPU_LIBRARIES.get, (*link.values("-l"), *named))
     accelerator = next(filter(None, kinds), None)
     sources = (call.path(call.command.source) for call in extension.compiles)
     recipe = Recipe(
@@ -187,8 +192,8 @@ def _warnings(
     lost = [name for name in plan.architectures.names if architectures.plain(name) not in built_for]
     if is_asked and names and lost:
         yield (
-            f"setup.py chooses the architectures itself, and builds for {' '.join(names)} "
-            f"but not for {' '.join(lost)} ({plan.architectures.origin})"
+            f"{plan.project.builder} chooses the architectures itself, and builds for "
+            f"{' '.join(names)} but not for {' '.join(lost)} ({plan.architectures.origin})"
         )
 
 
@@ -213,11 +218,11 @@ def _unmet(
     """Where setup.py builds no code for a GPU that it should."""
     for item in (item for item in accelerators.ALL if is_all_known and item is not used):
         if asked := plan.choices.requested(item.flag):
-            problem = f"{item.flag}=1, but setup.py builds no {item.title} code"
-            if not found.extensions:
+            problem = f"{item.flag}=1, but {plan.project.builder} builds no {item.title} code"
+            if not (found.extensions or found.calls):
                 raise ConfigError(problem, fix="set the variable or argument that it has for that")
             yield problem
-        could = b"CUDAExtension" in (plan.project.root / "setup.py").read_bytes()
+        could = "CUDAExtension" in includes.read(f"{plan.project.root}/setup.py")
         is_expected = item.version_in(plan.target.torch) or (item is CUDA and not found.extensions)
         if asked is None and could and is_expected and not used:
             lacking = "GPU" if found.extensions else "compiled"

@@ -22,20 +22,23 @@ from opforge.compile.timeline import Timeline
 from opforge.inputs import state
 from opforge.inputs.programs import inputs_of_failure
 from opforge.launcher.settings import COMPILER_VARIABLES, LaunchSettings
+from opforge.package.contents import Contents
 from opforge.package.placement import Placement
 from opforge.plan.model import BuildPlan
 from opforge.project.flags import SETUP_ARGS
-from opforge.project.model import Project
+from opforge.project.model import SCIKIT_BUILD, SETUP_PY, Project
 from opforge.setup_py import additions, failures
 from opforge.setup_py.architectures import SecondOpinionNeededError, Widening
+from opforge.setup_py.cmake import variables, wheels
 from opforge.setup_py.compiling import CompileService
 from opforge.setup_py.description import CompilerCall, Description, warnings_in
 from opforge.setup_py.failures import SetupFailedError
 from opforge.setup_py.machine import Machine
+from opforge.setup_py.outputs import members_in, unpacked
 from opforge.setup_py.scratch import Scratch
 from opforge.setup_py.tools import SetupTools
 
-DRIVER = "opforge.setup_py.driver.main"
+_DRIVERS = {SETUP_PY: "main", SCIKIT_BUILD: "scikit_build"}
 
 COMMANDS = {"rebuild": "editable_wheel", "wheel": "bdist_wheel"}
 
@@ -48,6 +51,8 @@ class SetupResult(NamedTuple):
     """Its rows include those of the compiles and links."""
     out: Path
     """The folder with the wheel, the sdist or the metadata."""
+    members: Contents
+    """Those of the wheel or the metadata."""
 
 
 class _WantsGpuError(Exception):
@@ -74,6 +79,7 @@ class SetupRunner:
         self.steps_run: Counter[StepKind] = Counter()
         self.cache_counts: Counter[str] = Counter()
         self._occupied: set[str] = set()  # the unusual folders that setup.py builds in
+        self._builder = plan.project.builder
         toolkit, pretends = plan.toolchain.toolkit, machine.pretence.get("gpu")
         wanted = plan.architectures.names
         self._widening = Widening(toolkit.accelerator, wanted) if toolkit and pretends else None
@@ -138,7 +144,7 @@ class SetupRunner:
                     self.machine = at_zero
                 elif isinstance(problem, _WantsGpuError):
                     raise ConfigError(
-                        f"{problem}=0, but setup.py builds code for such GPUs all the same",
+                        f"{problem}=0, but {self._builder} builds code for such GPUs all the same",
                         fix=f"set its own variable or argument for that, or unset {problem}",
                     ) from None
                 else:
@@ -174,10 +180,16 @@ class SetupRunner:
         running.touch()
         scratch.prepare(self._occupied)
         try:
-            with service.serving() as request["socket"], self.timeline.phase("run setup.py"):
+            with (
+                service.serving() as request["socket"],
+                self.timeline.phase(f"run {self._builder}"),
+            ):
                 found, output = self._start(request, plan.project.root, environ)
         finally:
             answer = found.answer if found else {}
+            of_cmake = [*service.cmake.rows(environ)]
+            unknown = [*service.cmake.unknown(service.delivered, answer.get("cmake_words", ()))]
+            service.cmake.put_away(service.delivered)
             changed = scratch.restore(answer.get("used", ()), service.by_products)
         running.unlink()
         self.steps_run += service.steps_run
@@ -196,15 +208,32 @@ class SetupRunner:
         found.written = {path for path in found.written if not path.startswith(str(out))}
         found.written |= {*changed, *service.delivered, *answer.get("archives", ())}
         found.written |= {*map(str, service.by_products)}
-        found.rows = [row for row in found.rows if not state.path_of(row).startswith(str(out))]
-        found.rows += service.rows
+        rows = (*found.rows, *service.rows, *of_cmake)
+        found.rows = [row for row in rows if not state.path_of(row).startswith(str(out))]
+        found.unknown_programs += unknown
         found.rows += [state.describe(state.VARIABLE, n, environ) for n in COMPILER_VARIABLES]
         for call, _ in service.failures:
             known = inputs_of_failure(call.command, call.folder, str(plan.project.root))
             found.rows += [state.describe(*item) for item in known or ()]
             found.unknown_programs += [] if known else ["a compiler that fails"]
         found.unknown_programs += [f"a compile that reads {path}" for path in service.lost]
-        return SetupResult(Description.of(answer), found, out)
+        answer["calls"] = [*answer.get("calls", ()), *service.cmake_calls]
+        if command == "sdist":
+            return SetupResult(Description.of(answer), found, out, {})
+        members = members_in(out if only_metadata else unpacked(out))
+        return SetupResult(self._description(answer, members, out), found, out, members)
+
+    def _description(self, answer: dict[str, Any], members: Contents, out: Path) -> Description:
+        found = Description.of(answer)
+        if self._builder == SCIKIT_BUILD:
+            found = wheels.with_metadata(found, members, self._plan.project)
+        if any(extension.name == "" for extension in found.built()):
+            in_place = {e["file"]: Path(e["in_place"]) for e in found.extensions}
+            here = {name: path for name, path in in_place.items() if path.is_file()}
+            is_editable = self._plan.purpose == "rebuild"
+            others = members_in(out / "left") | here if is_editable else {}
+            found = wheels.with_libraries(found, others | members)
+        return found
 
     def _run_on_a_copy(self, command: str, machine: Machine) -> SetupResult | None:
         """Build tools are skipped. Those before `setup()` do run if it cannot do without them."""
@@ -214,7 +243,7 @@ class SetupRunner:
             with files.scratch_folder() as folder:
                 scratch, environ = folder.resolve(), self.environ(machine)
                 copy = ProjectCopy(self._plan.project.root, scratch / "tree", environ)
-                request = self._request(command, machine, scratch) | {
+                request = self._request(command, machine, scratch / "out") | {
                     "describes": True,
                     "report": str(scratch / "report.json"),
                     "runs_tools_first": runs_tools_first,
@@ -223,9 +252,10 @@ class SetupRunner:
                 }
                 environ = {**environ, "TMPDIR": str(scratch)}
                 found, output = self._start(request, copy.folder, environ, copy.with_original_paths)
-            answer = copy.with_original_paths(found.answer) if found else {}
-            if found and answer.get("succeeded"):
-                return SetupResult(Description.of(answer), found, scratch)
+                answer = copy.with_original_paths(found.answer) if found else {}
+                if found and answer.get("succeeded"):
+                    described = self._description(answer, members_in(scratch / "out"), scratch)
+                    return SetupResult(described, found, scratch, {})
             if self._tools.learn(answer.get("requirements", []), output):
                 return None
             if not answer.get("has_skipped"):
@@ -233,10 +263,9 @@ class SetupRunner:
         raise self._failure(output)
 
     def _request(self, command: str, machine: Machine, out: Path) -> dict[str, Any]:
-        # Many a setup.py looks for this word to tell whether it is to build anything.
-        first = ["build_ext"] * (command == COMMANDS["rebuild"])
         return machine.pretence | {
-            "arguments": [*first, command, "--dist-dir", str(out), *self._arguments],
+            "command": command,
+            "words": self._arguments,
             "describes": False,
             "out": str(out),
             "report": str(self._plan.build_dir / "report.json"),
@@ -259,8 +288,11 @@ class SetupRunner:
 
         files.remove(report := Path(request["report"]))
         files.write_if_changed(folder / "request.json", json.dumps(request))
-        log.command(shlex.join(["setup.py", *request["arguments"]]))
-        driver = process.tool_module(DRIVER, self._plan.target.python.executable)
+        log.command(shlex.join([self._builder, request["command"], *request["words"]]))
+        driver = process.tool_module(
+            f"opforge.setup_py.driver.{_DRIVERS[self._builder]}",
+            self._plan.target.python.executable,
+        )
         real = {name: value for name, value in environ.items() if " " not in name}
         try:
             status = process.stream([*driver, folder / "request.json"], on_line, cwd=root, env=real)
@@ -269,12 +301,18 @@ class SetupRunner:
         found = scripts.ScriptReport(report, environ) if report.exists() else None
         if found:
             found.answer["succeeded"] = status == 0
-            found.answer["warnings"] = [*map(log.redacted, warnings_in(output))]
+            found.answer["warnings"] = [*map(log.redacted, warnings_in(output, self._builder))]
         return found, output or [f"exit status {status}"]
+
+    @property
+    def asked_for(self) -> list[str]:
+        """What it has turned out to need besides build-system.requires."""
+        return self._tools.asked_for
 
     def environ(self, machine: Machine) -> Environ:
         """That of setup.py, with what its records count as variables."""
         environ = self._tools.added_to(machine.environ, self._context)
+        environ |= variables.defaults(self._plan, environ)
         return self._settings.environ_for_records(environ | {programs.OWNER: self._settings.folder})
 
     def _prepare(self, sent: list[dict[str, Any]], is_final: bool = False) -> list[CompilerCall]:
@@ -292,22 +330,23 @@ class SetupRunner:
         return [call._replace(command=additions.applied_to(call, self._plan)) for call in calls]
 
     def _corrected(self, call: CompilerCall) -> CompilerCall:
-        command, notes = additions.corrected(call, self._plan.toolchain)
+        command, notes = additions.corrected(call, self._plan.toolchain, self._builder)
         for note in sorted({*notes} - self._corrections):
             self._corrections.add(note)
             self._context.log.warn(note)
         return call._replace(command=command)
 
     def _failure(self, output: list[str], service: CompileService | None = None) -> BuildError:
-        if service and service.has_last_call_failed:
+        if service and (service.has_last_call_failed or (service.failures and service.cmake_calls)):
             call, (status, messages) = service.failures[-1]
             for line in messages.splitlines() if call.is_trial else ():
                 self._context.log.diagnostic(line)
             kind = "compile" if call.command.source else "link"
-            return diagnose([f"{kind} code={status}"], messages, failures.TERMS)
+            terms = failures.CMAKE_TERMS if service.cmake_calls else failures.TERMS
+            return diagnose([f"{kind} code={status}"], messages, terms)
         plan, environ = self._plan, self._context.environ
         whole = plan.build_dir / "output.txt"
-        return failures.explain(plan.project.root, output, whole, plan.toolchain, environ)
+        return failures.explain(plan.project, output, whole, plan.toolchain, environ)
 
 
 def _placed(project: Project) -> list[Path]:

@@ -10,6 +10,7 @@ import json
 import os
 import runpy
 import sys
+import sysconfig
 from pathlib import Path
 from typing import Any
 
@@ -37,19 +38,41 @@ def inspect(
     has_gpu = gpu_code_loaded and importlib.import_module("torch").cuda.is_available()
     if has_gpu:
         loader.check_gpu()
-    of_others = (
-        sys.prefix,
-        os.path.dirname(os.__file__),
-        *importlib.import_module("torch").__path__,
-    )
-    folders = tuple(f"{path}/" for folder in of_others for path in (folder, Path(folder).resolve()))
     return {
         "isa": info["isa"],
         "has_code": bool(info["loaded"]),
         "gpu_code_loaded": gpu_code_loaded,
         "has_gpu": has_gpu,
-        "loaded_files": [file for file in files_in_use() - before if not file.startswith(folders)],
+        "loaded_files": loaded_from_elsewhere(before),
     }
+
+
+def inspect_unknown(modules: list[str], libraries: list[str]) -> dict[str, Any]:
+    """For a wheel that another tool built. If importing it loads no library, each is loaded."""
+    torch, site = importlib.import_module("torch"), Path(sysconfig.get_path("platlib"))
+    before, paths = files_in_use(), [str((site / name).resolve()) for name in libraries]
+    for name in modules:
+        # A module may be named like one for Python, and only be there for torch to load.
+        try:
+            importlib.import_module(name)
+        except ImportError as problem:
+            if "does not define module export function" not in str(problem):
+                raise
+    for path in filter(os.path.exists, paths) if files_in_use().isdisjoint(paths) else ():
+        torch.ops.load_library(path)
+    return {
+        "isa": None,
+        "has_code": not files_in_use().isdisjoint(paths),
+        "has_gpu": False,
+        "loaded_files": loaded_from_elsewhere(before),
+    }
+
+
+def loaded_from_elsewhere(before: set[str]) -> list[str]:
+    torch = importlib.import_module("torch")
+    own = (sys.prefix, os.path.dirname(os.__file__), *torch.__path__)
+    folders = tuple(f"{path}/" for folder in own for path in (folder, Path(folder).resolve()))
+    return [file for file in files_in_use() - before if not file.startswith(folders)]
 
 
 def files_in_use() -> set[str]:
@@ -71,7 +94,9 @@ def has_used_gpu() -> bool:
 if __name__ == "__main__":
     exchange = Path(sys.argv[1])
     questions = json.loads(exchange.read_bytes())
-    answers = inspect(**questions) if questions else {}
+    answers = (
+        (inspect if "package" in questions else inspect_unknown)(**questions) if questions else {}
+    )
     del sys.argv[:2]
     try:
         if sys.argv:

@@ -1,6 +1,7 @@
 """Installs a wheel away from its sources, under a given torch, and runs it."""
 
 import json
+import re
 import tempfile
 import time
 from collections.abc import Sequence
@@ -32,6 +33,7 @@ from opforge.verify.wheel import unpacked
 
 GpuState = Literal["absent", "not loaded", "loaded", "ran"]
 
+_IMPORTABLE = re.compile(r"(\w+)(?:/__init__)?\.py|([\w/]+)\.(?:cpython-[\w-]+|abi3)\.so")
 _OBSERVED = "observed.json"
 _WOULD_NOT_LOAD = "the wheel would not load on another machine"
 _GPU_WORDS: dict[GpuState, str] = {
@@ -77,11 +79,10 @@ class _Installed(NamedTuple):
 
 
 class BuiltWheel(NamedTuple):
-    """A wheel that opforge built."""
-
     path: Path
     name: str
     package: str
+    """The one with the record. It is empty if opforge did not build the wheel."""
     record: BuildRecord
     binaries: WheelBinaries
     foreign: Platform | None
@@ -92,17 +93,22 @@ class BuiltWheel(NamedTuple):
 
 def read(path: Path) -> BuiltWheel:
     with unpacked(path) as (file, _, record, held):
-        if record is None or file.package is None:
-            raise ConfigError(
-                f"opforge did not build {path.name}", fix="try `opforge audit` on it instead"
-            )
         # pip would meet any damage with a traceback.
         file.headers("WHEEL")
         file.listed_files()
         if held.damaged_libraries:
             raise wheel_reader.malformed(path, held.damaged_libraries[0])
         foreign = platforms.to_emulate(tag.platform for tag in file.tags)
-        return BuiltWheel(path, file.name, file.package, record, held, foreign, _pythons(file))
+        if record is None and foreign:
+            raise ConfigError(
+                f"opforge did not build {path.name}, and it is for {foreign.name}",
+                fix="test it on such a machine, or try `opforge audit` on it",
+            )
+        listed = {"abi": "aten", "min_torch": None, "files": file.members}
+        record = record or BuildRecord.from_json(listed)
+        return BuiltWheel(
+            path, file.name, file.package or "", record, held, foreign, _pythons(file)
+        )
 
 
 def _pythons(file: WheelFile) -> list[str]:
@@ -183,7 +189,7 @@ def _report(
     code = result.isa or ("compiled code" if result.has_code else "no compiled code")
     done = "loaded, and the smoke script passed" if result.ran_script else "loaded, not executed"
     log.field("cpu", f"{done} ({code}{note})")
-    for accelerator, state in result.gpus.items():
+    for accelerator, state in result.gpus.items() if wheel.package else ():
         log.field(accelerator.name, _GPU_WORDS[state])
     accelerator = wheel.record.accelerator or accelerators.USUAL
     state, title = result.gpus[accelerator], accelerator.title
@@ -234,6 +240,8 @@ def _keeping_torch(version: str, folder: Path) -> list[str]:
 
 def _inspect(wheel: BuiltWheel, installed: _Installed) -> dict[str, Any]:
     record = wheel.record
+    if not wheel.package:
+        return installed.ask(_of_unknown_wheel(wheel), failure="the wheel does not load")
     arguments = {
         "package": wheel.package,
         "files": record.files,
@@ -244,6 +252,14 @@ def _inspect(wheel: BuiltWheel, installed: _Installed) -> dict[str, Any]:
     has_operators = f"{wheel.package}/_ops.json" in record.files
     then = rules.observer(wheel.package, installed.scratch / _OBSERVED) if has_operators else []
     return installed.ask(arguments, *then, failure="the wheel does not load")
+
+
+def _of_unknown_wheel(wheel: BuiltWheel) -> dict[str, Any]:
+    """Its top-level packages and modules, and its libraries."""
+    found = (_IMPORTABLE.fullmatch(name) for name in wheel.record.files)
+    modules = {(match[1] or match[2]).replace("/", ".") for match in found if match}
+    libraries = [item.member for item in wheel.binaries.all if not item.is_program]
+    return {"modules": sorted(modules), "libraries": libraries}
 
 
 def _exercise(wheel: BuiltWheel, installed: _Installed, found: dict[str, Any]) -> SmokeResult:

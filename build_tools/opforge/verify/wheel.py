@@ -34,4 +34,9 @@ def unpacked(path: Path) -> Iterator[UnpackedWheel]:
             for_windows=file.is_for_windows,
         )
         required = [*map(os.path.basename, record.required_libraries if record else ())]
-        yield UnpackedWheel(file, folder, record, replace(found, required_libraries=required))
+        found = replace(
+            found,
+            required_libraries=required,
+            system_libraries=record.system_libraries if record else (),
+        )
+        yield UnpackedWheel(file, folder, record, found)

@@ -56,7 +56,7 @@ class Route(Protocol):
 
 
 def route_of(root: Path) -> Route:
-    if load_settings(root).is_setup_py:
+    if load_settings(root).has_own_build:
         from opforge.workflows import setup_py
 
         return setup_py

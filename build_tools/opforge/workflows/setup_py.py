@@ -21,13 +21,14 @@ from opforge.package.contents import Contents
 from opforge.plan import report
 from opforge.plan.abi import with_chosen_abi
 from opforge.plan.model import BuildPlan, Library, Linking, Purpose, Recipe
-from opforge.project import origin, requirements
-from opforge.project.model import Project
+from opforge.project import requirements
+from opforge.project.model import SCIKIT_BUILD, Project
 from opforge.project.prebuilt import is_library
 from opforge.setup_py import planning
-from opforge.setup_py.build import SetupBuild, members_in, only_file, unpacked
+from opforge.setup_py.build import SetupBuild
 from opforge.setup_py.failures import SetupFailedError
 from opforge.setup_py.machine import read_flags, switch_variables
+from opforge.setup_py.outputs import only_file
 from opforge.toolchain import target_choice
 from opforge.toolchain.target import Target
 from opforge.workflows import building
@@ -66,7 +67,11 @@ def in_place(request: BuildRequest, context: Context) -> Iterator[InPlace]:
         )
         pointer = editable.banner(*listing, *_requirements(plan))
         earlier_link = editable.installed_files(plan) if result else []
-        work = ", ".join(filter(None, ["setup.py ran", build.summary()])) if result else ""
+        work = (
+            ", ".join(filter(None, [f"{plan.project.builder} ran", build.summary()]))
+            if result
+            else ""
+        )
         yield InPlace(
             plan, work, pointer, partial(_pack_link, plan, members, pointer, context=context)
         )
@@ -93,7 +98,7 @@ def build_wheel(
         result = build.run()
         announce(plan := planning.completed(first_plan, result.description))
         _show_timings(request, plan, build, context)
-        members = members_in(unpacked(result.out))
+        members = result.members
         # setup.py may have moved a library, or have had another tool link it.
         unseen = _unseen_libraries(plan, result.description.extensions)
         libraries = tuple(item for item in (*plan.libraries, *unseen) if item.file in members)
@@ -132,7 +137,7 @@ def write_metadata(
             with suppress(SetupFailedError):  # its extensions then count as tied to this torch
                 found = build.description()
         needed = _requirements(planning.completed(first_plan, found))
-        members = dist_info.rewritten(dist_info.only(members_in(result.out)), identity, needed)
+        members = dist_info.rewritten(dist_info.only(result.members), identity, needed)
         resolvers.refuse_uninstallable(members, "py3-none-any", first_plan.target)  # no tags yet
         return dist_info.write(members, out)
 
@@ -145,26 +150,25 @@ def build_sdist(request: BuildRequest, out: Path, identity: "Identity", context:
 
 
 def for_release(project: Project, is_nightly: bool, context: Context) -> tuple[Project, list[str]]:
-    from opforge.setup_py.outline import outline
+    from opforge.setup_py import outline
     from opforge.setup_py.simulation.simulator import simulating
 
-    if project.document.get("build-system", {}).get("build-backend") != "opforge.backend":
-        raise ConfigError(
-            f"a release builds through [build-system], and that of {project.root} is not opforge",
-            fix=f'in pyproject.toml, add "{origin.requirement()}" to its requires, '
-            'and set build-backend = "opforge.backend"',
-        )
+    project = outline.with_our_backend(project)
     if is_nightly:
         raise ConfigError(
-            "a nightly needs a version of its own, and setup.py decides this project's",
-            fix="have setup.py compute a .dev version and leave out --nightly, or migrate",
+            f"a nightly needs a version of its own, and {project.builder} decides it",
+            fix="have it compute a .dev version and leave out --nightly, or migrate",
         )
+    if project.builder == SCIKIT_BUILD:
+        with _started(BuildRequest(project.root, None, {}), "wheel", context) as (build, _, _):
+            sdist = only_file(build.runner.run("sdist").out, "an sdist")
+            return outline.of_sdist(project, sdist, build.runner.asked_for)
     target = target_choice.target_installing_if_needed(project, None, context, ProbeCache())
     choices = read_flags(project, {}, "command line", context)
     own = switch_variables(project, choices)
     declared = requirements.declared(project.document)
     with simulating(project.root, target, declared, context.with_variables(own)) as simulator:
-        return outline(project, simulator)
+        return outline.outline(project, simulator)
 
 
 def last_built(project: Project) -> tuple[Project, list[str]]:
@@ -174,7 +178,7 @@ def last_built(project: Project) -> tuple[Project, list[str]]:
             document=project.document | {"project": {"name": known["name"]}},
             settings=replace(project.settings, packages=tuple(known["packages"])),
         )
-    return project, ["setup.py", *known.get("read", ())]
+    return project, ["setup.py", "CMakeLists.txt", *known.get("read", ())]
 
 
 class _Announcer:

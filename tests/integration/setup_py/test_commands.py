@@ -216,6 +216,7 @@ def test_a_failure_shows_the_line_of_setup_py(plain):
 
 
 def test_settings_beside_it_that_cannot_work_are_refused(plain):
+    plain.write("pyproject.toml", '[build-system]\nrequires = []\nbuild-backend = "mine"')
     assert '"opforge.backend"' in opforge("release", plain.root, expect=2).output
     plain.write("pyproject.toml", "[tool.opfroge]")
     assert "rename [tool.opfroge]" in plain.rebuild(expect=2).output

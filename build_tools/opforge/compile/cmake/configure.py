@@ -7,6 +7,7 @@ from pathlib import Path
 
 from opforge.base import files, process
 from opforge.base.context import Context
+from opforge.base.errors import MissingInputError
 from opforge.compile import programs
 from opforge.compile.diagnosis import diagnose
 from opforge.compile.ninja import manifest
@@ -36,7 +37,10 @@ def run(build_dir: Path, context: Context, *, forget_cache: bool, trace: Path | 
     if messages := _TRACE_NOTICE.sub("", result.stderr).strip():
         context.log.diagnostic(messages)
     if result.returncode != 0:
-        raise diagnose(["CMake"], result.stderr)
+        problem = diagnose(["CMake"], result.stderr)
+        if isinstance(problem, MissingInputError):
+            problem.evidence = result.stderr
+        raise problem
     if not (build_dir / _COMMANDS).exists():  # there is nothing to compile
         files.write_if_changed(build_dir / _COMMANDS, "[]")
 

@@ -115,6 +115,8 @@ def _variables(plan: BuildPlan) -> dict[str, list[object]]:
         variables |= {name: [int(switch.on)] for name, switch in plan.flags.items()}
         variables["CMAKE_BUILD_TYPE"] = ["Debug" if plan.flags["DEBUG"].on else "Release"]
         variables["OPFORGE_NEVER_SKIPPED"] = [".c", ".s", ".S", ".asm", *_unexpected_suffixes(plan)]
+        for package in ("Torch", "Caffe2"):
+            variables[f"{package}_DIR"] = [build / "torch/share/cmake" / package]
         for module in ("Python", "Python3", "PYTHON"):  # what find_package() then takes
             variables[f"{module}_EXECUTABLE"] = [plan.target.python.executable]
     return variables

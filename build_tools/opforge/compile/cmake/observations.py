@@ -9,7 +9,7 @@ import json
 import os
 import re
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import filterfalse, pairwise
 from pathlib import Path
 from typing import Literal
 
@@ -20,7 +20,7 @@ from opforge.project.model import Project
 
 Kind = Literal["glob", "recursive glob", "content", "existence", "written"]
 
-_CMAKES_OWN = re.compile(r"/share/cmake[^/]*/Modules/")
+_IN_CMAKES_OWN = re.compile(r'"file":"[^"]*/share/cmake[^/]*/Modules/')
 _READS_A_FILE = re.compile(r"READ|READ_SYMLINK|STRINGS|MD5|SHA\w+|SIZE|TIMESTAMP|COPY_FILE")
 _TESTS_A_PATH = ("EXISTS", "IS_DIRECTORY", "IS_SYMLINK", "IS_READABLE", "IS_EXECUTABLE")
 _SEARCH_VARIABLES = {"CMAKE_REQUIRED_INCLUDES", "CMAKE_PREFIX_PATH", "CMAKE_INCLUDE_PATH"}
@@ -39,22 +39,26 @@ class Observations:
         self.programs: set[str] = set()
         """The CMake files that run a program."""
         self._project, self._build = project, f"{build_dir}/"
-        scripts = self._read_trace(trace) if trace else set()
-        texts = (Path(script).read_bytes() for script in scripts if os.path.isfile(script))
+        self.scripts = self._read_trace(trace) if trace else set()
+        """The CMake files that ran."""
+        texts = (Path(script).read_bytes() for script in self.scripts if os.path.isfile(script))
         names = {name.decode() for text in texts for name in _VARIABLE.findall(text)}
         names |= {"SOURCE_DATE_EPOCH"} if trace else set()  # string(TIMESTAMP) reads it
         self.rows += [state.describe(state.VARIABLE, name, environ) for name in names]
 
+    def on_call(self, name: str, arguments: list[str], file: str, folder: str) -> None:
+        """For a subclass: `file` has called this command, with `folder` as the source folder."""
+
     def _read_trace(self, trace: Path) -> set[str]:
-        """Returns the CMake files that ran."""
         root, scripts, found = self._project.root, set[str](), set[tuple[Kind, str]]()
         folders: dict[int, str] = {}  # the current source folder, by the depth of its entry
         with open(trace, "rb") as lines:
-            for call in map(json.loads, (line.decode(errors="replace") for line in lines)):
+            texts = (line.decode(errors="replace") for line in lines)
+            for call in map(json.loads, filterfalse(_IN_CMAKES_OWN.search, texts)):
                 file, depth = call.get("file"), call.get("global_frame", 0) - call.get("frame", 0)
                 if call.get("frame") == 1:
                     folders[depth] = os.path.dirname(file)
-                if not file or _CMAKES_OWN.search(file) or file.startswith(self._build):
+                if not file or file.startswith(self._build):
                     continue
                 scripts.add(file)
                 words = [word for argument in call["args"] for word in argument.split(";")]
@@ -62,8 +66,9 @@ class Observations:
                 paths = _paths_in(name, words, root)
                 found |= {(kind, os.path.join(folder, path)) for kind, path in paths if path}
                 # An installed package's CMake files ask programs only about that package.
-                if name in ("execute_process", "exec_program") and file.startswith(f"{root}/"):
+                if name in ("execute_process", "exec_program") and _is_of(root, file):
                     self.programs.add(file)
+                self.on_call(name, call["args"], file, folder)
         for kind, path in (item for item in found if not item[1].startswith(self._build)):
             self._add(kind, path)
         return scripts
@@ -96,6 +101,10 @@ class Observations:
             state.describe(state.LISTING, state.entries_of(f, (), wanted)) for f in folders
         ]
         return [f"{fixed}/{path}" for path in below]
+
+
+def _is_of(root: Path, file: str) -> bool:
+    return file.startswith(f"{root}/") and "-packages/" not in file
 
 
 def _paths_in(command: str, words: list[str], root: Path) -> Iterator[tuple[Kind, str]]:

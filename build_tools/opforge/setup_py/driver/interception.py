@@ -12,7 +12,6 @@ import json
 import os
 import re
 import shlex
-import socket
 import subprocess
 import sys
 import threading
@@ -23,6 +22,7 @@ from typing import Any
 from opforge.cxx.command import Command
 from opforge.inputs import programs
 from opforge.inputs.watcher import Watcher, is_called_by_project, is_project_code
+from opforge.setup_py.driver import cmake_calls, connection
 
 Outcome = tuple[int, str]
 """An exit status, and what the program printed."""
@@ -40,7 +40,9 @@ class Described(BaseException):
 
 
 class Interception:
-    def __init__(self, request: dict[str, Any], watcher: Watcher) -> None:
+    def __init__(self, request: dict[str, Any], watcher: Watcher, answer: dict[str, Any]) -> None:
+        self._answer, self._configured = answer, set[str]()
+        answer["cmake_words"] = []
         self._request, self._watcher, self._root = request, watcher, os.getcwd()
         self._only_notes: bool = request["describes"]
         self.calls: list[dict[str, Any]] = []
@@ -62,10 +64,13 @@ class Interception:
             (build_ext, "build_extension", self._build_extension),
             (build_clib.build_clib, "build_libraries", self._while_building),
             (compiler, "compile", self._compile),
-            (subprocess.Popen, "__init__", self._start),
-            (os, "system", self._system),
         ):
             wrap(holder, name, wrapper)
+        self.install_for_programs()
+
+    def install_for_programs(self) -> None:
+        wrap(subprocess.Popen, "__init__", self._start)
+        wrap(os, "system", self._system)
 
     def _build_extensions(self, original: Callable[..., None], command: Any) -> None:
         if self._only_notes:
@@ -160,6 +165,10 @@ class Interception:
         if self._is_archiving(words, folder):
             with self._watcher.paused():
                 return original(process, ["true"] if self._only_notes else args, *rest, **options)
+        if not self._only_notes and cmake_calls.built(words, folder) in self._configured:
+            self._answer["cmake_words"] += [word.rpartition("=")[2] for word in words]
+            with self._watcher.paused():  # CMake's trace and the launcher tell what it reads
+                return original(process, args, *rest, **options)
         is_own = words[1:] == _LIST_COMMANDS
         outcome = (
             None if is_own else self._stand_in(words, folder, options.get("env") or os.environ)
@@ -181,6 +190,9 @@ class Interception:
         """None for a program that is to run as it is."""
         by_project = is_called_by_project()
         with self._watcher.paused():
+            if not self._only_notes and (places := cmake_calls.configured(words, folder)):
+                call = {"words": words, "folder": folder, "environ": dict(environ), **places}
+                return self._configure(call)
             is_torchs_ninja = os.path.basename(words[0]) == "ninja" and "-v" in words
             listed = (
                 _commands_of_ninja(words[0], folder) if is_torchs_ninja and not by_project else []
@@ -201,6 +213,14 @@ class Interception:
                 self._on_skip()
                 return 0, ""
         return None
+
+    def _configure(self, call: dict[str, Any]) -> Outcome | None:
+        call["temporary"] = [self._request["out"], *self._answer["used"]]
+        status, text = connection.ask(self._request["socket"], {"configure": call})
+        if status is None:
+            return None
+        self._configured.add(call["build"])
+        return status, text
 
     def _is_ours(self, command: Command, folder: str, by_project: bool) -> bool:
         """A compiler that is only being tried, on a file that was written for that, is not."""
@@ -233,13 +253,10 @@ class Interception:
         return {**call, "library": library, "environ": environ, "is_trial": not self._building}
 
     def _ask(self, calls: list[dict[str, Any]], *, is_ahead: bool) -> Outcome:
-        with self._watcher.paused(), socket.socket(socket.AF_UNIX) as connection:
+        with self._watcher.paused():
             message = {"calls": calls, "is_ahead": is_ahead, "jobs": os.environ.get("MAX_JOBS", "")}
-            connection.connect(self._request["socket"])
-            connection.sendall(f"{json.dumps(message)}\n".encode())
-            with connection.makefile("rb") as reply:
-                status, text = json.loads(reply.readline() or b'[1, "opforge has ended"]')
-        return status, text
+            status, text = connection.ask(self._request["socket"], message)
+        return status or 0, text
 
 
 def wrap(holder: Any, name: str, wrapper: Callable[..., Any]) -> None:

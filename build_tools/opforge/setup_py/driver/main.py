@@ -12,6 +12,7 @@ import json
 import os
 import shutil
 import sys
+from itertools import takewhile
 from typing import Any
 
 from opforge.inputs import script
@@ -26,7 +27,8 @@ class Driver:
         self.request, self.watcher = request, Watcher()
         lists = ("extensions", "packages", "requirements", "stopped")
         self.answer: dict[str, Any] = {name: [] for name in lists}
-        self.interception, self._build_lib = Interception(request, self.watcher), ""
+        self.interception = Interception(request, self.watcher, self.answer)
+        self._build_lib = ""
 
     def run(self) -> None:
         self._follow_setuptools()
@@ -39,7 +41,10 @@ class Driver:
             CleanSlate(self.request, self.watcher, self.answer).install()
         if "gpu" in self.request:
             pretence.pretend_on_import(self.request["gpu"])
-        arguments = ["setup.py", *self.request["arguments"]]
+        command = self.request["command"]
+        # Many a setup.py looks for this word to tell whether it is to build anything.
+        arguments = ["setup.py", *["build_ext"] * (command == "editable_wheel"), command]
+        arguments += ["--dist-dir", self.request["out"], *self.request["words"]]
         try:
             script.run(arguments, self.watcher, self.request["report"], self.answer)
         finally:
@@ -100,8 +105,10 @@ class Driver:
         """A command may write a module only where wheels are staged. It belongs in place too."""
         build_py = distribution.get_command_obj("build_py")
         for folder, _, names in os.walk(self._build_lib):
-            package = folder[len(self._build_lib) + 1 :].replace("/", ".")
-            place = os.path.relpath(build_py.get_package_dir(package) or ".")
+            parts = folder[len(self._build_lib) + 1 :].split("/")
+            package = [*takewhile(str.isidentifier, parts)]
+            top = build_py.get_package_dir(".".join(package)) or "."
+            place = os.path.relpath(os.path.join(top, *parts[len(package) :]))
             for name in names if "__pycache__" not in folder and place[:2] != ".." else ():
                 kept = os.path.join(self.request["out"], "left", place, name)
                 os.makedirs(os.path.dirname(kept), exist_ok=True)

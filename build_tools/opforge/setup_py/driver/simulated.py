@@ -15,7 +15,7 @@ from typing import Any
 
 from opforge.cxx.command import Command
 from opforge.inputs import state
-from opforge.inputs.watcher import Watcher, is_called_by_project, is_project_code
+from opforge.inputs.watcher import is_called_by_project, is_project_code
 from opforge.setup_py.driver import pretence
 from opforge.setup_py.driver.interception import Described, Interception, Outcome, wrap
 from opforge.setup_py.driver.main import Driver
@@ -34,9 +34,7 @@ _ONLY_PASS_A_VARIABLE_ON = re.compile(r"opforge\..*|os|collections\.abc")
 class _Programs(Interception):
     """Skips installers too. Before the build it skips nothing else, since sources may be made."""
 
-    def __init__(self, request: dict[str, Any], watcher: Watcher, answer: dict[str, Any]) -> None:
-        super().__init__(request, watcher)
-        self._answer, self.has_build_begun = answer, False
+    has_build_begun = False
 
     def _stand_in(self, words: list[str], folder: str, environ: Any) -> Outcome | None:
         text = " ".join(words).removeprefix("/bin/sh -c ")

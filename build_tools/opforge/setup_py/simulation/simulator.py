@@ -130,10 +130,11 @@ class Simulator:
             "version": world.version,
         }
         request = {
-            "arguments": ["bdist_wheel"],
+            "command": "bdist_wheel",
             "describes": True,
             "environ": environ,
             "is_another_computer": world.is_another_computer,
+            "out": self._work / "dist",
             "output": output,
             "pretended_gpu": None if world.kind == "cpu" else gpu,
             "report": report,
@@ -141,6 +142,7 @@ class Simulator:
             "scratch": self._scratch,
             "toolkit": self._toolkit,
             "torch_label": world.torch_label,
+            "words": [],
             "work": self._work,
             "writable": self._writable,
         }

@@ -76,6 +76,7 @@ def _manylinux_faults(wheel: UnpackedWheel, tag: str, verdict: dict[str, Any]) -
     own.update(wheel.binaries.required_libraries)
     for library in at_claimed.get("libs_to_eliminate", []):
         is_provided = any(fnmatchcase(library, name) for name in provided_libraries.patterns())
+        is_provided = is_provided or wheel.binaries.expects_of_the_system(library)
         if not is_provided and os.path.basename(library) not in own:
             yield f"it needs {library}, which neither the wheel, torch nor every system has"
 

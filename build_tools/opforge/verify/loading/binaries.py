@@ -43,6 +43,11 @@ class WheelBinaries:
     """Whether its Python code may load a library whose symbols then serve every other."""
     required_libraries: Sequence[str] = ()
     """The file names of those in other distributions, which were checked when it was built."""
+    system_libraries: Sequence[str] = ()
+    """Patterns for those that it needs of the system on purpose."""
+
+    def expects_of_the_system(self, name: str) -> bool:
+        return any(fnmatchcase(name, pattern) for pattern in self.system_libraries)
 
     @property
     def damaged_libraries(self) -> list[str]:

@@ -58,6 +58,7 @@ def _foreign_needs(wheel: WheelBinaries) -> list[Need]:
         need
         for need in wheel.unmet_needs()
         if not provided_libraries.is_provided(need.name) and not providers.system_has(need.name)
+        if not wheel.expects_of_the_system(need.name)
     ]
 
 
@@ -89,7 +90,8 @@ def missing_libraries(wheel: WheelBinaries, site: LoadSite) -> Iterator[Fault]:
             yield Fault(
                 f"{text}, which is not in the wheel, in torch, in a requirement or on the system",
                 f"keep {name} in the project, name it in link-flags and do not exclude it; "
-                "or require the package that has it; or install it on the system",
+                "or require the package that has it; or, if users install it, list it in "
+                "system-libraries under [tool.opforge]",
             )
 
 

@@ -90,6 +90,7 @@ def check(
         raise BuildError(failure, *damaged, fix="replace that file, or exclude it")
     # A package may carry libraries for other processors too, of which nothing is known here.
     found = replace(found, all=[i for i in found.all if i.machine == target.platform.machine])
+    found = replace(found, system_libraries=project.settings.system_libraries)
     search_path = [*target.python.search_path, *sys.path]  # pip's isolation has its own folders
 
     def fatal(reasons: list[Fault]) -> Iterator[Fault]:
