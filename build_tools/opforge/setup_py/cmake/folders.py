@@ -22,6 +22,7 @@ from opforge.inputs.record import Record
 from opforge.launcher.settings import LaunchSettings
 from opforge.plan.model import BuildPlan
 from opforge.setup_py.cmake import variables
+from opforge.setup_py.cmake.trace import BuildInputs, rows_of_installed
 
 _CACHE, _RECORD, _DOWNLOADS = "CMakeCache.txt", "CMakeFiles/opforge-record", "_deps"
 
@@ -31,6 +32,7 @@ class CMakeFolders:
         self._plan, self._settings, self._log = plan, settings, context.log
         self._records: dict[str, Record] = {}
         self._temporary: list[str] = []
+        self._installed: list[state.Row] = []
 
     def configure(self, request: dict[str, Any]) -> tuple[int, str] | None:
         """Carries out a call of CMake. None for a folder that the user has configured."""
@@ -50,9 +52,11 @@ class CMakeFolders:
         is_repeated = folder in self._records  # and so meant to add to the earlier call
         earlier = self._records.get(folder) or self._bring_back(request, key)
         if earlier and earlier.notes["may_be_skipped"] and not is_repeated:
-            self._records[folder] = earlier
-            return 0, ""
-        return self._run(request | {"words": words}, key, earlier)
+            self._records[folder], outcome = earlier, (0, "")
+        else:
+            outcome = self._run(request | {"words": words}, key, earlier)
+        self._installed += rows_of_installed(self._records[folder].notes["installed"])
+        return outcome
 
     def compiles_in(self, folder: str) -> Iterator[dict[str, Any]]:
         """Those that its build may ask for."""
@@ -64,7 +68,7 @@ class CMakeFolders:
         """`environ` has the variables that the project's build was started with."""
         names = {"*", *variables.read_by_cmake(environ)} if self._records else set()
         for folder, record in self._records.items():
-            for row in (*record.rows, *record.notes["installed"]):
+            for row in (*record.rows, *self._installed):
                 if row.startswith(state.VARIABLE):
                     names.add(state.path_of(row))
                 else:
@@ -114,8 +118,6 @@ class CMakeFolders:
         return record if holds else None
 
     def _run(self, request: dict[str, Any], key: str, earlier: Record | None) -> tuple[int, str]:
-        from opforge.setup_py.cmake.trace import BuildInputs
-
         folder, environ = request["build"], request["environ"]
         file, trace = Path(folder, _RECORD), self._plan.build_dir / "trace.json"
         record = self._records[folder] = Record("", [], installed=[], unknown=["cmake"], targets=[])

@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import groupby
 from pathlib import Path
 
@@ -32,8 +32,8 @@ class BuildInputs(Observations):
         """The steps whose inputs cannot be known."""
         self.targets: list[str] = []
         """The custom ones that run whenever they are asked for, and only then."""
-        self.installed: list[state.Row] = []
-        """Of the files that are installed as they are."""
+        self.installed: list[str] = []
+        """The files and folders that are installed as they are."""
         self._python, self._environ = plan.target.python.executable, environ
         self._needed: set[str] = set()
         super().__init__(trace, plan.project, Path(folder), environ)
@@ -51,7 +51,8 @@ class BuildInputs(Observations):
         ):
             self.unknown.append(f"{name}({words[0]} ...)")
         elif name == "install" and words[0] in ("FILES", "PROGRAMS", "DIRECTORY"):
-            self._add_installed(_sections(words)[0][1], folder)
+            paths = (os.path.normpath(os.path.join(folder, n)) for n in _sections(words)[0][1])
+            self.installed += [path for path in paths if not f"{path}/".startswith(self._build)]
         elif name == "add_dependencies":
             self._needed.update(words[1:])
         elif name in _NAME_THEIR_INPUTS:
@@ -85,15 +86,14 @@ class BuildInputs(Observations):
                 if os.path.isdir(path) and "/" in word and name == "add_custom_command":
                     self.unknown.append(f"a custom command on {path}")
 
-    def _add_installed(self, names: Iterable[str], folder: str) -> None:
-        for path in (os.path.normpath(os.path.join(folder, name)) for name in names):
-            if not f"{path}/".startswith(self._build):
-                self.installed.append(state.describe(state.CONTENT, path))
-                for parent, _, below in os.walk(path):
-                    if "__pycache__" not in parent:
-                        self.installed.append(state.describe(state.LISTING, parent))
-                        paths = (f"{parent}/{name}" for name in below)
-                        self.installed += [state.describe(state.CONTENT, p) for p in paths]
+
+def rows_of_installed(paths: Iterable[str]) -> Iterator[state.Row]:
+    for path in paths:
+        yield state.describe(state.CONTENT, path)
+        for parent, _, names in os.walk(path):
+            if "__pycache__" not in parent:
+                yield state.describe(state.LISTING, parent)
+                yield from (state.describe(state.CONTENT, f"{parent}/{name}") for name in names)
 
 
 def _sections(words: list[str]) -> list[tuple[str, list[str]]]:
