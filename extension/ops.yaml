@@ -159,7 +159,7 @@ operators:
       fallback: normkernels._fallbacks:quantized_batch_norm
     backward: manual
 
-  # Private. `functional` calls it only where nothing records the call, so it is in no graph.
+  # Private. `functional` calls them only where nothing records the call, so they are in no graph.
 
   - schema: >-
       _normalize_rows(Tensor input, int[] normalized_shape, Tensor? weight, Tensor? bias,
@@ -168,6 +168,16 @@ operators:
     dispatch:
       CPU: cpu::normalize_rows_only
       fallback: normkernels._fallbacks:normalize_rows
+    backward: manual
+    exceptions:
+      fake: never traced
+      vmap: never mapped
+
+  - schema: _normalize_planes(Tensor input, Tensor? weight, Tensor? bias, float eps) -> Tensor
+    doc: The output of instance_norm, contiguous for any input, with no gradient.
+    dispatch:
+      CPU: cpu::normalize_planes_only
+      fallback: normkernels._fallbacks:normalize_planes
     backward: manual
     exceptions:
       fake: never traced

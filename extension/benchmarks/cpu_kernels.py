@@ -92,8 +92,8 @@ def main() -> None:
         print(f"{cell.name}: {times} us{' (disturbed)' * race.disturbed}", flush=True)
 
     timed = {cell: results[cell.name] for cell in every_cell if cell.name in results}
-    (arguments.out / "kernel-cells.md").write_text(report.page(timed, machine))
-    (arguments.out / "kernel-speed.svg").write_text(report.chart(timed))
+    (arguments.out / "operators.csv").write_text(report.cells_as_csv(timed))
+    (arguments.out / "operators.svg").write_text(report.chart(timed))
     print(f"\n{report.summary(timed)}\n{report.further_summaries(timed)}")
     print(f"Every cell, and a chart: {arguments.out}")
 

@@ -1,4 +1,4 @@
-"""The benchmark's results as Markdown and SVG."""
+"""The benchmark's results as Markdown, CSV and SVG."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -76,33 +76,15 @@ def further_summaries(results: Results) -> str:
     return _table(["All types and thread counts together", "Speedup"], rows)
 
 
-def _cell_row(cell: Cell, race: Race, rivals: Iterable[str]) -> list[str]:
-    def against(rival: str) -> str:
-        if rival not in race.seconds:
-            return "-"
-        speedup = _speedup(race, rival)
-        return f"**{speedup:.2f}**" if speedup < 1 and rival != "copy" else f"{speedup:.2f}"
-
-    ours = f"{race.seconds['ours'] * 1e6:.1f}{' ?' * race.disturbed}"
-    speedups = map(against, rivals)
-    return [cell.shape_name, cell.dtype, _passes(cell), str(cell.threads), ours, *speedups]
-
-
-def page(results: Results, machine: str) -> str:
-    command = "nox -s bench -- kernels" + " --no-compile" * ("compile" not in _rivals(results))
-    text = (
-        f"# CPU kernel speed: every cell\n\nWritten by `{command}` on {machine}.\n\n"
-        "Each row is one cell: an operator at one shape, type, pass and thread count. A rival's\n"
-        "column has its time divided by ours, so above 1 we are quicker. Losses, other than to\n"
-        "the copy, are bold. A `?` marks a cell that had to share a core with another process in\n"
-        "its best round.\n"
-    )
-    rivals = _rivals(results) | {"copy": "Copy"}
-    header = ["Shape", "Type", "Pass", "Threads", "Ours, µs", *rivals.values()]
-    for operator in dict.fromkeys(cell.operator for cell in results):
-        rows = [_cell_row(c, race, rivals) for c, race in results.items() if c.operator == operator]
-        text += f"\n## {operator}\n\n{_table(header, rows)}"
-    return text
+def cells_as_csv(results: Results) -> str:
+    """A line for each cell, with each contender's best time in microseconds."""
+    names = ["ours", *_rivals(results), "copy"]
+    lines = [["operator", "shape", "type", "pass", "threads", *names, "disturbed"]]
+    for cell, race in results.items():
+        times = [f"{race.seconds[n] * 1e6:.1f}" if n in race.seconds else "" for n in names]
+        where = [cell.operator, cell.shape_name, cell.dtype, _passes(cell), str(cell.threads)]
+        lines.append([*where, *times, str(int(race.disturbed))])
+    return "".join(f"{','.join(line)}\n" for line in lines)
 
 
 def chart(results: Results) -> str:

@@ -15,7 +15,8 @@ SAMPLE_SECONDS = 0.001
 RACE_SECONDS = 0.25
 LEAST_ROUNDS = 5
 WARM_UP_CALLS = 12
-WARM_UP_SECONDS = 0.008
+WARM_UP_SECONDS = 0.03
+HEAP_BYTES = 3 << 29
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,7 @@ def keep_freed_memory() -> None:
     libc = ctypes.CDLL(None)
     libc.mallopt(m_mmap_max, 0)
     libc.mallopt(m_trim_threshold, -1)
+    torch.ones(HEAP_BYTES, dtype=torch.uint8)  # the heap grows for some calls before it settles
 
 
 def describe_machine() -> str:

@@ -163,6 +163,20 @@ def test_nan_stays_in_its_row_or_channel(norm, layout, position, device):
         assert_accurate(actual[name].nan_to_num(), expected[name].nan_to_num(), name)
 
 
+@each([LAYER, RMS, GROUP, BATCH, BATCH_EVAL])
+@each_layout
+@pytest.mark.parametrize("spoiled", ["input", "gradient"])
+def test_infinity_leaves_finite_what_the_formula_does(norm, layout, spoiled, device):
+    tensors, grad = norm.arguments(layout(random(SHAPE, device))), torch.randn(SHAPE)
+    (tensors["input"] if spoiled == "input" else grad)[1, 4, 2, 36] = torch.inf
+    actual, _ = run(norm, tensors, grad)
+    expected, _ = run(norm.exact, {name: t.double() for name, t in tensors.items()}, grad)
+    assert not actual["weight"].isfinite().all()
+    for name, values in expected.items():
+        finite = values.isfinite()
+        assert_accurate(actual[name][finite], values[finite], name)
+
+
 def unaligned(x):
     return torch.cat([x.new_zeros(1), x.flatten()])[1:].view(x.shape)
 

@@ -24,7 +24,8 @@ def test_the_samples_cover_every_operator():
     names = torch._C._dispatch_get_all_op_names()
     declared = {name for name in names if name.startswith("normkernels::")}
     assert declared == {
-        f"normkernels::{name}" for name in [*NATIVES, *COMPOSITES, "_normalize_rows"]
+        f"normkernels::{name}"
+        for name in [*NATIVES, *COMPOSITES, "_normalize_rows", "_normalize_planes"]
     }
 
 

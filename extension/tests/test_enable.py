@@ -62,6 +62,23 @@ def test_accuracy_is_ours(norm, layout, dtype, device):
 
 
 @each(TORCHS)
+@each_layout
+@pytest.mark.parametrize(
+    ("size", "grad", "gain"), [(1e-8, 1e25, 1), (1e-8, 1e-25, 1e34), (1e8, 1e25, 1e-36)]
+)
+def test_gradients_whose_factors_leave_float32(norm, layout, size, grad, gain):
+    tensors = norm.arguments(layout(torch.randn(SHAPE) * size))
+    tensors["weight"] = (tensors["weight"].abs() + 0.5) * gain
+    if "var" in tensors:
+        tensors |= {"var": tensors["var"] * size**2, "mean": tensors["mean"] * size}
+    direction, exact = torch.randn(SHAPE) * grad, {n: t.double() for n, t in tensors.items()}
+    expected, _ = run(lambda *args: norm.formula(*args, 1e-30, torch.float64), exact, direction)
+    with normkernels.enable():
+        actual, _ = run(lambda *args: norm.call(*args, 1e-30), tensors, direction)
+    assert_accurate(actual["input"], expected["input"])
+
+
+@each(TORCHS)
 @each_type([torch.bfloat16, torch.float16])
 def test_16_bit_outputs_are_accurate(norm, dtype):
     tensors = norm.arguments((torch.randn(SHAPE) + 30).to(dtype)).values()

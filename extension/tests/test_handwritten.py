@@ -136,6 +136,18 @@ def test_lookalikes_are_skipped_with_the_reason(reason):
     assert torch.equal(torch.get_rng_state(), state)
 
 
+@pytest.mark.parametrize("name", RMS_NORMS)
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_inference_gives_what_training_does(name, mode):
+    converted = convert(Layer(RMS_NORMS[name], weighted=name != "no weight"))
+    for data, weight in itertools.product(TYPES, TYPES):
+        layer, x = copy.deepcopy(converted).to(weight), torch.randn(2, 1, WIDTH).to(data)
+        expected = layer(x)
+        with mode():
+            assert uses_kernel(layer, x)
+            torch.testing.assert_close(layer(x), expected, rtol=0, atol=0, check_stride=True)
+
+
 def test_other_calls_run_the_layers_own_code():
     theirs, x = Layer(rounded_first), torch.randn(3, WIDTH)
     ours, _ = converted_copy(theirs)

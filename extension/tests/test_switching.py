@@ -12,7 +12,7 @@ import torch.nn.functional as F
 import normkernels
 
 FORWARD = ["native_layer_norm", "native_group_norm", "native_batch_norm"]
-REPLACED = ["rms_norm", *FORWARD, *(f"{name}_backward" for name in FORWARD)]
+REPLACED = ["rms_norm", "instance_norm", *FORWARD, *(f"{name}_backward" for name in FORWARD)]
 
 
 @pytest.fixture(autouse=True)

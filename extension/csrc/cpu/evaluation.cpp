@@ -42,6 +42,7 @@ void evaluate_in(const BatchForward& problem, const Context& context) {
     // A larger mean could overflow when it is subtracted.
     constexpr R kLargestMean = std::numeric_limits<R>::max() * 0x1p-60;
     if (is_ordinary<R>(rstd[c]) && std::abs(mean[c]) < kLargestMean) continue;
+    if (std::isnan(mean[c]) || std::isnan(var[c])) continue;
     const wide::Set<R> set{data, layout.tile(0, c, 1), wide::Statistics::given, problem.input,
                            weight.data() + c};
     rstd[c] =

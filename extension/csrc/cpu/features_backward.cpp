@@ -1,4 +1,6 @@
 // group_norm, instance_norm and batch_norm, backward. They differ only in their Layout.
+#include <cmath>
+
 #include "cpu/tiling.h"
 #include "cpu/wide.h"
 
@@ -14,8 +16,8 @@ class Backward {
         tiling_(layout, context),
         weight_(problem.types.params, problem.weight, layout.channels, 1),
         sums_(tiling_.make_sums()),
-        coefficients_(4, tiling_.tile_channels(), tiling_.workers()),
-        is_wide_(1, tiling_.tile_channels(), tiling_.workers()),
+        coefficients_(5, tiling_.tile_channels(), tiling_.workers()),
+        flags_(2, tiling_.tile_channels(), tiling_.workers()),
         copies_(layout.samples == 1 ? 1 : tiling_.workers()),
         totals_(2, layout.channels, copies_) {}
 
@@ -42,14 +44,17 @@ class Backward {
     double* grad_bias = totals_.of(job.worker % copies_, 1) + job.first_channel;
     R *shift = coefficients_.of(job.worker, 0), *slope = coefficients_.of(job.worker, 1);
     R *offset = coefficients_.of(job.worker, 2), *gain = coefficients_.of(job.worker, 3);
-    bool* is_wide = is_wide_.of(job.worker);
+    // A set needs wide arithmetic for its rstd and weights, or else if its sums overflow.
+    bool *is_wide = flags_.of(job.worker, 0), *overflows = flags_.of(job.worker, 1);
 
     for (int64_t set = 0; set < job.sets; ++set) {
       is_wide[set] = !is_ordinary<R>(rstd[set]);
       for (int64_t c = set * width; c < (set + 1) * width; ++c) {
         shift[c] = mean[set];
         gain[c] = rstd[set] * weight[c];
+        is_wide[set] |= !is_representable<R>(double(rstd[set]) * weight[c]);
       }
+      is_wide[set] &= !std::isnan(rstd[set]);
     }
 
     ChannelMap map{problem_.input, problem_.grad_output, shift, slope, offset, gain};
@@ -70,12 +75,23 @@ class Backward {
         const Sums total{double(deviation), double(product), double(grad)};
         const double r = rstd[set];
         const GradientTerms terms = gradient_terms(total, r, inverse_count);
-        is_wide[set] = !is_ordinary<R>(r, terms);
+        const double set_slope = -terms.slope * r * r;
+        const double set_offset = (terms.rest * r * terms.slope - terms.offset) * r;
+        const bool fits = is_representable<R>(set_slope) && is_representable<R>(set_offset);
+        overflows[set] = !std::isnan(r) && !(is_ordinary<R>(r, terms) && fits);
         for (int64_t c = begin; c < end; ++c) {
-          slope[c] = -terms.slope * r * r;
-          offset[c] = (terms.rest * r * terms.slope - terms.offset) * r;
-          if (is_wide[set]) continue;
-          grad_weight[c] += (sums.product[c] - terms.rest * sums.grad[c]) * r;
+          slope[c] = set_slope;
+          offset[c] = set_offset;
+          sums.product[c] = (sums.product[c] - terms.rest * sums.grad[c]) * r;
+        }
+      }
+      for (const void* data : {problem_.grad_output, problem_.input}) {
+        job.clear_non_finite(type, data, coefficients_.of(job.worker, 4), overflows);
+      }
+      for (int64_t set = 0; set < job.sets; ++set) {
+        is_wide[set] |= overflows[set];
+        for (int64_t c = set * width; !is_wide[set] && c < (set + 1) * width; ++c) {
+          grad_weight[c] += sums.product[c];
           grad_bias[c] += sums.grad[c];
         }
       }
@@ -107,7 +123,7 @@ class Backward {
   const Reals<R> weight_;
   const Scratch<double> sums_;
   const Scratch<R> coefficients_;
-  const Scratch<bool> is_wide_;
+  const Scratch<bool> flags_;
   // Workers on different samples meet at a channel, so each has its own parameter gradients.
   const int64_t copies_;
   const Scratch<double> totals_;

@@ -19,7 +19,9 @@ class Forward {
         bias_(problem.types.params, problem.bias, layout.channels, 0),
         sums_(tiling_.make_sums()),
         moments_(1, tiling_.tile_channels(), tiling_.workers()),
-        reals_(kArrays, tiling_.tile_channels(), tiling_.workers()) {}
+        reals_(kArrays, tiling_.tile_channels(), tiling_.workers()),
+        is_wide_(1, tiling_.tile_channels(), tiling_.workers()),
+        transposes_(problem.contiguous_output && layout.runs > 1) {}
 
   void run() const {
     tiling_.for_jobs([&](const Job& job) {
@@ -30,7 +32,7 @@ class Forward {
 
  private:
   // A worker's arrays: the first has an entry for each set, the others for each channel.
-  enum Array { kSetShift, kShift, kSlope, kOffset, kArrays };
+  enum Array { kSetShift, kShift, kSlope, kOffset, kMarks, kArrays };
 
   R* array(const Job& job, Array which) const { return reals_.of(job.worker, which); }
 
@@ -100,6 +102,7 @@ class Forward {
     const R *weight = weight_.data() + job.first_channel, *bias = bias_.data() + job.first_channel;
     const Moments* moments = moments_.of(job.worker);
     R *shift = array(job, kShift), *slope = array(job, kSlope), *offset = array(job, kOffset);
+    bool* is_wide = is_wide_.of(job.worker);
     for (int64_t set = 0; set < job.sets; ++set) {
       const R set_shift = array(job, kSetShift)[set], rest = moments[set].rest;
       const R rstd = 1 / std::sqrt(moments[set].var + problem_.eps);
@@ -109,17 +112,62 @@ class Forward {
         offset[c] = bias[c] - rest * slope[c];
       }
       save(job.first_set + set, {set_shift + moments[set].rest, moments[set].var, rstd});
+      is_wide[set] = !is_ordinary<R>(rstd);
     }
-    tiling_.map(type, job.tile,
-                {problem_.input, nullptr, shift, slope, offset, nullptr, problem_.output, false});
+    const ChannelMap map{problem_.input, nullptr, shift, slope, offset, nullptr, problem_.output};
+    transposes_ ? map_to_planes(job, map) : tiling_.map(type, job.tile, map);
 
+    job.clear_non_finite(type, problem_.input, array(job, kMarks), is_wide);
     for (int64_t set = 0; set < job.sets; ++set) {
-      if (is_ordinary<R>(static_cast<R*>(problem_.rstd)[job.first_set + set])) continue;
-      const wide::Set<R> elements{type, job.tile_of(set), wide::Statistics::centered,
-                                  problem_.input, weight + set * width};
+      if (!is_wide[set]) continue;
+      wide::Set<R> elements{type, job.tile_of(set), wide::Statistics::centered, problem_.input,
+                            weight + set * width};
+      if (transposes_) {  // its elements go to their places, and are normalized there
+        const Tile tile = elements.tile;
+        copy_to_planes(advanced(problem_.input, tile.offset, element_bytes(type)), tile);
+        elements.tile = {in_planes(tile.offset), 1, 0, width, tile.runs, tile.runs};
+        elements.input = problem_.output;
+      }
       save(job.first_set + set,
            wide::normalize(elements, bias + set * width, problem_.eps, {}, problem_.output));
     }
+  }
+
+  // Where an element of channels-last input belongs in contiguous output.
+  int64_t in_planes(int64_t index) const {
+    const int64_t position = index / layout_.channels, channel = index % layout_.channels;
+    const int64_t sample = position / layout_.runs;
+    return (sample * layout_.channels + channel) * layout_.runs + position % layout_.runs;
+  }
+
+  // `values` are laid out as the tile's elements are.
+  void copy_to_planes(const void* values, const Tile& tile) const {
+    const DType type = problem_.types.data;
+    void* planes = advanced(problem_.output, in_planes(tile.offset), element_bytes(type));
+    const auto transpose = OPFORGE_ISA_SELECT(transpose);
+    transpose(type, values, tile.run_stride, planes, layout_.runs, tile.runs, tile.channels);
+  }
+
+  // Maps a few positions at a time into the cache, and transposes them from there.
+  void map_to_planes(const Job& job, const ChannelMap& map) const {
+    const DType type = problem_.types.data;
+    const int64_t bytes = element_bytes(type);
+    const int64_t most = std::min(layout_.runs, transposed_run(type, layout_.channels));
+    tiling_.for_splits(job.tile, [&](int64_t, const Tile& piece) {
+      const Scratch<char> room(1, most * layout_.channels * bytes);
+      for (int64_t run = 0; run < piece.runs; run += most) {
+        Tile block = piece;
+        block.runs = std::min(most, piece.runs - run);
+        block.offset = 0;
+        ChannelMap own = map;
+        const int64_t start = piece.offset + run * piece.run_stride;
+        own.input = advanced(map.input, start, bytes);
+        own.output = room[0];
+        OPFORGE_ISA_SELECT(map_tile)(type, block, own);
+        block.offset = start;
+        copy_to_planes(room[0], block);
+      }
+    });
   }
 
   const GroupForward problem_;
@@ -129,6 +177,8 @@ class Forward {
   const Scratch<double> sums_;
   const Scratch<Moments> moments_;
   const Scratch<R> reals_;
+  const Scratch<bool> is_wide_;
+  const bool transposes_;
 };
 
 void forward(const GroupForward& problem, const Layout& layout, const Context& context) {

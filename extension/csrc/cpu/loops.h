@@ -49,6 +49,7 @@ struct ByteRange {
 struct RowRange {
   int64_t begin, end;
   bool streaming;
+  int64_t input_stride = 0;  // from one row to the next; forward only
 };
 
 // A row's parameters, from arrange_reals.
@@ -63,6 +64,15 @@ OPFORGE_ISA_DECLARE(void from_reals(DType type, const void* from, void* to, int6
 // which only bfloat16 needs.
 OPFORGE_ISA_DECLARE(const void* arrange_reals(DType type, const void* reals, float* room,
                                               int64_t count));
+
+// to[column * to_stride + row] = from[row * from_stride + column]. The side with the longer stride
+// is prefetched, for a next call that goes on where each of its runs ends.
+OPFORGE_ISA_DECLARE(void transpose(DType type, const void* from, int64_t from_stride, void* to,
+                                   int64_t to_stride, int64_t rows, int64_t columns));
+
+// Makes NaN the real in `marks` of each of the tile's channels that holds a NaN or an infinity.
+OPFORGE_ISA_DECLARE(void mark_non_finite(DType type, const Tile& tile, const void* data,
+                                         void* marks));
 
 // Here the parameters are real arrays, and never absent; nor is a bias when `centered`.
 OPFORGE_ISA_DECLARE(void normalize_rows(const RowForward& problem, const Arranged& arranged,

@@ -8,6 +8,8 @@ namespace {
 constexpr int64_t kRowsPerBlock = 128;
 // Each thread has parameter gradients of its own. This keeps them small beside its rows.
 constexpr int64_t kLeastRowsPerPart = 8;
+// Of strided input, this many rows are read before turning to their neighbours.
+constexpr int64_t kBlockRows = 64;
 // Up to this many, a thread converts the parameters sooner than it gets them from another's cache.
 constexpr int64_t kMostOwnParameters = 8192;
 
@@ -25,23 +27,65 @@ void with_parameters(RowForward problem, Body body) {
                          arrange(data, problem.bias, room[1], biases)});
 }
 
+// Normalizes rows that are not contiguous, a run of equally spaced ones at a time. If the columns
+// lie apart, a few rows are first gathered in the cache.
+template <class R>
+void normalize_strided(const RowForward& problem, const Arranged& arranged, const RowRange& range) {
+  const auto& [sizes, strides, column] = *problem.input_strides;
+  const DType type = problem.types.data;
+  const int64_t cols = problem.cols, bytes = element_bytes(type);
+  const bool gathers = column != 1;
+  // An odd number of cache lines spreads the gathered rows over the cache's sets.
+  const int64_t gathered_stride = (divide_up(cols * bytes, kCacheLine) | 1) * kCacheLine / bytes;
+  const int64_t most = gathers ? std::min(sizes[2], transposed_run(type, cols)) : kBlockRows;
+  const Scratch<char> room(gathers, most * gathered_stride * bytes);
+  const auto normalize_run = [&](int64_t row, int64_t count) {
+    const int64_t outer = row / sizes[2], inner = row % sizes[2];
+    const int64_t start =
+        outer / sizes[1] * strides[0] + outer % sizes[1] * strides[1] + inner * strides[2];
+    RowForward run = problem;
+    run.input = advanced(problem.input, start, bytes);
+    run.output = advanced(problem.output, row * cols, bytes);
+    run.mean = advanced(problem.mean, row, sizeof(R));
+    run.rstd = advanced(problem.rstd, row, sizeof(R));
+    if (gathers) {
+      OPFORGE_ISA_SELECT(transpose)(type, run.input, column, room[0], gathered_stride, cols, count);
+      run.input = room[0];
+    }
+    const RowRange rows{0, count, range.streaming, gathers ? gathered_stride : strides[2]};
+    OPFORGE_ISA_SELECT(normalize_rows)(run, arranged, rows);
+  };
+  // Runs that are interleaved in memory, as heads are, take turns while their pages are at hand.
+  const int64_t group = sizes[2] * (!gathers && strides[1] < strides[2] ? sizes[1] : 1);
+  for (int64_t first = range.begin / group * group; first < range.end; first += group) {
+    for (int64_t inner = 0; inner < sizes[2]; inner += most) {
+      for (int64_t row = first + inner; row < first + group; row += sizes[2]) {
+        const int64_t begin = std::max(row, range.begin);
+        const int64_t end = std::min(row + std::min(most, sizes[2] - inner), range.end);
+        if (begin < end) normalize_run(begin, end - begin);
+      }
+    }
+  }
+}
+
 template <class R>
 void forward(const RowForward& problem, const Context& context) {
   const int64_t rows = problem.rows, cols = problem.cols;
   const bool streaming =
       should_stream(problem.output, problem.types.data, rows * cols, cols, context);
   const int64_t parts = std::min(rows, useful_threads(rows * cols, context));
-  const auto normalize = OPFORGE_ISA_SELECT(normalize_rows);
+  const auto normalize =
+      problem.input_strides ? normalize_strided<R> : OPFORGE_ISA_SELECT(normalize_rows);
   if (cols <= kMostOwnParameters) {
     return in_parts(context, rows, parts, [&](int64_t, int64_t begin, int64_t end) {
       with_parameters<R>(problem, [&](const RowForward& own, const Arranged& arranged) {
-        normalize(own, arranged, {begin, end, streaming});
+        normalize(own, arranged, {begin, end, streaming, cols});
       });
     });
   }
   with_parameters<R>(problem, [&](const RowForward& shared, const Arranged& arranged) {
     in_parts(context, rows, parts, [&](int64_t, int64_t begin, int64_t end) {
-      normalize(shared, arranged, {begin, end, streaming});
+      normalize(shared, arranged, {begin, end, streaming, cols});
     });
   });
 }

@@ -7,6 +7,7 @@
 // The functions are static so that each instruction set keeps its own copy.
 #pragma once
 
+#include <cfloat>
 #include <type_traits>
 
 namespace normkernels::cpu {
@@ -50,7 +51,7 @@ static inline GradientTerms gradient_terms(const Sums& sums, double rstd, double
 }
 
 // Whether the vector kernels, computing in R, are far from overflow and underflow with this rstd.
-// The other sets, and those with a NaN, go to cpu/wide.h.
+// The other sets go to cpu/wide.h, unless a NaN or an infinity in their data is the cause.
 template <class R>
 static inline bool is_ordinary(double rstd) {
   constexpr double kLimit = std::is_same_v<R, float> ? 0x1p30 : 0x1p250;
@@ -60,6 +61,15 @@ static inline bool is_ordinary(double rstd) {
 template <class R>
 static inline bool is_ordinary(double rstd, const GradientTerms& terms) {
   return is_ordinary<R>(rstd) && __builtin_isfinite(terms.rest + terms.slope + terms.offset);
+}
+
+// Whether R holds a coefficient with all its digits.
+template <class R>
+static inline bool is_representable(double value) {
+  constexpr bool kIsFloat = std::is_same_v<R, float>;
+  const double size = __builtin_fabs(value);
+  return size == 0 ||
+         (size >= (kIsFloat ? FLT_MIN : DBL_MIN) && size <= (kIsFloat ? FLT_MAX : DBL_MAX));
 }
 
 }  // namespace normkernels::cpu

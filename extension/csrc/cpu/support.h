@@ -41,12 +41,31 @@ inline bool is_large(DType type, int64_t elements, const Context& context) {
   return elements * element_bytes(type) >= int64_t{4 << 20} * std::min(context.threads, 4);
 }
 
-// Whether to write an output past the cache, which saves reading it first. It pays only for a large
-// one, and needs each run of `length` to start a cache line.
+// Whether to write an output past the cache, which saves reading it first. That pays only if it
+// does not fit there beside its input, or the next operator would have to fetch it from memory.
+// Each run of `length` must start a cache line.
 inline bool should_stream(const void* output, DType type, int64_t elements, int64_t length,
                           const Context& context) {
-  return is_large(type, elements, context) && length * element_bytes(type) % kCacheLine == 0 &&
+  constexpr int64_t kCoresPerCache = 8;
+  const int64_t cache = context.cache_bytes * divide_up(context.threads, kCoresPerCache);
+  return 2 * elements * element_bytes(type) >= cache &&
+         length * element_bytes(type) % kCacheLine == 0 &&
          reinterpret_cast<uintptr_t>(output) % kCacheLine == 0;
+}
+
+// How many positions of a feature map to transpose at a time: whole cache lines of each channel,
+// and few enough to stay in the cache.
+inline int64_t transposed_run(DType type, int64_t channels) {
+  constexpr int64_t kBlockBytes = 16 << 10, kLeastLines = 4;
+  const int64_t lines = std::max(kBlockBytes / kCacheLine / channels, kLeastLines);
+  return lines * kCacheLine / element_bytes(type);
+}
+
+// The address of an element, or null if the array is absent.
+template <class Void>
+Void* advanced(Void* array, int64_t index, int64_t bytes) {
+  using Byte = std::conditional_t<std::is_const_v<Void>, const char, char>;
+  return array ? static_cast<Byte*>(array) + index * bytes : nullptr;
 }
 
 // Uninitialized arrays of equal length, each on cache lines of its own, for one or more workers.

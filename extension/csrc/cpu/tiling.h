@@ -27,6 +27,16 @@ struct Job {
 
   // The elements of the tile's set number `set`.
   Tile tile_of(int64_t set) const;
+  // Clears `flags` for each set that has a NaN or an infinity in `data`. `room` is for a real of
+  // each channel.
+  template <class R>
+  void clear_non_finite(DType type, const void* data, R* room, bool* flags) const {
+    if (std::find(flags, flags + sets, true) == flags + sets) return;
+    std::fill_n(room, tile.channels, 0);
+    OPFORGE_ISA_SELECT(mark_non_finite)(type, tile, data, room);
+    const int64_t width = tile.channels / sets;
+    for (int64_t c = 0; c < tile.channels; ++c) flags[c / width] &= room[c] == 0;
+  }
 };
 
 // Either several workers each take whole tiles, or one goes through them and splits each.

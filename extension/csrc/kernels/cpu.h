@@ -7,12 +7,16 @@
 
 namespace normkernels::cpu {
 
+// The size of the processor's last-level cache, or a guess.
+int64_t last_level_cache_bytes();
+
 struct Context {
   using Task = void (*)(void* state, int64_t index);
 
   int threads;
   // Calls task(state, index) for each index in [0, count), in any order, and waits for all.
   void (*parallel_for)(int64_t count, Task task, void* state);
+  int64_t cache_bytes = last_level_cache_bytes();
 };
 
 void run(const RowForward& problem, const Context& context);

@@ -16,6 +16,12 @@ struct Types {
   DType params;  // weight, bias and their gradients: `data`, or float32 beside 16-bit data
 };
 
+// Where the rows of a matrix lie: its row index runs over three dimensions, the last one quickest.
+// Either that one or the columns have a stride of 1.
+struct RowStrides {
+  int64_t sizes[3], strides[3], column;
+};
+
 // layer_norm and rms_norm: each row of a [rows, cols] matrix is normalized by itself.
 struct RowForward {
   Types types;
@@ -27,9 +33,10 @@ struct RowForward {
   const void* weight;    // optional [cols]
   const void* bias;      // optional [cols], layer_norm only
   void* output;
-  void* sum;   // input + residual; given exactly when `residual` is
-  void* mean;  // optional statistics [rows]
-  void* rstd;  // optional statistics [rows]
+  void* sum;                                  // input + residual; given exactly when `residual` is
+  void* mean;                                 // optional statistics [rows]
+  void* rstd;                                 // optional statistics [rows]
+  const RowStrides* input_strides = nullptr;  // optional; only on the CPU, and with no `residual`
 };
 
 struct RowBackward {
@@ -63,9 +70,10 @@ struct GroupForward {
   const void* weight;  // optional [channels]
   const void* bias;    // optional [channels]
   void* output;
-  void* mean;  // statistics [batch, groups]
-  void* rstd;  // statistics [batch, groups]
-  void* var;   // optional statistics [batch, groups], biased
+  void* mean;                      // statistics [batch, groups]
+  void* rstd;                      // statistics [batch, groups]
+  void* var;                       // optional statistics [batch, groups], biased
+  bool contiguous_output = false;  // for channels-last input too; only on the CPU
 };
 
 struct GroupBackward {

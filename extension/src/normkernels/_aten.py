@@ -61,31 +61,52 @@ def original_kept(name: str, key: str, report_error: Callable[[bytes], object]) 
         del library  # which removes its kernels
 
 
-@contextlib.contextmanager
-def own_rms_norm() -> Iterator[None]:
-    """Serves rms_norm on the CPU as `functional` does, for the length of the block.
+def _rms_norm(input: Tensor, shape: Any, weight: Any = None, eps: Any = None) -> Tensor | None:
+    if not is_eager(input, weight, None) or may_be_repeated():
+        return None
+    return _served.rms_norm(input, shape, weight, eps)
 
-    There it is a composite, with no kernel to replace. One for the key CPU would keep compilers
-    from decomposing it, and a backward kernel that we lent torch would have to outlast `disable()`.
+
+def _instance_norm(input: Tensor, weight: Any, bias: Any, *rest: Any) -> Tensor | None:
+    """Spares the composite's copy of the input, if nothing is saved or tracked."""
+    mean, var, use_input_stats, momentum, eps, _ = rest
+    if (
+        not (is_eager(input, weight, bias) and use_input_stats and mean is None and var is None)
+        or _served.is_recorded(input, weight, bias)
+        or (weight is None and bias is not None)  # which torch refuses in some types
+    ):
+        return None
+    return _served.channel_norm(input, None, None, weight, bias, True, momentum, eps, True)
+
+
+COMPOSITES: dict[str, Callable[..., Tensor | None]] = {
+    "rms_norm": _rms_norm,
+    "instance_norm": _instance_norm,
+}
+
+
+@contextlib.contextmanager
+def composite_served(name: str) -> Iterator[None]:
+    """Serves one of COMPOSITES on the CPU as `functional` does, for the length of the block.
+
+    A composite has no kernel to replace. One for the key CPU would keep compilers from decomposing
+    it, and a backward kernel that we lent torch would have to outlast `disable()`.
     """
-    op = torch.ops.aten.rms_norm.default
+    op, serve = getattr(torch.ops.aten, name).default, COMPOSITES[name]
     composite = torch.library.get_kernel(op, "AutogradCPU")
 
     @_private.hidden_from_compiler
-    def autograd(keys: Any, input: Tensor, shape: Any, weight: Any = None, eps: Any = None) -> Any:
-        served = is_eager(input, weight, None) and not may_be_repeated()
-        output = _served.rms_norm(input, shape, weight, eps) if served else None
-        return composite.call_boxed(keys, input, shape, weight, eps) if output is None else output
+    def autograd(keys: Any, *args: Any) -> Any:
+        output = serve(*args)
+        return composite.call_boxed(keys, *args) if output is None else output
 
     # For calls that pass autograd by, as in inference mode. Those on every device come here.
     @_private.hidden_from_compiler
-    def below(keys: Any, input: Tensor, shape: Any, weight: Any = None, eps: Any = None) -> Any:
-        served = is_eager(input, weight, None) and not torch.is_grad_enabled()
-        output = _served.rms_norm(input, shape, weight, eps) if served else None
+    def below(keys: Any, *args: Any) -> Any:
+        output = None if torch.is_grad_enabled() else serve(*args)
         if output is not None:
             return output
-        rest = keys.remove(torch.DispatchKey.BackendSelect)
-        return op.redispatch(rest, input, shape, weight, eps)
+        return op.redispatch(keys.remove(torch.DispatchKey.BackendSelect), *args)
 
     # torch.compile remembers which key has a kernel.
     remembered = getattr(op, "_dispatch_cache", {})

@@ -86,8 +86,8 @@ def _switch(keys: set[str]) -> set[str]:
 def _replace_kernels(key: str) -> contextlib.ExitStack:
     library = _compiled_library(key)
     with contextlib.ExitStack() as undo, _no_warning_about_overrides():
-        if key == "CPU":
-            undo.enter_context(_aten.own_rms_norm())
+        for name in _aten.COMPOSITES if key == "CPU" else ():
+            undo.enter_context(_aten.composite_served(name))
         for name in _aten.operators(key):
             undo.enter_context(_aten.original_kept(name, key, library.normkernels_set_error))
             if handle := library.normkernels_replace(name.encode()):

@@ -45,6 +45,10 @@ def normalize_rows(
     return rms_norm_forward(input, shape, weight, eps)[0]
 
 
+def normalize_planes(input: Tensor, weight: Any, bias: Any, eps: float) -> Any:
+    return group_norm_forward(input.contiguous(), None, weight, bias, eps)[0]
+
+
 # The composite operators, as in csrc/ops/composites.cpp.
 
 

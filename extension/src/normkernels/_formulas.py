@@ -37,7 +37,7 @@ def normalize(values: Tensor, dims: list[int], eps: float, *, centered: bool) ->
         scaled = scaled - offset
         mean = pivot + offset.detach() * unit
     else:
-        unit = high.maximum(-low).clamp(min=1)
+        unit = high.maximum(-low).clamp(1, torch.finfo(values.dtype).max)
         scaled = values / unit
         mean = torch.zeros_like(unit)
     var = (scaled * scaled).mean(dims, keepdim=True)
@@ -70,7 +70,7 @@ def renormalize(
         normalized = normalized - normalized.mean(dims, keepdim=True)
     # Equal to 1, with the derivatives of (rstd as a function of the values) / rstd.
     power = (normalized * normalized).mean(dims, keepdim=True)
-    drift = (power - power.detach() + 1).rsqrt()
+    drift = (power - power.detach() + 1).nan_to_num(1).rsqrt()
     return normalized * drift, rstd * drift
 
 

@@ -7,13 +7,18 @@ import functools
 from typing import Any
 
 import torch
-from torch import Tensor
-from torch.compiler import is_compiling
+from torch import Tensor, is_grad_enabled
+from torch.autograd import forward_ad
+from torch.compiler import is_compiling, is_dynamo_compiling
+from torch.nn import Parameter
 from torch.nn.utils import parametrize
+from torch.overrides import has_torch_function_unary
 
 from . import _layouts, _private
 from ._dispatch import may_be_repeated
 from ._form import Casts, Form, compute
+from ._native import normalize_rows
+from ._private import are_transforms_active, count_dispatch_modes, has_tracing_state
 from ._recognition import NotRecognized, recognize
 from ._served import are_plain
 from ._snapshot import Snapshot
@@ -23,6 +28,7 @@ __all__ = ["Casts", "Form", "adopt", "new_converted", "restore", "set_class"]
 _FORM = "_normkernels_form"
 _SNAPSHOT = "_normkernels_snapshot"
 
+_IS_COMPLETE = _private.is_complete
 _HAS_CUDA_KERNELS = _private.has_kernel("normkernels::rms_norm_forward", "CUDA")
 
 
@@ -33,11 +39,47 @@ def _is_current(module: torch.nn.Module) -> bool:
 
 
 def _run(module: torch.nn.Module, x: Any) -> Tensor | None:
-    """Returns None for a call that is left to the layer's own code."""
-    if not _is_current(module):
+    """Returns None for a call that is left to the layer's own code.
+
+    In decoding the caches are cold, and each call of a Python function takes longer than the
+    kernel. So the usual call of inference has its tests, as in `is_eager`, written out here.
+    """
+    state = module.__dict__
+    snapshot = state.get(_SNAPSHOT)
+    if snapshot is None or not snapshot.holds_for(module):
         return None
+    name, offset, eps, _, casts = state[_FORM]
+    weight = state["_parameters"].get(name)
+    if (
+        _IS_COMPLETE
+        and not (is_grad_enabled() or offset)
+        and type(x) is Tensor
+        and type(weight) is Parameter
+        and forward_ad._current_level < 0
+        and not (has_torch_function_unary(x) or count_dispatch_modes())
+        and not (are_transforms_active() or has_tracing_state())
+        and x.is_cpu
+        and (dtype := x.dtype) is weight.dtype
+        and (found := casts.get((dtype, dtype))) is not None
+        and found[1] is found[2] is dtype
+        and type(eps := state.get(eps, eps)) is float
+    ):
+        try:
+            if x.is_contiguous():
+                if found[0] is torch.float32:
+                    return normalize_rows(x, weight.shape, weight, None, eps, False)
+                return normalize_rows(x, weight.shape, None, None, eps, False).mul_(weight)
+        except RuntimeError:
+            pass  # the kernel makes the remaining checks
+    return None if is_compiling() else _run_any(module, x)
+
+
+def _run_any(module: torch.nn.Module, x: Any) -> Tensor | None:
     form: Form = module.__dict__[_FORM]
     weight = getattr(module, form.weight) if form.weight else None
+    eps = getattr(module, form.eps) if type(form.eps) is str else form.eps
+    if type(eps) is not float:
+        return None
     if not (
         are_plain(x, weight)
         and not may_be_repeated()
@@ -48,9 +90,6 @@ def _run(module: torch.nn.Module, x: Any) -> Tensor | None:
         and (weight is None or weight.shape == x.shape[-1:])
         and (casts := form.casts.get((x.dtype, None if weight is None else weight.dtype)))
     ):
-        return None
-    eps = getattr(module, form.eps) if isinstance(form.eps, str) else form.eps
-    if type(eps) is not float:
         return None
     if not form.keeps_strides or _layouts.is_row_major(x):
         return compute(x, weight, form.offset, eps, casts)
@@ -68,7 +107,7 @@ def converted_class(original: Any) -> Any:
     @functools.wraps(original.forward)
     def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
         # A compiler does best with the layer's own code, which it can fuse with its neighbours.
-        is_simple = len(args) == 1 and not kwargs and not is_compiling()
+        is_simple = len(args) == 1 and not kwargs and not is_dynamo_compiling()
         output = _run(self, args[0]) if is_simple else None
         return original.forward(self, *args, **kwargs) if output is None else output
 

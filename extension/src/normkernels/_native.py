@@ -134,13 +134,14 @@ eager_batch_norm = eagerly(_ops.batch_norm_forward, BatchNorm)
 eager_add_rms_norm = eagerly(_ops.add_rms_norm_forward, AddRmsNorm)
 _eager_layer_norm = eagerly(_ops.layer_norm_forward, LayerNorm)
 _eager_rms_norm = eagerly(_ops.rms_norm_forward, RmsNorm)
-_normalize_rows = without_autograd(_ops._normalize_rows)
+normalize_rows = without_autograd(_ops._normalize_rows)
+normalize_planes = without_autograd(_ops._normalize_planes)
 
 
 def eager_row_norm(x: Any, shape: Any, weight: Any, bias: Any, eps: Any, centered: bool) -> Tensor:
     """The output of layer_norm if `centered`, or else of rms_norm, where `is_eager` holds."""
     if not (is_grad_enabled() and any_requires_grad(x, weight, bias)):
-        return _normalize_rows(x, shape, weight, bias, eps, centered)
+        return normalize_rows(x, shape, weight, bias, eps, centered)
     if centered:
         return _eager_layer_norm(x, shape, weight, bias, eps)[0]
     return _eager_rms_norm(x, shape, weight, eps)[0]

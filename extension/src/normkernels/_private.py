@@ -29,6 +29,7 @@ after_autograd = _find("_C._after_autograd_keyset")
 count_dispatch_modes = _find("_C._len_torch_dispatch_stack")
 below_autograd = _find("_C._AutoDispatchBelowADInplaceOrView")
 saving_hooks = _find("_C._autograd._top_saved_tensors_default_hooks")
+has_tracing_state = getattr(torch._C, "_is_tracing", bool)
 unwrap_if_dead = _find("_C._functorch.unwrap_if_dead")
 # What tensors are while torch.compile or torch.export traces.
 traced_types = (

@@ -132,7 +132,7 @@ def check_drop_ins(is_compiled: bool) -> Iterator[str]:
 
 
 def check_coverage() -> Iterator[str]:
-    checked = {"quantized_batch_norm", "_normalize_rows", *CASES}
+    checked = {"quantized_batch_norm", "_normalize_rows", "_normalize_planes", *CASES}
     checked.update(*(case[3].split() for case in CASES.values()))
     names = torch._C._dispatch_get_all_op_names()
     present = {name.partition("::")[2] for name in names if name.startswith("normkernels::")}

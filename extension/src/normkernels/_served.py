@@ -37,13 +37,13 @@ def _is_dense(tensor: Tensor) -> bool:
     return tensor.layout == torch.strided and not tensor.is_nested
 
 
-def _is_recorded(input: Tensor, weight: Tensor | None) -> bool:
+def is_recorded(input: Tensor, *parameters: Tensor | None) -> bool:
     """Whether autograd saves tensors for this call now, and not later in a compiled graph."""
     return (
         is_grad_enabled()
         and not is_compiling()
-        and are_plain(input, weight)
-        and _private.any_requires_grad(input, weight)
+        and are_plain(input, *parameters)
+        and _private.any_requires_grad(input, *parameters)
         and _is_dense(input)
     )
 
@@ -130,7 +130,7 @@ def rms_norm(
 ) -> Tensor | None:
     """With `copies`, the backward pass does not mind if the input or the weight has changed."""
     data = input
-    if _is_recorded(input, weight):
+    if is_recorded(input, weight):
         # torch's composite saves a float32 copy of 16-bit input, and for the weight's gradient
         # alone, neither argument. Programs rely on that, as in `h += block(norm(h))`.
         copies = copies or (input.is_cpu and not input.requires_grad)
@@ -231,6 +231,11 @@ def channel_norm(
         and _may_use(input, mean, var, bias if weight is None else weight, training)
     ):
         return None
+    if per_sample and training and mean is None and eager and not is_recorded(input, weight, bias):
+        if input.numel() == input.shape[0] * input.shape[1]:
+            return None
+        output: Tensor | None = _on_channels(_native.normalize_planes, input, weight, bias, eps)
+        return output
     data = (
         input.contiguous()
         if per_sample

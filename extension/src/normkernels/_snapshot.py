@@ -1,9 +1,7 @@
 """Notices when a layer's code, or anything that it reads, is no longer what was examined."""
 
-import functools
-import operator
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
@@ -16,8 +14,6 @@ _CONSTANT = (
 )
 # Where a wrapper of Python's own keeps what it calls.
 _WRAPPED = ("fget", "func", "__func__", "__self__")
-
-Read = Callable[[], Any]
 
 
 def _names_in(code: types.CodeType) -> Iterator[str]:
@@ -48,7 +44,10 @@ class Snapshot:
     def __init__(self, module: torch.nn.Module, live: set[Any]) -> None:
         self._names, self._strings = {"forward"}, set[str]()
         self._reached: dict[int, Any] = {id(module): None, id(type(module)): type(module)}
-        self._reads: dict[tuple[int, str], tuple[Read, Any]] = {}
+        # Each has a value as it was, after where it is found.
+        self._items: dict[tuple[int, str], tuple[Mapping[str, Any], str, Any]] = {}
+        self._attributes: dict[int, tuple[Any, str, Any]] = {}
+        self._containers: dict[int, tuple[Any, Any]] = {}
         own, size = vars(module), None
         while size != (size := (len(self._names), len(self._reached))):
             for name in self._names & own.keys() - live:
@@ -56,18 +55,30 @@ class Snapshot:
             for owner in list(self._reached.values()):
                 self._look_into(owner)
         # An attribute that is set later would hide a method, or the default of a `getattr`.
-        used = self._strings | own.keys() | {name for _, name in self._reads}
-        self._own = [(name, own.get(name)) for name in self._names & used - live - {"forward"}]
-        self._others = list(self._reads.values())
+        names = self._names - live - {"forward"}
+        used = [
+            n
+            for n in names
+            if n in own or n in self._strings or (id(type(module)), n) in self._items
+        ]
+        self._checks: tuple[Any, ...] = (
+            tuple((name, own.get(name)) for name in used),
+            *(tuple(found.values()) for found in (self._items, self._attributes, self._containers)),
+        )
 
     def holds_for(self, module: torch.nn.Module) -> bool:
-        for read, value in self._others:
-            if read() is not value:
-                return False
-        for name, value in self._own:  # noqa: SIM110, as a generator would take twice as long
+        """Each call of the layer asks this, so it has plain loops."""
+        own, items, attributes, containers = self._checks
+        for name, value in own:
             if module.__dict__.get(name) is not value:
                 return False
-        return True
+        for namespace, name, value in items:
+            if (namespace[name] if name in namespace else None) is not value:  # noqa: SIM401
+                return False
+        for owner, name, value in attributes:
+            if getattr(owner, name) is not value:
+                return False
+        return not containers or all(now == before for now, before in containers)
 
     def __deepcopy__(self, memo: Any) -> "Snapshot":
         return self
@@ -80,17 +91,16 @@ class Snapshot:
             for item in value:
                 self._reach(name, item)
         elif isinstance(value, dict | list | set) and _holds_constants(value):
-            self._reads[id(value), ""] = functools.partial(operator.eq, value, value.copy()), True
+            self._containers[id(value)] = value, value.copy()
         elif not isinstance(value, _CONSTANT):
             has_attributes = hasattr(value, "__dict__") or isinstance(value, property)
             if isinstance(value, torch.Tensor | dict | list | set) or not has_attributes:
                 raise NotRecognized(f"it reads `{name}`, which could change unnoticed")
             self._reached.setdefault(id(value), value)
 
-    def _record(self, owner: Any, name: str, read: Read) -> None:
-        self._reads[id(owner), name] = read, read()
-        if name != "__code__":
-            self._reach(name, read())
+    def _record(self, owner: Any, namespace: Mapping[str, Any], name: str) -> None:
+        self._items[id(owner), name] = namespace, name, namespace.get(name)
+        self._reach(name, namespace.get(name))
 
     def _look_into(self, owner: Any) -> None:
         if isinstance(owner, types.FunctionType):
@@ -101,13 +111,15 @@ class Snapshot:
             present = {name for namespace in namespaces for name in namespace}
             for base, namespace in zip(bases, namespaces, strict=True):
                 for name in self._names & (present | self._strings):
-                    self._record(base, name, functools.partial(namespace.get, name))
+                    self._record(base, namespace, name)
         elif owner is not None:
             attributes = getattr(owner, "__dict__", {})
             is_torchs = isinstance(owner, types.ModuleType) and _is_torchs(owner.__name__)
             for name in self._names & attributes.keys():
+                if attributes[name] is owner:
+                    continue
                 if not is_torchs or isinstance(attributes[name], types.FunctionType | type(torch)):
-                    self._record(owner, name, functools.partial(attributes.get, name))
+                    self._record(owner, attributes, name)
             if not isinstance(owner, types.ModuleType):
                 self._reach("__class__", type(owner))
                 for name in _WRAPPED:
@@ -120,8 +132,9 @@ class Snapshot:
         code, namespace = function.__code__, function.__globals__
         self._names.update(_names_in(code))
         self._strings.update(set(_names_in(code)) & set(code.co_consts))
-        self._record(function, "__code__", functools.partial(getattr, function, "__code__"))
+        self._attributes[id(function)] = function, "__code__", code
         for name in namespace.keys() & _names_in(code):
-            self._record(namespace, name, functools.partial(namespace.get, name))
+            self._record(namespace, namespace, name)
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-            self._record(cell, name, functools.partial(getattr, cell, "cell_contents"))
+            self._attributes[id(cell)] = cell, "cell_contents", cell.cell_contents
+            self._reach(name, cell.cell_contents)

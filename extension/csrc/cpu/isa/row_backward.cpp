@@ -1,4 +1,5 @@
 // One loop writes a row's gradients and sums up the next row, as in the forward direction.
+#include "cpu/isa/non_finite.h"
 #include "cpu/isa/summation.h"
 #include "cpu/loops.h"
 #include "cpu/wide.h"
@@ -42,7 +43,8 @@ void differentiate(const RowBackward& problem, const RowRange& range) {
     }
     if (!kCentered) sums.deviation = sums.grad = 0;
     const GradientTerms terms = gradient_terms(sums, rstd, inverse_cols);
-    has_sums = is_ordinary<R>(rstd, terms);
+    has_sums = is_ordinary<R>(rstd, terms) || has_non_finite(input + start, cols) ||
+               (is_ordinary<R>(rstd) && has_non_finite(grad_output + start, cols));
     if (!has_sums) {
       const auto kind = kCentered ? wide::Statistics::centered : wide::Statistics::uncentered;
       const wide::Set<R> set{problem.types.data, {start, 1, 0, cols, 1, 1}, kind, input, weight};

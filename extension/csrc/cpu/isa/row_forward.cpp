@@ -1,4 +1,5 @@
 // One loop writes a row and sums up a later one, so that memory is read and written all the time.
+#include "cpu/isa/non_finite.h"
 #include "cpu/isa/summation.h"
 #include "cpu/loops.h"
 #include "cpu/wide.h"
@@ -8,7 +9,9 @@ namespace {
 
 template <bool kCentered, class T, class R = Real<T>>
 void normalize(const RowForward& problem, const Arranged& arranged, const RowRange& range) {
-  const int64_t cols = problem.cols;
+  const int64_t cols = problem.cols, stride = range.input_stride;
+  // Between rows that lie apart, there is nothing to prefetch.
+  const int64_t lead = stride == cols ? kUsualLead<T> : (kUsualLead<T> / cols + 1) * stride;
   const double inverse_cols = 1.0 / cols;
   const bool streaming = range.streaming;
   const T* addend = static_cast<const T*>(problem.input);
@@ -20,7 +23,7 @@ void normalize(const RowForward& problem, const Arranged& arranged, const RowRan
   T* output = static_cast<T*>(problem.output);
 
   const auto fetch = [&](int64_t index, auto lanes, bool adds) NK_LAMBDA {
-    prefetch(addend + index);
+    prefetch(addend + index, lead);
     if (adds) {
       prefetch(residual + index);
       store_output(sum + index, load(addend + index, lanes) + load(residual + index, lanes), lanes,
@@ -36,7 +39,8 @@ void normalize(const RowForward& problem, const Arranged& arranged, const RowRan
   const int64_t ahead = cols * sizeof(T) < 4096 ? 2 : 1;
   Moments waiting[2]{};
   for (int64_t row = range.begin; row < range.end; ++row) {
-    const int64_t start = row * cols;
+    const int64_t start = row * stride;
+    T* const results = output + row * cols;
     Moments& moments = waiting[row & (ahead - 1)];
     // The first rows have no moments yet; others may have ones that call for a shift.
     R shift = 0;
@@ -53,7 +57,7 @@ void normalize(const RowForward& problem, const Arranged& arranged, const RowRan
     wide::Measured measured{shift + moments.rest, 0, 1 / __builtin_sqrt(moments.var + problem.eps)};
 
     const Pack<R> rstd = R(measured.rstd), offset = R(-moments.rest * measured.rstd);
-    const int64_t next = row + ahead < range.end ? start + ahead * cols : start;
+    const int64_t next = row + ahead < range.end ? start + ahead * stride : start;
     const auto write_row = [&](auto is_usual, bool streams) NK_LAMBDA {
       return sum_packs<R, Unordered>(cols, [&](auto& sums, int64_t i, auto lanes) NK_LAMBDA {
         const Pack<R> x = load(input + start + i, lanes), w = load(weight + i, lanes);
@@ -61,21 +65,20 @@ void normalize(const RowForward& problem, const Arranged& arranged, const RowRan
         sums.add(later, later);
         if constexpr (kCentered) {
           const Pack<R> normalized = fma(is_usual ? x : x - shift, rstd, offset);
-          store_output(output + start + i, fma(normalized, w, load(bias + i, lanes)), lanes,
-                       streams);
+          store_output(results + i, fma(normalized, w, load(bias + i, lanes)), lanes, streams);
         } else {
-          store_output(output + start + i, x * rstd * w, lanes, streams);
+          store_output(results + i, x * rstd * w, lanes, streams);
         }
       });
     };
     moments = moments_from(with_usual_case(shift == 0 && !residual, streaming, write_row));
 
-    if (!is_ordinary<R>(measured.rstd)) {
+    if (!is_ordinary<R>(measured.rstd) && !has_non_finite(input + start, cols)) {
       const auto kind = kCentered ? wide::Statistics::centered : wide::Statistics::uncentered;
       const R* gains = static_cast<const R*>(problem.weight);
       const R* offsets = kCentered ? static_cast<const R*>(problem.bias) : nullptr;
-      const wide::Set<R> set{problem.types.data, {start, 1, 0, cols, 1, 1}, kind, input, gains};
-      measured = wide::normalize(set, offsets, problem.eps, {}, output);
+      const wide::Set<R> set{problem.types.data, {0, 1, 0, cols, 1, 1}, kind, input + start, gains};
+      measured = wide::normalize(set, offsets, problem.eps, {}, results);
     }
     if (problem.mean) static_cast<R*>(problem.mean)[row] = measured.mean;
     if (problem.rstd) static_cast<R*>(problem.rstd)[row] = measured.rstd;

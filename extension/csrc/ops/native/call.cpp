@@ -44,6 +44,14 @@ const void* Call::data(const char* name, const OptionalTensor& tensor) {
   return tensor ? data(name, *tensor) : nullptr;
 }
 
+void Call::read_rows(RowForward& problem, size_t column_dims) {
+  if (backend::kIsCpu && input_.const_data_ptr() && !input_.is_contiguous()) {
+    row_strides_ = row_strides(input_, column_dims);
+  }
+  problem.input = row_strides_ ? input_.const_data_ptr() : data("input", input_);
+  problem.input_strides = row_strides_ ? &*row_strides_ : nullptr;
+}
+
 const void* Call::parameter(const char* name, const OptionalTensor& tensor, Sizes sizes) {
   if (!tensor) return nullptr;
   if (!parameter_type_) {
@@ -60,6 +68,12 @@ const void* Call::statistic(const char* name, const OptionalTensor& tensor, Size
 Tensor Call::new_data(void*& address, bool wanted) const {
   if (!wanted) return Tensor();
   Tensor result = allocate(data_type_, sizes_, channels_last_);
+  address = result.mutable_data_ptr();
+  return result;
+}
+
+Tensor Call::new_contiguous_data(void*& address) const {
+  Tensor result = allocate(data_type_, sizes_, false);
   address = result.mutable_data_ptr();
   return result;
 }

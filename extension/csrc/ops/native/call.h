@@ -35,12 +35,15 @@ class Call : public opforge::Check {
   // `data` is like the input; parameters share one type, the input's or the statistics'.
   const void* data(const char* name, const Tensor& tensor);
   const void* data(const char* name, const OptionalTensor& tensor);
+  // Sets the problem's input, which the CPU reads without a copy at most strides.
+  void read_rows(RowForward& problem, size_t column_dims);
   const void* parameter(const char* name, const OptionalTensor& tensor, Sizes sizes);
   const void* statistic(const char* name, const OptionalTensor& tensor, Sizes sizes);
 
   // Results. Each stores its address in a field of the problem. One that is not wanted is
   // undefined.
   Tensor new_data(void*& address, bool wanted = true) const;
+  Tensor new_contiguous_data(void*& address) const;
   Tensor new_parameter(void*& address, Sizes sizes, bool wanted) const;
   Tensor new_statistic(void*& address, Sizes sizes) const;
 
@@ -63,6 +66,7 @@ class Call : public opforge::Check {
   Sizes sizes_;
   std::optional<ScalarType> parameter_type_;
   bool channels_last_ = false;
+  std::optional<RowStrides> row_strides_;
   std::vector<Tensor> copies_;  // dense copies of arguments, alive until the kernel has them
 };
 

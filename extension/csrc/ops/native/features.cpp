@@ -39,13 +39,14 @@ template <typename Problem>
 std::tuple<Tensor, Tensor, Tensor, Tensor> run_forward(Call& call, Problem& problem,
                                                        const Tensor& input,
                                                        const OptionalTensor& weight,
-                                                       const OptionalTensor& bias,
-                                                       Sizes statistics) {
+                                                       const OptionalTensor& bias, Sizes statistics,
+                                                       bool contiguous_output = false) {
   problem.input = call.data("input", input);
   problem.weight = call.parameter("weight", weight, {problem.shape.channels});
   problem.bias = call.parameter("bias", bias, {problem.shape.channels});
   problem.types = call.types();
-  Tensor output = call.new_data(problem.output);
+  Tensor output =
+      contiguous_output ? call.new_contiguous_data(problem.output) : call.new_data(problem.output);
   Tensor mean = call.new_statistic(problem.mean, statistics);
   Tensor rstd = call.new_statistic(problem.rstd, statistics);
   Tensor var = call.new_statistic(problem.var, statistics);
@@ -109,6 +110,20 @@ std::tuple<Tensor, Tensor, Tensor> backend::batch_norm_backward(
   return run_backward(call, problem, grad_output, input, weight, bias, {problem.shape.channels},
                       output_mask);
 }
+
+#ifndef USE_CUDA
+Tensor cpu::normalize_planes_only(const Tensor& input, const OptionalTensor& weight,
+                                  const OptionalTensor& bias, double eps) {
+  Call call("normkernels::instance_norm", input);
+  GroupForward problem{};
+  problem.shape = call.as_features();
+  problem.groups = problem.shape.channels;
+  problem.eps = eps;
+  problem.contiguous_output = true;
+  return std::get<0>(run_forward(call, problem, input, weight, bias,
+                                 {problem.shape.batch, problem.groups}, problem.contiguous_output));
+}
+#endif
 
 Tensor backend::quantized_batch_norm(const Tensor& input, double input_scale,
                                      int64_t input_zero_point, const OptionalTensor& weight,

@@ -4,7 +4,10 @@
 #include <opforge/kernel.h>
 
 #include <algorithm>
+#include <optional>
 #include <vector>
+
+#include "kernels/problems.h"
 
 namespace normkernels {
 
@@ -47,6 +50,32 @@ inline bool is_dense(const opforge::Tensor& tensor, bool channels_last) {
     if (sizes[dim] > 1 && strides[dim] != dense[dim]) return false;
   }
   return true;
+}
+
+// Where the rows of a tensor lie, whose columns are its last `column_dims` dimensions, if the CPU
+// kernels can read them there.
+inline std::optional<RowStrides> row_strides(const opforge::Tensor& tensor, size_t column_dims) {
+  const opforge::Sizes sizes = tensor.sizes(), strides = tensor.strides();
+  // Joins dimensions into at most `room`, from the last, and returns whether that was enough.
+  const auto join = [&](size_t begin, size_t end, int64_t* joined, int64_t* steps, int room) {
+    int slot = room - 1;
+    for (size_t dim = end; dim-- > begin;) {
+      if (sizes[dim] == 1) continue;
+      if (joined[slot] > 1 && strides[dim] != joined[slot] * steps[slot] && --slot < 0)
+        return false;
+      if (joined[slot] == 1) steps[slot] = strides[dim];
+      joined[slot] *= sizes[dim];
+    }
+    return true;
+  };
+  RowStrides rows{{1, 1, 1}, {0, 0, 0}, 1};
+  int64_t columns = 1;
+  const size_t split = sizes.size() - column_dims;
+  if (!join(0, split, rows.sizes, rows.strides, 3) ||
+      !join(split, sizes.size(), &columns, &rows.column, 1)) {
+    return std::nullopt;
+  }
+  return rows.column == 1 || rows.strides[2] == 1 ? std::optional(rows) : std::nullopt;
 }
 
 // Whether results for this [batch, channels, ...] input have their channels innermost.

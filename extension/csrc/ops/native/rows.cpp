@@ -51,6 +51,7 @@ std::tuple<Tensor, Tensor, Tensor> backend::add_rms_norm_forward(
   RowForward problem{};
   const auto [output, rows] = prepare_rms_norm(call, problem, input, normalized_shape, weight, eps);
   problem.residual = call.data("residual", residual);
+  if (std::exchange(problem.input_strides, nullptr)) problem.input = call.data("input", input);
   Tensor sum = call.new_data(problem.sum);
   Tensor rstd = call.new_statistic(problem.rstd, rows);
   call.run(problem, {&rstd});

@@ -34,7 +34,7 @@ inline std::pair<Tensor, Sizes> prepare_layer_norm(Call& call, RowForward& probl
                                                    const OptionalTensor& bias, double eps) {
   const Sizes rows = split(call, input, normalized, problem);
   problem.centered = true;
-  problem.input = call.data("input", input);
+  call.read_rows(problem, normalized.size());
   problem.weight = call.parameter("weight", weight, normalized);
   problem.bias = call.parameter("bias", bias, normalized);
   problem.types = call.types();
@@ -47,7 +47,7 @@ inline std::pair<Tensor, Sizes> prepare_rms_norm(Call& call, RowForward& problem
                                                  const OptionalTensor& weight,
                                                  std::optional<double> eps) {
   const Sizes rows = split(call, input, normalized, problem);
-  problem.input = call.data("input", input);
+  call.read_rows(problem, normalized.size());
   problem.weight = call.parameter("weight", weight, normalized);
   problem.types = call.types();
   // The default is torch's: the precision of the type that the arithmetic uses.

@@ -21,7 +21,8 @@ int main(int argc, char** argv) {
   const cpu::Context context{3, run_on_threads};
   if (argc == 1) {
     testing::check_conversions();
-    testing::check_streaming(context);
+    testing::check_transposed(context);
+    testing::check_streaming({context.threads, run_on_threads, /*cache_bytes=*/1 << 20});
   }
   testing::Backend backend;
   backend.run = [&](const testing::Problem& problem) {

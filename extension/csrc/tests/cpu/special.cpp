@@ -89,4 +89,42 @@ void check_streaming(const cpu::Context& context) {
   }
 }
 
+void check_transposed(const cpu::Context& context) {
+  for (DType type : {DType::float32, DType::float64, DType::bfloat16}) {
+    for (const auto& [rows, cols] : {std::pair<int64_t, int64_t>{3, 5}, {9, 37}, {2701, 50}}) {
+      const auto transposed = [rows = rows, cols = cols](const Reals& values) {
+        Reals results(values.size());
+        for (int64_t i = 0; i < rows * cols; ++i) results[i % cols * rows + i / cols] = values[i];
+        return results;
+      };
+      Reals values(rows * cols);
+      for (int64_t i = 0; i < rows * cols; ++i) values[i] = i * i % 61 - 30;
+      const Buffer by_row(type, values, false), by_column(type, transposed(values), false);
+      const Buffer plain(type, rows * cols, false), turned(type, rows * cols, false);
+      const Buffer mean(DType::float64, cols, true), rstd(DType::float64, cols, true);
+      const Types types{type, type};
+      void* none = nullptr;
+
+      RowForward layer{types, rows, cols,         true, 1e-5, by_row.data(), none,
+                       none,  none, plain.data(), none, none, none};
+      cpu::run(layer, context);
+      const RowStrides strides{{1, 1, rows}, {0, 0, 1}, rows};
+      layer.input = by_column.data();
+      layer.input_strides = &strides;
+      layer.output = turned.data();
+      cpu::run(layer, context);
+      require(same(turned.values(), plain.values()), "layer_norm differs on transposed input");
+
+      GroupForward instance{
+          types, {1, cols, rows, true}, cols,        1e-5,        by_row.data(), none,
+          none,  plain.data(),          mean.data(), rstd.data(), none};
+      cpu::run(instance, context);
+      instance.contiguous_output = true;
+      instance.output = turned.data();
+      cpu::run(instance, context);
+      require(same(turned.values(), transposed(plain.values())), "contiguous output differs");
+    }
+  }
+}
+
 }  // namespace normkernels::testing

@@ -9,5 +9,7 @@ namespace normkernels::testing {
 void check_conversions();
 // Outputs large enough to be written past the cache equal those written the ordinary way.
 void check_streaming(const cpu::Context& context);
+// Transposed input gives what its contiguous copy does.
+void check_transposed(const cpu::Context& context);
 
 }  // namespace normkernels::testing
