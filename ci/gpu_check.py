@@ -8,15 +8,31 @@ import argparse
 import importlib.util
 import os
 import shlex
+import shutil
+import signal
 import subprocess
 import sys
 import tempfile
+import time
 import zipfile
 from pathlib import Path
 from typing import NoReturn
 
 EXTENSION = Path(__file__).resolve().parent.parent / "extension"
-STEPS = ("selfcheck", "tests", "benchmark")
+TESTS = EXTENSION / "tests"
+SANITIZERS = ("memcheck", "racecheck", "synccheck")
+# With --short, the second of the run by which each step has ended. One that is early leaves the
+# next more time.
+DEADLINES = {
+    "selfcheck": 50,
+    "tests": 190,
+    "memcheck": 270,
+    "racecheck": 360,
+    "synccheck": 420,
+    "benchmark": 470,
+}
+NO_SANITIZER = "NOT RUN; put the CUDA toolkit's compute-sanitizer on PATH"
+SHORT_TESTS = ("every_kernel", "cuda", "enable", "errors", "quantized", "accuracy")
 
 # Without this, the tests would pass on the CPU alone.
 REQUIRE_GPU = """
@@ -41,8 +57,9 @@ def refuse(problem: str, fix: str) -> NoReturn:
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("wheel", type=Path)
-    parser.add_argument("--only", choices=STEPS, help="run one step")
-    for step in STEPS[1:]:
+    parser.add_argument("--short", action="store_true", help="end within eight minutes")
+    parser.add_argument("--only", choices=DEADLINES, help="run one step")
+    for step in "tests", "benchmark":
         parser.add_argument(
             f"--{step}-args", type=shlex.split, default=[], metavar="WORDS", help="passed on"
         )
@@ -61,18 +78,53 @@ def unpack(wheel: Path, folder: Path) -> None:
         refuse(f"{wheel.name} is not a CUDA wheel of normkernels", fix)
 
 
-def commands(arguments: argparse.Namespace) -> dict[str, list[str]]:
-    tests = EXTENSION / "tests"
-    # The slow tests too, but for the pretrained models, which would have to be downloaded.
-    selection = ["-m", "slow or not slow", f"--ignore={tests / 'test_models.py'}"]
-    pytest = ["-m", "pytest", str(tests), "--installed", "-q", "-p", "no:cacheprovider"]
-    benchmark = str(EXTENSION / "benchmarks" / "gpu.py")
+def find_sanitizer() -> str | None:
+    toolkit = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda")) / "bin"
+    return shutil.which("compute-sanitizer") or shutil.which("compute-sanitizer", path=toolkit)
+
+
+def commands(arguments: argparse.Namespace) -> dict[str, list[str] | None]:
+    """Each step's command, or None if its program is missing."""
     device = "cpu" if arguments.rehearse else "cuda"
+    pytest = [sys.executable, "-m", "pytest", "--installed", "-q", "-p", "no:cacheprovider"]
+    benchmark = [sys.executable, str(EXTENSION / "benchmarks" / "gpu.py"), f"--device={device}"]
+    # The slow tests too, but for the pretrained models, which would have to be downloaded.
+    selection = [str(TESTS), "-m", "slow or not slow", f"--ignore={TESTS / 'test_models.py'}"]
+    if arguments.short:
+        selection = [str(TESTS / f"test_{name}.py") for name in SHORT_TESTS]
+        selection += ["-k", f"{device} and not decomposition and not variants"]
+        benchmark += ["--short", "--no-compile"]
+    sanitizer = find_sanitizer()
+
+    def sanitized(tool: str) -> list[str] | None:
+        command = [*pytest, str(TESTS / "test_every_kernel.py"), "-k", device]
+        if arguments.rehearse:
+            return command
+        options = ["--tool", tool, "--error-exitcode", "1", "--kernel-name", "kns=normkernels"]
+        return [sanitizer, *options, *command] if sanitizer else None
+
     return {
-        "selfcheck": ["-m", "normkernels._selfcheck"],
+        "selfcheck": [sys.executable, "-m", "normkernels._selfcheck"],
         "tests": [*pytest, *selection, *arguments.tests_args],
-        "benchmark": [benchmark, f"--device={device}", *arguments.benchmark_args],
+        **{tool: sanitized(tool) for tool in SANITIZERS},
+        "benchmark": [*benchmark, *arguments.benchmark_args],
     }
+
+
+def run(step: str, command: list[str], folder: str, seconds: float | None) -> str:
+    """Runs the command with the package in `folder`, and says how it ended."""
+    search_path = os.pathsep.join(filter(None, [folder, os.environ.get("PYTHONPATH")]))
+    environment = os.environ | {"PYTHONPATH": search_path, "PYTHONDONTWRITEBYTECODE": "1"}
+    if step == "memcheck":  # in torch's pool, a stray access would land in another tensor
+        environment["PYTORCH_NO_CUDA_MEMORY_CACHING"] = "1"
+    with subprocess.Popen(command, cwd=folder, env=environment, start_new_session=True) as process:
+        try:
+            return "ok" if process.wait(seconds) == 0 else "FAILED"
+        except subprocess.TimeoutExpired:
+            return "OUT OF TIME"
+        finally:
+            if process.returncode is None:
+                os.killpg(process.pid, signal.SIGKILL)  # with what compute-sanitizer started
 
 
 def main() -> int:
@@ -81,26 +133,33 @@ def main() -> int:
         if importlib.util.find_spec(module) is None:
             refuse(f"{sys.executable} has no {module}", "run this with a Python that has it")
 
+    start = time.monotonic()
+
+    def seconds_for(step: str) -> float | None:
+        deadline = DEADLINES["benchmark" if arguments.only else step]
+        return start + deadline - time.monotonic() if arguments.short else None
+
+    results = {}
     with tempfile.TemporaryDirectory(prefix="gpu-check-") as scratch:
         unpack(arguments.wheel, Path(scratch))
-        search_path = os.pathsep.join(filter(None, [scratch, os.environ.get("PYTHONPATH")]))
-        environment = os.environ | {"PYTHONPATH": search_path, "PYTHONDONTWRITEBYTECODE": "1"}
-
-        def passes(*words: str) -> bool:
-            return subprocess.call([sys.executable, *words], cwd=scratch, env=environment) == 0
-
-        if not arguments.rehearse and not passes("-c", REQUIRE_GPU):
-            return 1
-        results = {}
+        if not arguments.rehearse:
+            probe = [sys.executable, "-c", REQUIRE_GPU]
+            if (outcome := run("probe", probe, scratch, seconds_for("tests"))) != "ok":
+                print(f"The search for a GPU: {outcome}", file=sys.stderr)
+                return 1
         for step, command in commands(arguments).items():
             if arguments.only in (None, step):
-                print(f"\n== {step}", flush=True)
-                results[step] = passes(*command)
+                print(f"\n== {step}, after {time.monotonic() - start:.0f} s", flush=True)
+                results[step] = (
+                    run(step, command, scratch, seconds_for(step)) if command else NO_SANITIZER
+                )
 
     print("\nRehearsed on the CPU; no CUDA kernel ran." if arguments.rehearse else "\nOn the GPU:")
-    for step, passed in results.items():
-        print(f"  {step}: {'ok' if passed else 'FAILED'}")
-    return 0 if all(results.values()) else 1
+    for step, outcome in results.items():
+        print(f"  {step}: {outcome}")
+    if results.get("benchmark") == "OUT OF TIME":
+        del results["benchmark"]
+    return 0 if set(results.values()) <= {"ok"} else 1
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ from cells import Call, Cell
 
 ROWS = [(1, 4096), (4096, 768), (262144, 128), (16384, 4096), (8192, 8192), (1024, 65536)]
 BATCH_FACTOR = 8  # the CPU's feature maps would not fill a GPU
+SHORT = [(4096, 768), (16 * BATCH_FACTOR, 512, 28, 28), (2 * BATCH_FACTOR, 640, 32, 32)]
 # Tensors of the input's size that an operator has to read or write: forward, and with backward.
 TRAFFIC = {"layer_norm": (2, 5), "rms_norm": (2, 5), "add_rms_norm": (4, 8)}
 ROUNDS = 20
@@ -81,10 +82,13 @@ def share_of_copy_bandwidth(cell: Cell, seconds: dict[str, float]) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("filters", nargs="*", help="only cells whose name has all these parts")
+    parser.add_argument("--short", action="store_true", help="one shape of each operator")
     parser.add_argument("--no-compile", action="store_true", help="leave out torch.compile")
     parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda", help="cpu rehearses")
     arguments = parser.parse_args()
     chosen = [c for c in all_cells() if all(part in name_of(c) for part in arguments.filters)]
+    if arguments.short:
+        chosen = [cell for cell in chosen if cell.shape in SHORT]
     if not chosen:
         sys.exit(f"error: no cell matches; names look like {name_of(next(all_cells()))}")
     if arguments.device == "cuda" and not torch.cuda.is_available():

@@ -1,6 +1,10 @@
 """What only a GPU shows: every kernel variant on a full device, streams, graphs and devices."""
 
+import re
+from pathlib import Path
+
 import pytest
+import test_every_kernel as small
 import torch
 from norms import (
     ADD_RMS,
@@ -38,6 +42,28 @@ def each_shape(shapes):
 def assert_same(actual, expected):
     for name in expected:
         assert torch.equal(actual[name].cpu(), expected[name].cpu()), name
+
+
+def test_the_small_inputs_reach_every_kernel():
+    sources = (Path(__file__).parents[1] / "csrc" / "cuda").glob("*.cu")
+    kernels = {name for file in sources for name in re.findall(r"\w+_kernel\b", file.read_text())}
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        small.test_rows(LAYER, "cuda")
+        for norm in GROUP, BATCH, BATCH_EVAL:
+            small.test_features(norm, "cuda")
+        small.test_bytes("cuda")
+    launched = " ".join({event.name for event in profile.events()})
+    assert kernels
+    assert [name for name in kernels if name not in launched] == []
+
+
+@pytest.mark.parametrize("way", [normkernels.functional, torch.nn.functional])
+@each_layout
+def test_group_norm_has_the_layout_of_torchs(way, layout):
+    x = layout(torch.randn(SHAPE, device="cuda"))
+    expected = torch.nn.functional.group_norm(x, 2)
+    with normkernels.enable(cuda=True):
+        torch.testing.assert_close(way.group_norm(x, 2), expected, check_stride=True)
 
 
 @each([LAYER, RMS, ADD_RMS])
