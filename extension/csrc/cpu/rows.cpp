@@ -31,7 +31,8 @@ void with_parameters(RowForward problem, Body body) {
 // lie apart, a few rows are first gathered in the cache.
 template <class R>
 void normalize_strided(const RowForward& problem, const Arranged& arranged, const RowRange& range) {
-  const auto& [sizes, strides, column] = *problem.input_strides;
+  const int64_t *sizes = problem.input_strides->sizes, *strides = problem.input_strides->strides;
+  const int64_t column = problem.input_strides->column;
   const DType type = problem.types.data;
   const int64_t cols = problem.cols, bytes = element_bytes(type);
   const bool gathers = column != 1;
