@@ -26,6 +26,7 @@ EXPRESSIONS = {
 }
 # They return addresses, or read past their arguments.
 IRREPRODUCIBLE = re.compile("fbgemm_pack|_compute_linear_combination")
+AMBIGUOUS_WITH_DEFAULTS = ("bernoulli", "normal", "range", "stft")
 OPTIONS = ["dtype", "layout", "device", "pin_memory"]
 
 
@@ -50,17 +51,18 @@ def calls_of(operator):
     values = {item.name: expression(item, place) for place, item in arguments}
     outputs = [item for item in operator.arguments if item.is_output]
     inputs = [item for item in operator.arguments if not item.is_output]
-    if set(OPTIONS) <= values.keys():
+    if set(OPTIONS) <= values.keys() and operator.name != "_nested_tensor_from_tensor_list":
         place = next(place for place, item in arguments if item.name == "dtype")
         values["dtype"] = f"at::TensorOptions(at::ScalarType(s.integers[{place}][0]))"
         if any(item.name == "pin_memory" and item.default == "False" for item in inputs):
             inputs = [i._replace(default=None) if i.name == "dtype" else i for i in inputs]
         inputs = [item for item in inputs if item.name not in OPTIONS[1:]]
     last = max((place for place, item in enumerate(inputs) if not item.default), default=-1)
+    last = len(inputs) if operator.name in AMBIGUOUS_WITH_DEFAULTS else last
     for given in dict.fromkeys([(*outputs, *inputs), (*outputs, *inputs[: last + 1])]):
         if operator.is_function:
             passed = ", ".join(values[item.name] for item in given)
-            space = "torch" if "pin_memory" in values else "at"
+            space = "torch" if "TensorOptions" in passed else "at"
             yield f"{space}::{operator.name}{'_out' * bool(outputs)}({passed})"
         if operator.is_method:
             passed = ", ".join(values[item.name] for item in given if item.name != "self")

@@ -99,6 +99,7 @@ def member(holder: Any, name: str) -> Any:
 
 set_member, is_same, device = setattr, operator.is_, torch.device
 default_dtype = torch.get_default_dtype
+is_deterministic = torch.are_deterministic_algorithms_enabled
 
 
 # Exceptions

@@ -65,6 +65,10 @@ void GradMode::set_enabled(bool is_on) { aoti_torch_grad_mode_set_enabled(is_on)
 
 }  // namespace c10
 
+bool at::Context::deterministicAlgorithms() const {
+  return opforge::aten::bridge("is_deterministic", {}).toBool();
+}
+
 int at::get_num_threads() {
   uint32_t count = 1;
   return torch_get_num_threads(&count), count;

@@ -187,6 +187,9 @@ ostream& operator<<(ostream& out, const vector<T>& items) {
 #define AT_ASSERTM(...) AT_ASSERT(__VA_ARGS__)
 #define AT_CHECK(...) TORCH_CHECK(__VA_ARGS__)
 
+// torch logs only where a company has installed a logger for that.
+#define C10_LOG_API_USAGE_ONCE(...) static_cast<void>(0)
+
 #define TORCH_WARN(...) ::c10::detail::warn_at(__func__, __FILE__, __LINE__, OPFORGE_MESSAGE(__VA_ARGS__));
 #define TORCH_WARN_ONCE(...)                              \
   {                                                       \

@@ -82,6 +82,14 @@ struct OPFORGE_APART AutoNonVariableTypeMode : AutoDispatchBelowAutograd {
   AutoNonVariableTypeMode(bool = true) {}
 };
 
+struct OPFORGE_APART Context {
+  bool deterministicAlgorithms() const;
+};
+inline Context& globalContext() {
+  static Context only;
+  return only;
+}
+
 namespace internal {
 constexpr int64_t GRAIN_SIZE = 32768;
 }

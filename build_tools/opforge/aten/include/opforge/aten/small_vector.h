@@ -9,9 +9,16 @@ template <class T, class = void>
 struct OPFORGE_APART SmallVectorTemplateCommon : std::vector<T> {
   using std::vector<T>::vector;
 
-  template <class Iterator>
-  void append(Iterator first, Iterator last) {
-    this->insert(this->end(), first, last);
+  // Two iterators, or a count and an item.
+  template <class First, class Second>
+  void append(First first, Second second) {
+    this->insert(this->end(), first, second);
+  }
+  void append(std::initializer_list<T> items) { this->insert(this->end(), items); }
+  void append(const SmallVectorTemplateCommon& items) { append(items.begin(), items.end()); }
+  [[nodiscard]] T pop_back_val() {
+    T last = std::move(this->back());
+    return this->pop_back(), last;
   }
 };
 
