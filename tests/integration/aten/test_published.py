@@ -32,6 +32,8 @@ NOT_OF_THE_LIBRARY = re.compile(r"type other than float or double|'torch.jit' ha
 MISFITS = {
     "auto-gptq": "its sdist lacks a header, so its own build fails too",
     "flash-attn": "it draws from Philox's state",
+    "megablocks": "it calls functions that CUDA 13 has dropped",
+    "nerfacc": "its own `lerp` clashes with that of C++20, which torch asks for",
 }
 REQUIREMENTS = {requirement.partition("==")[0]: requirement for requirement in PUBLISHED}
 

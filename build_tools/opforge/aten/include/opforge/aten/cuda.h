@@ -167,9 +167,52 @@ class OPFORGE_APART CUDAStreamGuard : opforge::aten::NotCopied {
 
 }  // namespace c10::cuda
 
+namespace c10 {
+
+// Memory on the current GPU and stream, which a tensor owns.
+class OPFORGE_APART DataPtr {
+ public:
+  DataPtr() = default;
+  explicit DataPtr(at::Tensor owner) : owner_(std::move(owner)) {}
+  void* get() const { return owner_.defined() ? owner_.data_ptr() : nullptr; }
+  void* mutable_get() { return get(); }
+  explicit operator bool() const { return get() != nullptr; }
+  void clear() { owner_.reset(); }
+
+ private:
+  at::Tensor owner_;
+};
+
+namespace cuda::CUDACachingAllocator {
+
+void* raw_alloc(size_t bytes);
+void raw_delete(void* memory);
+
+struct OPFORGE_APART CUDAAllocator {
+  DataPtr allocate(size_t bytes) const {
+    return DataPtr(at::empty({static_cast<int64_t>(bytes)}, at::device(kCUDA).dtype(kByte)));
+  }
+};
+
+inline CUDAAllocator* get() {
+  static CUDAAllocator only;
+  return &only;
+}
+
+}  // namespace cuda::CUDACachingAllocator
+}  // namespace c10
+
 namespace at::cuda {
 
 using namespace c10::cuda;
+
+struct OPFORGE_APART ThrustAllocator {
+  using value_type = char;
+  char* allocate(std::ptrdiff_t bytes) {
+    return static_cast<char*>(CUDACachingAllocator::raw_alloc(bytes));
+  }
+  void deallocate(char* memory, size_t) { CUDACachingAllocator::raw_delete(memory); }
+};
 
 inline bool is_available() { return device_count() > 0; }
 inline int64_t getNumGPUs() { return device_count(); }
