@@ -163,7 +163,7 @@ def _factory(binding: _Binding) -> _Binding:
     """The namespace torch has its own, which hide all of ATen's with that name."""
     names = [parameter.name for parameter in binding.parameters]
     passed = ", ".join(f"{n}.requires_grad(false)" if n == "options" else n for n in names)
-    call = f"at::{binding.name}<Via>({passed})"
+    call = f"(NoGradGuard(), at::{binding.name}<Via>({passed}))"
     options = "options" if _has_options(binding) else "{}"
     return binding._replace(body=f"return detail::as_leaf({call}, {options});")
 

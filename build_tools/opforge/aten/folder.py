@@ -142,7 +142,9 @@ def _stand_in(name: str) -> str:
     if name in _OF_PYBIND11:
         return (
             "#if defined(OPFORGE_ATEN_SMALL_BINDINGS) && !defined(OPFORGE_ATEN_PYBIND11)\n"
-            f"#include <opforge/aten/module.h>\n#else\n#include_next <{name}>\n#endif\n"
+            "#include <opforge/aten/module.h>\n"
+            "#elif defined(OPFORGE_ATEN_PYBIND11) && !defined(OPFORGE_ATEN_HAS_GUARD)\n"
+            f"#include <opforge/aten/casters.h>\n#else\n#include_next <{name}>\n#endif\n"
         )
     if name == "torch/torch.h":
         return (

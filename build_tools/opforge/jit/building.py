@@ -51,12 +51,14 @@ class Build:
     def run(self) -> Record:
         """Its key is the digest of the library, which lies in `libraries`."""
         programs.kill_leftovers(self._folder)
+        # Other modules may share a build_directory, so what lies there is only a copy.
         for name, parts in self._request.texts.items():
-            files.write_if_changed(self._here / name, "\n".join(parts))
+            for folder in (self._folder, self._here):
+                files.write_if_changed(folder / name, "\n".join(parts))
         try:
             return self._with_fallback()
         except _Failed as failure:
-            messages = places.in_users_files(str(failure), self._request.texts, self._here)
+            messages = places.in_users_files(str(failure), self._request.texts, self._folder)
             raise RuntimeError(
                 f"Error building extension '{self._request.name}':\n{messages}"
             ) from None
@@ -90,7 +92,9 @@ class Build:
         if self._is_verbose:
             self._log.say(f"Building {request.name} on {title}{reason}")
         settings, first = self._settings()
-        sources = [*request.files, *(str(self._here / name) for name in request.texts)]
+        if request.texts and request.build_directory:
+            first.append(f"-I{request.build_directory}")
+        sources = [*request.files, *(str(self._folder / name) for name in request.texts)]
         compiles = [self._with_output(self._commands.compile(item, first)) for item in sources]
         listed = [{"command": shlex.join(item.words), "file": item.source} for item in compiles]
         text = json.dumps([{"directory": str(self._here), **entry} for entry in listed])
@@ -106,7 +110,7 @@ class Build:
             Path(link.output), library := self._folder / f"libraries/{digest}/{request.name}.so"
         )
         # Another request of this name may replace these, and the texts are part of the request.
-        own = (f"{self._folder}/objects/", *(str(self._here / name) for name in request.texts))
+        own = (f"{self._folder}/objects/", *(str(self._folder / name) for name in request.texts))
         rows = [row for row in {*rows} if not state.path_of(row).startswith(own)]
         return Record(digest, [*rows, state.describe(state.CONTENT, str(library))], title=title)
 

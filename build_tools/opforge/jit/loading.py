@@ -75,27 +75,27 @@ def _load(request: Request, folder: Path, record: Record) -> Any:
         return earlier[-1].result
     if any(item.digest == digest for item in earlier):  # a file is started only once in a process
         files.copy(file, file := file.parent / str(len(earlier)) / file.name)
-    if earlier:
-        _make_way(earlier[-1].file, file)
+    # pybind11 would answer an earlier name with the earlier module.
+    full_name = f"v{len(earlier)}.{name}" if earlier else name
+    _make_way([item.file for item in earlier if item.digest], file)
+    earlier.append(_Loaded("", file, None))  # in case it fails, after others have made way
     if request.is_python_module:
-        # pybind11 would answer an earlier name with the earlier module.
-        full_name = f"v{len(earlier)}.{name}" if earlier else name
         spec = importlib.util.spec_from_file_location(full_name, file)
         assert spec
         assert spec.loader
         spec.loader.exec_module(result := importlib.util.module_from_spec(spec))
     else:
         torch.ops.load_library(str(file))  # type: ignore[no-untyped-call]
-    earlier.append(_Loaded(digest, file, result if request.is_python_module else str(file)))
+    earlier[-1] = _Loaded(digest, file, result if request.is_python_module else str(file))
     return earlier[-1].result
 
 
-def _make_way(old: Path, new: Path) -> None:
+def _make_way(earlier: list[Path], new: Path) -> None:
     """An operator that is defined twice would end the process."""
-    with suppress(AttributeError):
-        ctypes.CDLL(str(old)).opforge_unregister()
-        return
-    if not _REGISTERS_OPERATORS.search(new.read_bytes()):
+    ways = [getattr(ctypes.PyDLL(str(old)), "opforge_unregister", None) for old in earlier]
+    for unregister in filter(None, ways):
+        unregister(bytes(new))
+    if all(ways) or not _REGISTERS_OPERATORS.search(new.read_bytes()):
         return
     if (child := os.fork()) == 0:
         try:

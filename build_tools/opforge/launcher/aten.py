@@ -29,6 +29,16 @@ _LEVELS = (
 )
 _NO_PYTHON = re.compile("Python.h.*(No such file|not found)")
 _OUR_NAMES = re.compile(rb"7opforge4aten|B7opforge|_ZN3c106detail(4fail|7warn_at|4join)")
+_MARKS = (
+    _OUR_NAMES,
+    re.compile(rb"7opforge4aten9BoundCall"),  # pybind11 itself
+    re.compile(rb"\0(GOMP_parallel|__kmpc_fork|pthread_create\0|_ZNSt6thread15_M_start)"),
+)
+# They would wait for Python's lock, which pybind11 holds while it waits for them.
+_OWN_THREADS = "threads of your own beside pybind11's classes or objects; use at::parallel_for"
+_TAKES_SMALL_MODULE = re.compile(
+    rb"\0_Z(?![LZ]|N?K?(?:8pybind11|7opforge|St|9__gnu|3c10))\w*17opforge_functions7module_E"
+)
 _SHARED_WITH_THE_SUPPORT = re.compile(r"-m.*|-B|-fsanitize.*|--?(stdlib|i?sysroot|target|gcc-.*)")
 _MOST_SUPPORT_OBJECTS = 60  # files; each object has two beside it
 
@@ -44,6 +54,8 @@ def compile_with_least(
     failure: Outcome | None = None
     for level in range(notes["aten_level"], len(_LEVELS)):
         status, messages, read = outcome = execute([*words, *_LEVELS[level]])
+        if status == 0 and _shares_small_module(Command(words).output):
+            continue
         if not 0 < status < 128:
             notes["aten_level"] = level
             return outcome
@@ -57,6 +69,11 @@ def compile_with_least(
     return failure
 
 
+def _shares_small_module(output: str) -> bool:
+    """Another file that fills the same module may need pybind11 itself, and then all do."""
+    return os.path.isfile(output) and bool(_TAKES_SMALL_MODULE.search(Path(output).read_bytes()))
+
+
 def link(
     command: Command,
     execute: Callable[[list[str]], tuple[int, str]],
@@ -67,7 +84,11 @@ def link(
     """With the support object, if an object uses the headers."""
     inputs = (item.value for item in command.expanded(os.getcwd()) if not item.name)
     objects = (p for p in inputs if p.endswith((".o", ".obj", ".a")) and os.path.isfile(p))
-    is_used = any(_OUR_NAMES.search(Path(path).read_bytes()) for path in objects)
+    contents = (Path(path).read_bytes() for path in objects)
+    found = {kind for data in contents for kind in _MARKS if kind.search(data)}
+    if found == {*_MARKS}:
+        return 1, f"{os.path.basename(command.output)}: error: {lacks.MARK} {_OWN_THREADS}\n"
+    is_used = _OUR_NAMES in found
     words = _with_support(command, compiler, settings, environ) if is_used else command.words
     status, messages = execute(words)
     if not status and (is_used or settings.replaces_aten) and (mixed := _mixing(command, environ)):

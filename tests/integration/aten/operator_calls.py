@@ -24,8 +24,8 @@ EXPRESSIONS = {
     "Device": "at::Device(at::kCPU)",
     "MemoryFormat": "at::MemoryFormat(s.integers[#][0] % 3)",
 }
-# They return addresses, or read past their arguments.
-IRREPRODUCIBLE = re.compile("fbgemm_pack|_compute_linear_combination")
+# They return addresses, or go past their arguments.
+IRREPRODUCIBLE = re.compile("fbgemm_pack|_compute_linear_combination|_convert_indices_from_coo")
 AMBIGUOUS_WITH_DEFAULTS = ("bernoulli", "normal", "range", "stft")
 OPTIONS = ["dtype", "layout", "device", "pin_memory"]
 

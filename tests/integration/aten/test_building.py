@@ -139,3 +139,39 @@ def test_migrate_says_whether_it_fits(small):
     assert "They fit. With USE_STABLE_ABI=1" in said()
     small.edit("twice.cpp", "  return result;", "  x.storage();")
     assert "  twice.cpp:10: error: the stable ABI lacks Tensor::storage" in said()
+
+
+SPLIT = """
+#include <torch/extension.h>
+void bind(py::module& m);
+PYBIND11_MODULE(TORCH_EXTENSION_NAME, m) { bind(m); }
+"""
+COUNTER = """
+#include <torch/extension.h>
+struct Counter {
+  at::Tensor total = at::zeros({1});
+  void add() { total = total + 1; }
+};
+void bind(py::module& m) {
+  py::class_<Counter>(m, "Counter").def(py::init()).def("add", &Counter::add)
+      .def_readonly("total", &Counter::total);
+}
+"""
+
+
+@pytest.mark.long
+def test_bindings_in_several_files_keep_pythons_threads_apart(small):
+    small.write("module.cpp", SPLIT)
+    small.write("twice.cpp", COUNTER)
+    small.rebuild(**STABLE)
+    script = """
+import small, concurrent.futures as futures
+counter = small.Counter()
+[*futures.ThreadPoolExecutor(4).map(lambda _: counter.add(), range(4000))]
+print(counter.total.item())
+"""
+    assert run(small.python, "-c", script, cwd=small.root).stdout == "4000.0\n"
+    small.write(
+        "module.cpp", f"#include <thread>{SPLIT}void f() {{ std::thread([] {{}}).join(); }}"
+    )
+    assert "lacks threads of your own" in small.rebuild(expect=1, **STABLE).output

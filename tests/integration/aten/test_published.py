@@ -68,12 +68,12 @@ def test_its_kernels_are_those_of_its_own_build(name, cuda_python, tmp_path):
     ours = {key: code for file in with_code for key, code in machine_code.kernels(file).items()}
 
     root = unpacked(name, tmp_path / "own", cuda_python).root
-    # Only nvcc's objects count, so the other compiler gets empty sources.
+    # Only nvcc's objects count, so the other compiler gets empty sources, and the link may fail.
     for source in root.rglob("*.cpp"):
         source.write_text("")
     variables = BUILD_VARIABLES | real_projects.with_nvidias_headers(cuda_python)
     variables |= dict.fromkeys(("FORCE_CUDA", "USE_CUDA", "TORCH_NO_COMPILER_WRAPPER"), "1")
-    run(cuda_python, "-c", real_projects.OWN_BUILD_BESIDE_A_GPU, cwd=root, **variables)
+    run(cuda_python, "-c", real_projects.OWN_BUILD_BESIDE_A_GPU, cwd=root, expect=None, **variables)
     with_code = (f for f in root.glob("build/**/*.o") if b".nv_fatbin" in f.read_bytes())
     theirs = {key: code for file in with_code for key, code in machine_code.kernels(file).items()}
     assert theirs

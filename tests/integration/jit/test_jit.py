@@ -212,3 +212,27 @@ def test_cuda_sources_build_with_no_gpu(program, cuda_python):
     )
     assert "on the stable ABI" in said.stdout
     assert said.stderr.endswith("RuntimeError: not on a GPU\n")
+
+
+@pytest.mark.long
+def test_an_edit_takes_away_only_the_operators_that_it_replaces(program):
+    said = program.run(
+        """
+        import pickle, types
+        def load(space, body, **more):
+            source = f"int64_t absent(); int64_t f(std::string s) {{ return {body}; }}"
+            source += f'TORCH_LIBRARY({space}, m) {{ m.def("f", f); }}'
+            return jit.load_inline("one_name", source, functions="f", build_directory=".")
+        module = load("first_space", "s.size()")
+        print(module.f(b"\\xff\\0"), pickle.loads(pickle.dumps(module.f)) is module.f)
+        load("other_space", 2)
+        print(torch.ops.first_space.f("a"), torch.ops.other_space.f(""))
+        try:
+            load("other_space", "absent()")
+        except ImportError:
+            load("other_space", 2)
+            print(torch.ops.other_space.f(""))
+    """,
+        USE_STABLE_ABI=1,
+    )
+    assert said.stdout == "2 True\n1 2\n2\n"

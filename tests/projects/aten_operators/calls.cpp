@@ -33,11 +33,12 @@ const Call kCalls[] = {
 };
 
 PYBIND11_MODULE(calls, m) {
-  m.def("call", [](int which, std::vector<Tensors> tensors, std::vector<std::vector<int64_t>> integers,
-                   std::vector<double> reals, std::vector<std::string> texts) {
-    Sample sample{tensors, integers, reals, texts};
-    Tensors results;
-    kCalls[which](sample, results);
-    return results;
-  });
+  m.def("call",
+        [](int which, std::vector<Tensors> tensors, std::vector<std::vector<int64_t>> integers,
+           std::vector<double> reals, std::vector<std::string> texts) {
+          Sample sample{tensors, integers, reals, texts};
+          Tensors results;
+          kCalls[which](sample, results);
+          return results;
+        });
 }

@@ -1,4 +1,7 @@
-"""Makes each call of calls.json with seeded arguments, and prints a line of JSON for each call."""
+"""Makes each call of calls.json with seeded arguments, and prints a line of JSON for each call.
+
+Usage: observe.py SEED [TITLE...]
+"""
 
 import json
 import os
@@ -80,7 +83,7 @@ def outcome(which, seed, arguments):
     try:
         results = calls.call(which, *columns)
     except Exception as error:
-        return f"{type(error).__name__}: {error}"
+        return f"{type(error).__name__}: {error}".partition("\nException raised from")[0]
     text = " ".join(described(item, inputs) for item in (*results, *inputs))
     leaves = [item for item in inputs if item.requires_grad and item.is_leaf]
     try:
@@ -98,13 +101,15 @@ def main():
     with open("calls.json") as file:
         listed = json.load(file)
     for which, (title, arguments) in enumerate(listed):
+        if sys.argv[2:] and title not in sys.argv[2:]:
+            continue
         # Some of torch's own kernels crash on arguments that make no sense.
         if (child := os.fork()) == 0:
             signal.alarm(60)
             resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
             for attempt in range(TRIES):
                 found = outcome(which, f"{sys.argv[1]} {title} {attempt}", arguments)
-                print(json.dumps([title, attempt, found]), flush=True)
+                print("\nFOUND", json.dumps([title, attempt, found]), flush=True)
             os._exit(0)
         os.waitpid(child, 0)
 

@@ -116,6 +116,12 @@ void factories(py::module& m) {
   SAMPLED(like_with_gradient, at::ones_like(x, at::requires_grad()));
   SAMPLED(random,
           std::vector<Tensor>{torch::rand({2}), torch::randperm(4), torch::randint(5, {3})});
+  SAMPLED(arrays, std::vector<Tensor>{
+                      torch::tensor(std::vector<int64_t>()), torch::tensor(std::vector<uint8_t>{1}),
+                      torch::tensor(at::Half(1.5)), torch::tensor(std::vector<double>{0.1}),
+                      torch::tensor(std::vector<int64_t>{1, 300, -1}, torch::kUInt8),
+                      torch::tensor(std::vector<float>{2}, torch::requires_grad())});
+  SAMPLED(data, x.data());
   SAMPLED(literals, std::vector<Tensor>{torch::tensor({{1, 2}, {3, 4}}), torch::tensor({1.5, 2.0}),
                                         torch::tensor(true), torch::tensor(std::vector<int>{1}),
                                         torch::tensor({1, 2}, x.options()), at::tensor({1, 2}),

@@ -261,9 +261,14 @@ def implement(space: str, name: str, key: str, kernel: Callable[..., Any]) -> No
     library.impl(name, with_all_arguments, key)
 
 
-def unregister() -> None:
-    while _LIBRARIES:
+def unregister(successor: str) -> bool:
+    """Only if the library in that file may define operators in one of the same namespaces."""
+    with open(successor, "rb") as file:
+        content = file.read()
+    clashes = any(library.ns.encode() in content for library in _LIBRARIES)
+    while clashes and _LIBRARIES:
         _LIBRARIES.pop()._destroy()
+    return clashes
 
 
 # Autograd
@@ -282,8 +287,10 @@ def _function_named(name: str) -> Any:
     def forward(context: Any, run: Callable[[], Any], *inputs: Tensor | None) -> Any:
         result, saved, dirty, constants, materializes, context.run_backward = run()
         context.is_tensor = [item is not None for item in inputs]
+        context.has_saved = bool(saved)  # or a second pass would find them freed
         context.save_for_backward(*saved)
-        context.mark_dirty(*dirty)
+        if dirty:
+            context.mark_dirty(*dirty)
         context.mark_non_differentiable(*(item for item in constants if item is not None))
         context.set_materialize_grads(materializes)
         return tuple(result) if isinstance(result, list) else result
@@ -291,10 +298,8 @@ def _function_named(name: str) -> Any:
     def backward(context: Any, *gradients: Tensor | None) -> Any:
         pairs = zip(context.needs_input_grad[1:], context.is_tensor, strict=True)
         needed = [is_needed for is_needed, is_tensor in pairs if is_tensor]
-        found, count = (
-            context.run_backward(context.saved_tensors, needed, gradients),
-            len(context.is_tensor),
-        )
+        saved, count = context.saved_tensors if context.has_saved else (), len(context.is_tensor)
+        found = context.run_backward(saved, needed, gradients)
         title = f"function torch::autograd::CppNode<{name}>"
         if len(found) < count or any(item is not None for item in found[count:]):
             raise RuntimeError(
@@ -346,7 +351,7 @@ def _converted(codes: str, value: Any, is_lenient: bool) -> Any:
     elif code == "b" and (is_lenient or type(value).__name__ in ("bool", "bool_")):
         return value.__bool__()
     elif code == "s" and isinstance(value, (str, bytes, bytearray)):
-        return str(value) if isinstance(value, str) else value.decode()
+        return str(value) if isinstance(value, str) else bytes(value)
     elif code == "S" and isinstance(value, numbers.Number):
         return value.item() if hasattr(value, "item") else value
     elif code in "TDLMVO" and isinstance(value, getattr(torch, _NAMES[code][6:])):

@@ -165,7 +165,7 @@ void define(const std::string& space, const std::string& schema, bool is_inferre
     static const char* const kTags[] = {OPFORGE_TAGS(OPFORGE_NAME)};
     IValue names(kList, 0);
     for (const at::Tag tag : tags) names.append(kTags[static_cast<int>(tag)]);
-    return void(bridge("define", {space, schema, is_inferred, names}));
+    return after_loading([=] { bridge("define", {space, schema, is_inferred, names}); });
   }
   TorchLibraryHandle library;
   TORCH_CHECK(aoti_torch_library_init_fragment(space.c_str(), __FILE__, __LINE__, &library) == 0 &&
@@ -195,12 +195,12 @@ IValue call_operator(const char* description, const IValue* arguments, size_t co
 }  // namespace opforge::aten
 
 // opforge.jit calls it before it loads an edited form of this library.
-extern "C" OPFORGE_EXPORTED void opforge_unregister() {
+extern "C" OPFORGE_EXPORTED void opforge_unregister(const char* successor) {
   using namespace opforge::aten;
+  if (!bridge("unregister", {successor}).toBool()) return;
   for (TorchLibraryHandle& library : registrations) {
     if (library) aoti_torch_delete_library_object(std::exchange(library, nullptr));
   }
-  bridge("unregister", {});
 }
 
 c10::OperatorHandle c10::Dispatcher::findSchemaOrThrow(const char* name,
@@ -226,10 +226,10 @@ CppFunction dispatch(DeviceType device, CppFunction function) {
 #define OPFORGE_CASE(name) \
   if (device == DeviceType::name) return dispatch(DispatchKey::name, function);
   OPFORGE_CASE(CPU)
-  OPFORGE_CASE(CUDA) OPFORGE_CASE(HIP) OPFORGE_CASE(XPU) OPFORGE_CASE(MPS) OPFORGE_CASE(Meta)
-      OPFORGE_CASE(PrivateUse1)
+  OPFORGE_CASE(CUDA)
+  OPFORGE_CASE(HIP) OPFORGE_CASE(XPU) OPFORGE_CASE(MPS) OPFORGE_CASE(Meta) OPFORGE_CASE(PrivateUse1)
 #undef OPFORGE_CASE
-          AT_ERROR("Device type ", device, " cannot be overloaded at dispatch time");
+      AT_ERROR("Device type ", device, " cannot be overloaded at dispatch time");
 }
 
 Library& Library::def(const std::string& schema, Tags tags) {
@@ -250,7 +250,10 @@ Library& Library::impl(const std::string& name, const CppFunction& function) {
   static const char* const kKeys[] = {OPFORGE_DISPATCH_KEYS(OPFORGE_NAME)};
   const char* key = kKeys[static_cast<int>(function.key.value_or(key_))];
   if (!c_can_register(function.callable.codes)) {
-    return bridge("implement", {space_, name, key, python_function(function.callable)}), *this;
+    after_loading([=, space = space_] {
+      bridge("implement", {space, name, key, python_function(function.callable)});
+    });
+    return *this;
   }
   kernels[kernel_count] = new Callable(function.callable);
   TorchLibraryHandle& library = registrations[kernel_count];

@@ -31,6 +31,12 @@ struct PythonFunction {
   MethodDefinition definition;
 };
 
+// A function can be pickled by its name only if it belongs to a module, so it gets one of its own.
+struct Holder : ModuleDefinition {
+  PythonFunction* function;
+};
+constexpr int kStableAbi = 3;
+
 IValue run_outside_python(const pybind11::Overload& overload, const IValue* arguments) {
   void* thread = python().PyEval_SaveThread();
   const int depth = set_lock_depth(lock_depth + overload.takes_lock);
@@ -65,9 +71,11 @@ bool complete(const pybind11::Overload& overload, std::vector<IValue>& values) {
   return place == values.size();
 }
 
-Ref call_from_python(Ref capsule, const Ref* arguments, Size count, Ref keywords) try {
+template <bool kIsNamed>
+Ref call_from_python(Ref self, const Ref* arguments, Size count, Ref keywords) try {
   const auto& function =
-      *static_cast<PythonFunction*>(python().PyCapsule_GetPointer(capsule, nullptr));
+      kIsNamed ? *static_cast<Holder*>(python().PyModule_GetDef(self))->function
+               : *static_cast<PythonFunction*>(python().PyCapsule_GetPointer(self, nullptr));
   std::vector<IValue> values;
   values.reserve(count);
   for (Size i = 0; i < count && !keywords; ++i) values.push_back(to_value(arguments[i]));
@@ -92,11 +100,14 @@ IValue python_object_of(PythonFunction* function, const IValue& module_name) {
     delete static_cast<PythonFunction*>(python().PyCapsule_GetPointer(capsule, nullptr));
   };
   const InPython lock;
-  const Object capsule(python().PyCapsule_New(function, nullptr, destroy));
-  function->definition = {function->name.c_str(), call_from_python};
+  Holder* holder = module_name.isNone() ? nullptr : new Holder{{1, {}, "opforge"}, function};
+  const Object self(holder ? python().PyModule_Create2(holder, kStableAbi)
+                           : python().PyCapsule_New(function, nullptr, destroy));
+  function->definition = {function->name.c_str(),
+                          holder ? call_from_python<true> : call_from_python<false>};
   function->definition.doc = function->doc.c_str();
   const Object name(to_python(module_name));
-  return kept(Object(python().PyCFunction_NewEx(&function->definition, capsule, name)));
+  return kept(Object(python().PyCFunction_NewEx(&function->definition, self, name)));
 }
 
 }  // namespace
@@ -119,7 +130,6 @@ gil_scoped_release::~gil_scoped_release() { set_lock_depth(depth_); }
 void Overload::add(const arg& argument) { arguments.push_back(argument); }
 
 void* module_::create(const char* name, void (*fill)(module_&)) try {
-  constexpr int kStableAbi = 3;
   auto* definition = new ModuleDefinition();
   definition->name = name;
   Object made(python().PyModule_Create2(definition, kStableAbi));

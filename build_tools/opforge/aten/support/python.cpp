@@ -1,5 +1,7 @@
 // Converts values to Python's objects and back, and calls bridge.py.
 
+#include <thread>
+
 #include "python_api.h"
 
 namespace opforge::aten {
@@ -80,7 +82,56 @@ Ref sequence_of(const IValue* items, size_t count, bool is_list) {
   return sequence.release();
 }
 
+// Python's lock guards these.
+std::vector<std::function<void()>>* put_off = nullptr;
+const void* excluding_thread = nullptr;
+thread_local int bound_calls = 0;
+
+void catch_up() {
+  if (!put_off) return;
+  const std::unique_ptr<std::vector<std::function<void()>>> due(std::exchange(put_off, nullptr));
+  for (const auto& work : *due) work();
+}
+
 }  // namespace
+
+void after_loading(std::function<void()> work) {
+#ifndef _WIN32
+  const auto run = [](void*) {
+    try {
+      return catch_up(), 0;
+    } catch (...) {
+      return set_python_error(), -1;
+    }
+  };
+  // Only the main thread makes pending calls.
+  if (holds_pythons_lock() && syscall(SYS_gettid) == getpid() &&
+      (put_off || python().Py_AddPendingCall(run, nullptr) == 0)) {
+    if (!put_off) put_off = new std::vector<std::function<void()>>();
+    return put_off->push_back(std::move(work));
+  }
+#endif
+  work();
+}
+
+Exclusion::Exclusion() : is_first_(bound_calls && holds_pythons_lock() && !excluding_thread) {
+  if (is_first_) excluding_thread = &bound_calls;
+}
+
+Exclusion::~Exclusion() {
+  if (is_first_) excluding_thread = nullptr;
+}
+
+BoundCall::BoundCall() {
+  while (excluding_thread && excluding_thread != &bound_calls) {
+    void* thread = python().PyEval_SaveThread();
+    std::this_thread::sleep_for(std::chrono::microseconds(50));
+    python().PyEval_RestoreThread(thread);
+  }
+  ++bound_calls;
+}
+
+BoundCall::~BoundCall() { --bound_calls; }
 
 IValue kept(Ref object) {
   const auto drop = [](void* ref) {
@@ -136,6 +187,9 @@ IValue to_value(Ref object) {
     const char* text = api.PyUnicode_AsUTF8AndSize(object, &size);
     if (!text) throw_python_error();
     value = std::string_view(text, size);
+  } else if (char* bytes; type == api.PyBytes_Type) {
+    api.PyBytes_AsStringAndSize(object, &bytes, &size);
+    value = std::string_view(bytes, size);
   } else if (type == api.PyList_Type || type == api.PyTuple_Type) {
     value.code = type == api.PyList_Type ? kList : kTuple;
     for (Size i = 0; i < api.PySequence_Size(object); ++i) {
@@ -157,7 +211,9 @@ Ref call_bridge(const char* function, std::initializer_list<IValue> arguments) {
 }
 
 IValue bridge(const char* function, std::initializer_list<IValue> arguments) {
+  const Exclusion exclusion;
   const InPython lock;
+  catch_up();
   return to_value(Object(call_bridge(function, arguments)));
 }
 

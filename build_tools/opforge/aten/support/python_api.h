@@ -14,6 +14,8 @@ extern "C" __declspec(dllimport) void* __stdcall GetProcAddress(void* module, co
 #else
 #include <dlfcn.h>
 #include <pthread.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 #endif
 #ifdef __GLIBCXX__
 #include <cxxabi.h>
@@ -91,7 +93,12 @@ struct PythonApi {
   OPFORGE_SYMBOL(void*(Ref, const char*), PyCapsule_GetPointer)
   OPFORGE_SYMBOL(Ref(MethodDefinition*, Ref, Ref), PyCFunction_NewEx)
   OPFORGE_SYMBOL(Ref(ModuleDefinition*, int), PyModule_Create2)
+  OPFORGE_SYMBOL(ModuleDefinition*(Ref), PyModule_GetDef)
+  OPFORGE_SYMBOL(int(Ref, char**, Size*), PyBytes_AsStringAndSize)
+  OPFORGE_SYMBOL(int(int (*)(void*), void*), Py_AddPendingCall)
+  OPFORGE_SYMBOL(int(), PyGILState_Check)  // no part of the stable interface, so it may be null
   OPFORGE_SYMBOL(PyObject, _Py_NoneStruct)
+  OPFORGE_SYMBOL(PyObject, PyBytes_Type)
   OPFORGE_SYMBOL(PyObject, PyBool_Type)
   OPFORGE_SYMBOL(PyObject, PyLong_Type)
   OPFORGE_SYMBOL(PyObject, PyFloat_Type)
@@ -107,6 +114,21 @@ inline const PythonApi& python() {
 }
 
 inline bool has_python() { return python().Py_IsInitialized && python().Py_IsInitialized(); }
+
+inline bool holds_pythons_lock() {
+  return has_python() && python().PyGILState_Check && python().PyGILState_Check();
+}
+
+// A function that pybind11 calls counts on Python's lock, which Python may hand on in the middle.
+// Meanwhile, this keeps the library's other functions from starting.
+class Exclusion : NotCopied {
+ public:
+  Exclusion();
+  ~Exclusion();
+
+ private:
+  bool is_first_;
+};
 
 // Holds Python's lock.
 class InPython : NotCopied {
@@ -146,6 +168,10 @@ IValue kept(Ref object);
 // Calls a function of bridge.py. The first returns the object as it is.
 Ref call_bridge(const char* function, std::initializer_list<IValue> arguments);
 IValue bridge(const char* function, std::initializer_list<IValue> arguments);
+
+// Runs it once the dynamic loader is done. Python code would let another thread take Python's
+// lock, and that one may then wait for the loader's.
+void after_loading(std::function<void()> work);
 
 // A Python function that runs `callable` without Python's lock.
 IValue python_function(Callable callable);

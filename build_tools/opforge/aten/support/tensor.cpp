@@ -276,6 +276,7 @@ const Tensor& Tensor::requires_grad_(bool is_required) const {
   return *this;
 }
 
+Tensor Tensor::data() const { return bridge("member", {*this, "data"}).toTensor(); }
 Tensor Tensor::grad() const { return bridge("member", {*this, "grad"}).toTensor(); }
 
 void Tensor::backward(const Tensor& gradient, std::optional<bool> retain_graph,
@@ -312,14 +313,35 @@ Tensor from_blob(void* data, IntArrayRef sizes, const TensorOptions& options) {
                    options);
 }
 
-detail::Numbers::Numbers(std::initializer_list<Numbers> rows) : value(kList, 0) {
-  for (const Numbers& row : rows) value.append(IValue(row.value));
+detail::Numbers::Numbers(std::initializer_list<Numbers> rows)
+    : value(kList, 0), type(rows.size() ? rows.begin()->type : kFloat) {
+  for (const Numbers& row : rows) {
+    TORCH_CHECK(row.type == type,
+                "Expected all elements of the tensor to have the same scalar type: ", type,
+                ", but got element of scalar type: ", row.type);
+    value.append(row.value.isTensor() ? bridge("member", {row.value, "tolist"})
+                                      : IValue(row.value));
+  }
 }
 
-Tensor detail::tensor_of(const IValue& numbers, const TensorOptions& options) {
-  const IValue made = bridge("tensor", {numbers, options.scalar_type_opt(), options.device(),
-                                        options.requires_grad(), options.pinned_memory()});
-  return made.toTensor();
+detail::Numbers::Numbers(const void* data, size_t count, ScalarType type)
+    : value(count ? from_blob(const_cast<void*>(data), static_cast<int64_t>(count), type)
+                  : empty({0}, type)),
+      type(type) {}
+
+Tensor detail::tensor_of(const Numbers& numbers, const TensorOptions& options) {
+  // As in Python, plain integers and reals get the usual types.
+  ScalarType usual = numbers.type == kInt ? kLong : numbers.type;
+  if (usual == kFloat || usual == kDouble) usual = get_default_dtype().toScalarType();
+  const ScalarType type = options.scalar_type_opt().value_or(usual);
+  if (!numbers.value.isTensor()) {
+    return bridge("tensor", {numbers.value, type, options.device(), options.requires_grad(),
+                             options.pinned_memory()})
+        .toTensor();
+  }
+  const Tensor& array = numbers.value.toTensor();
+  Tensor made = empty(array.sizes(), options.dtype(type).requires_grad(false));
+  return torch::detail::as_leaf(made.copy_(array), options);
 }
 
 std::ostream& operator<<(std::ostream& out, const TensorArg& argument) {

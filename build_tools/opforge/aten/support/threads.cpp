@@ -27,9 +27,8 @@ void run_in_parallel(int64_t begin, int64_t end, int64_t grain, const void* body
     }
   };
   // Under pybind11 this thread holds Python's lock, which the others may need.
-  static const auto holds_lock = reinterpret_cast<int (*)()>(find_symbol("", "PyGILState_Check"));
-  void* thread =
-      has_python() && holds_lock && holds_lock() ? python().PyEval_SaveThread() : nullptr;
+  const Exclusion exclusion;
+  void* thread = holds_pythons_lock() ? python().PyEval_SaveThread() : nullptr;
   const int32_t status = torch_parallel_for(begin, end, grain, run_share, &loop);
   if (thread) python().PyEval_RestoreThread(thread);
   if (loop.error) std::rethrow_exception(loop.error);

@@ -2,8 +2,21 @@
 #pragma once
 
 #include <opforge/aten/value.h>
-#include <pybind11/functional.h>
+#include <pybind11/attr.h>
+
+// pybind11 has no other way to give every function a call guard.
+namespace pybind11::detail {
+template <class... Extra>
+struct opforge_guard {
+  opforge::aten::BoundCall call{};
+  extract_guard_t<Extra...> own{};
+};
+}  // namespace pybind11::detail
+#define extract_guard_t opforge_guard
+#define OPFORGE_ATEN_HAS_GUARD
 #include <pybind11/pybind11.h>
+#undef extract_guard_t
+#include <pybind11/functional.h>
 #include <pybind11/stl.h>
 
 namespace opforge::aten {

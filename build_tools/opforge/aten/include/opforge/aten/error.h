@@ -135,7 +135,7 @@ ostream& operator<<(ostream& out, const vector<T>& items) {
                         "Expected " text                                                        \
                         " to be true, but got false.  (Could this error message be improved?  " \
                         "If so, please report an enhancement request to PyTorch.)",             \
-                        OPFORGE_MESSAGE(__VA_ARGS__));                                                         \
+                        OPFORGE_MESSAGE(__VA_ARGS__));                                          \
   }
 #define TORCH_CHECK(c, ...) OPFORGE_CHECK("Error", #c, c, __VA_ARGS__)
 #define TORCH_CHECK_WITH(Type, c, ...) OPFORGE_CHECK(#Type, #c, c, __VA_ARGS__)
@@ -182,7 +182,8 @@ ostream& operator<<(ostream& out, const vector<T>& items) {
   do {                         \
     __VA_ARGS__;               \
   } while (false)
-#define AT_ERROR(...) OPFORGE_STATEMENT(::c10::detail::fail("Error", "", OPFORGE_MESSAGE(__VA_ARGS__)))
+#define AT_ERROR(...) \
+  OPFORGE_STATEMENT(::c10::detail::fail("Error", "", OPFORGE_MESSAGE(__VA_ARGS__)))
 #define AT_ASSERT(...) OPFORGE_STATEMENT(TORCH_INTERNAL_ASSERT(__VA_ARGS__))
 #define AT_ASSERTM(...) AT_ASSERT(__VA_ARGS__)
 #define AT_CHECK(...) TORCH_CHECK(__VA_ARGS__)
@@ -190,7 +191,8 @@ ostream& operator<<(ostream& out, const vector<T>& items) {
 // torch logs only where a company has installed a logger for that.
 #define C10_LOG_API_USAGE_ONCE(...) static_cast<void>(0)
 
-#define TORCH_WARN(...) ::c10::detail::warn_at(__func__, __FILE__, __LINE__, OPFORGE_MESSAGE(__VA_ARGS__));
+#define TORCH_WARN(...) \
+  ::c10::detail::warn_at(__func__, __FILE__, __LINE__, OPFORGE_MESSAGE(__VA_ARGS__));
 #define TORCH_WARN_ONCE(...)                              \
   {                                                       \
     [[maybe_unused]] static const bool has_warned = [&] { \

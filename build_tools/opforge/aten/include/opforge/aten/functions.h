@@ -1,9 +1,11 @@
 // The free functions of ATen, and the namespace torch.
 #pragma once
 
+#include <opforge/aten/guards.h>
 #include <opforge/aten/value.h>
 // torch's own, which need nothing of its library.
 #include <ATen/Dispatch.h>
+#include <ATen/OpMathType.h>
 #include <c10/util/accumulate.h>
 #include <c10/util/irange.h>
 #include <torch/headeronly/version.h>
@@ -54,16 +56,20 @@ namespace detail {
 // The numbers of a new tensor: one, a list, or lists within lists.
 struct OPFORGE_APART Numbers {
   template <class T, class = std::enable_if_t<std::is_constructible_v<Scalar, T>>>
-  Numbers(T number) : value(Scalar(number)) {}
+  Numbers(T number) : value(Scalar(number)), type(c10::CppTypeToScalarType<T>::value) {}
   template <class T>
-  Numbers(ArrayRef<T> numbers) : value(numbers) {}
+  Numbers(ArrayRef<T> numbers)
+      : Numbers(numbers.data(), numbers.size(), c10::CppTypeToScalarType<T>::value) {}
   template <class T>
-  Numbers(const std::vector<T>& numbers) : value(numbers) {}
+  Numbers(const std::vector<T>& numbers) : Numbers(ArrayRef<T>(numbers)) {}
+  Numbers(const std::vector<bool>& truths) : value(truths), type(kBool) {}
   Numbers(std::initializer_list<Numbers> rows);
+  Numbers(const void* data, size_t count, ScalarType type);
 
-  IValue value;
+  IValue value;  // for an array, a tensor that points into it
+  ScalarType type;
 };
-Tensor tensor_of(const IValue& numbers, const TensorOptions& options);
+Tensor tensor_of(const Numbers& numbers, const TensorOptions& options);
 }  // namespace detail
 
 template <class T>
@@ -167,7 +173,7 @@ inline Tensor from_blob(void* data, IntArrayRef sizes, const TensorOptions& opti
   return detail::as_leaf(at::from_blob(data, sizes, options), options);
 }
 inline Tensor tensor(const at::detail::Numbers& numbers, const TensorOptions& options = {}) {
-  return at::detail::tensor_of(numbers.value, options);
+  return at::detail::tensor_of(numbers, options);
 }
 
 }  // namespace torch

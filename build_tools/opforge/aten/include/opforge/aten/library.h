@@ -8,9 +8,10 @@ namespace c10 {
 
 #define OPFORGE_DISPATCH_KEYS(_)                                                                   \
   _(CompositeImplicitAutograd)                                                                     \
-  _(CompositeExplicitAutograd) _(CPU) _(CUDA) _(HIP) _(XPU) _(MPS) _(Meta) _(PrivateUse1)          \
-      _(SparseCPU) _(SparseCUDA) _(SparseCsrCPU) _(SparseCsrCUDA) _(QuantizedCPU) _(QuantizedCUDA) \
-          _(Autograd) _(AutogradCPU) _(AutogradCUDA) _(BackendSelect)
+  _(CompositeExplicitAutograd)                                                                     \
+  _(CPU) _(CUDA) _(HIP) _(XPU) _(MPS) _(Meta) _(PrivateUse1) _(SparseCPU) _(SparseCUDA)            \
+      _(SparseCsrCPU) _(SparseCsrCUDA) _(QuantizedCPU) _(QuantizedCUDA) _(Autograd) _(AutogradCPU) \
+          _(AutogradCUDA) _(BackendSelect)
 #define OPFORGE_ENUMERATOR(name) name,
 enum class OPFORGE_APART DispatchKey {
   OPFORGE_DISPATCH_KEYS(OPFORGE_ENUMERATOR) CatchAll = CompositeImplicitAutograd,
@@ -47,11 +48,12 @@ struct OPFORGE_APART Dispatcher {
 }  // namespace c10
 
 namespace at {
-#define OPFORGE_TAGS(_)                                                                           \
-  _(pt2_compliant_tag)                                                                            \
-  _(core) _(cudagraph_unsafe) _(data_dependent_output) _(dynamic_output_shape) _(flexible_layout) \
-      _(inplace_view) _(maybe_aliasing_or_mutating) _(needs_contiguous_strides)                   \
-          _(needs_exact_strides) _(needs_fixed_stride_order) _(nondeterministic_bitwise)          \
+#define OPFORGE_TAGS(_)                                                                   \
+  _(pt2_compliant_tag)                                                                    \
+  _(core)                                                                                 \
+  _(cudagraph_unsafe) _(data_dependent_output) _(dynamic_output_shape) _(flexible_layout) \
+      _(inplace_view) _(maybe_aliasing_or_mutating) _(needs_contiguous_strides)           \
+          _(needs_exact_strides) _(needs_fixed_stride_order) _(nondeterministic_bitwise)  \
               _(nondeterministic_seeded) _(pointwise) _(reduction) _(view_copy)
 enum class OPFORGE_APART Tag { OPFORGE_TAGS(OPFORGE_ENUMERATOR) };
 }  // namespace at
@@ -80,6 +82,8 @@ class OPFORGE_APART Library {
   // Without a schema, the name gets one from the function's types.
   Library& def(const std::string& name_or_schema, const CppFunction& function, Tags tags = {});
   Library& impl(const std::string& name, const CppFunction& function);
+  // It only lets torch name that module in an error.
+  Library& set_python_module(const char*, const char* = "") { return *this; }
   Library& impl(const std::string& name, DispatchKey key, const CppFunction& function) {
     return impl(name, dispatch(key, function));
   }

@@ -172,6 +172,7 @@ class Tensor {
   const Tensor& set_requires_grad(bool is_required) const;
   const Tensor& requires_grad_(bool is_required = true) const;
   Tensor grad() const;
+  Tensor data() const;
   void backward(const Tensor& gradient = {}, std::optional<bool> retain_graph = std::nullopt,
                 bool create_graph = false) const;
 

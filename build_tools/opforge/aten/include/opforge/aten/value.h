@@ -285,6 +285,12 @@ struct Dispatch {
   }
 };
 
+// It stands around each function that pybind11 itself calls; see `Exclusion` in the support.
+struct BoundCall {
+  BoundCall();
+  ~BoundCall();
+};
+
 // A C++ function of any signature.
 struct OPFORGE_APART Callable {
   template <class Function>
