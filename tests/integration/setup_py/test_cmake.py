@@ -223,8 +223,13 @@ def test_cmake_in_a_shell_gets_the_launcher(demo):
 @SLOW
 @pytest.mark.parametrize("kind", ["own folder"])
 def test_its_own_folder_still_builds_without_opforge(demo):
+    users = ["build/own/mine/CMakeCache.txt", "build/own/mine/CMakeFiles/a.dir/a.o"]
+    for name in users:
+        demo.write(name, "")
     rebuild(demo)
+    assert "run CMake" not in rebuild(demo, MAX_JOBS=7).output
     demo.opforge("clean")
+    assert all((demo.root / name).exists() for name in users)
     run("cmake", "--build", demo.root / "build/own")
 
 

@@ -104,6 +104,7 @@ class CMakeFolders:
         holds = record and record.key == key and not checker.changes(record.rows)
         if kept.exists():
             _move_into(Path(folder), kept.glob("*" if holds else _DOWNLOADS))
+            _move_into(Path(folder, "CMakeFiles"), kept.glob("CMakeFiles/fc-*"))
             files.remove(kept)
         if not holds:
             # A copied folder would clean its original.
@@ -174,7 +175,14 @@ class CMakeFolders:
 
 
 def _other_objects(folder: str, delivered: set[str]) -> set[str]:
-    return {*map(str, Path(folder).glob("**/CMakeFiles/*.dir/**/*.o"))} - delivered
+    """A build folder inside this one may be the user's, so it does not count."""
+    found: set[str] = set()
+    for parent, folders, names in os.walk(folder):
+        if parent != folder and _CACHE in names:
+            folders.clear()
+        elif re.search(r"/CMakeFiles/[^/]+\.dir(/|$)", parent):
+            found.update(f"{parent}/{name}" for name in names if name.endswith(".o"))
+    return found - delivered
 
 
 def _move_into(folder: Path, paths: Iterable[Path]) -> None:

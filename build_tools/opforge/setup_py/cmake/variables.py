@@ -12,7 +12,7 @@ from opforge.cxx import includes
 from opforge.plan.model import BuildPlan
 from opforge.setup_py.machine import CUDA, ROCM, is_cuda_switch
 
-_SCRIPT = "cmake-launcher.sh"
+_SCRIPT, _JOBS = "cmake-launcher.sh", "CMAKE_BUILD_PARALLEL_LEVEL"
 # CMake stores it, and a folder in the project must still build when opforge is not running.
 _LAUNCHER = (
     f'sh;-c;test -f "${OWNER}/{_SCRIPT}" && exec sh "${OWNER}/{_SCRIPT}" "$@" || exec "$@";sh'
@@ -30,7 +30,7 @@ def defaults(plan: BuildPlan, environ: Environ) -> dict[str, str]:
     variables |= {
         f"CMAKE_{name}_LINKER_LAUNCHER": _LAUNCHER for name in ("C", "CXX", "CUDA", "HIP")
     }
-    variables["CMAKE_BUILD_PARALLEL_LEVEL"] = plan.jobs.value
+    variables[_JOBS] = plan.jobs.value
     variables["CMAKE_EXPORT_COMPILE_COMMANDS"] = "ON"
     if (toolkit := plan.toolchain.toolkit) and toolkit.accelerator is CUDA:
         variables["CUDACXX"] = toolkit.compiler
@@ -44,6 +44,8 @@ def definitions(plan: BuildPlan, source: str) -> list[str]:
     """They go before the project's own, which thus win. `source` has the top CMakeLists.txt."""
     python = plan.target.python.executable
     values = {f"{module}_EXECUTABLE": python for module in ("Python", "Python3", "PYTHON")}
+    if (toolkit := plan.toolchain.toolkit) and toolkit.accelerator is CUDA:
+        values["CUDA_TOOLKIT_ROOT_DIR"] = toolkit.folder  # torch would guess it from nvcc's path
     options = re.findall(r"(?i)\boption\s*\(\s*(\w+)", includes.read(f"{source}/CMakeLists.txt"))
     for item, word in ((CUDA, "CUDA"), (ROCM, "ROCM"), (ROCM, "HIP")):
         named = (n for n in options if word in n and is_cuda_switch(n.replace(word, "CUDA")))
@@ -53,7 +55,7 @@ def definitions(plan: BuildPlan, source: str) -> list[str]:
 
 
 def read_by_cmake(environ: Environ) -> list[str]:
-    return sorted(filter(_READ_BY_CMAKE.fullmatch, environ))
+    return sorted({*filter(_READ_BY_CMAKE.fullmatch, environ)} - {_JOBS})
 
 
 def write_launcher(folder: Path, socket: str) -> Path:

@@ -147,6 +147,7 @@ class Cuda(Accelerator):
             "CMAKE_CUDA_COMPILER": toolkit.compiler,
             "CMAKE_CUDA_HOST_COMPILER": toolkit.host_compiler,
             "CMAKE_CUDA_ARCHITECTURES": "OFF",
+            "CUDA_TOOLKIT_ROOT_DIR": toolkit.folder,  # for find_package(Torch)
             "ENV{LIBRARY_PATH}": os.pathsep.join(filter(None, searched)),
         }
 
