@@ -38,7 +38,7 @@ def verdict(calls: list[CompilerCall], root: Path, target: Target, environ: Envi
 
             words = _checking(call, settings, nvcc, scratch / f"{id(call)}.o")
             status, messages, _ = aten.compile_with_least(
-                words, execute, settings, {"aten_level": 0}
+                words, execute, settings, {"aten_level": 0}, environ
             )
             return "\n".join(re.findall(".*error.*", messages)[:5] or [messages]) if status else ""
 

@@ -48,13 +48,14 @@ def compile_with_least(
     execute: Callable[[list[str]], Outcome],
     settings: LaunchSettings,
     notes: dict[str, Any],
+    environ: Environ,
 ) -> Outcome:
     """`notes` remember what the file has turned out to need."""
     words = [*words, *(["-DOPFORGE_ATEN_SMALL_BINDINGS"] if settings.replaces_aten else [])]
     failure: Outcome | None = None
     for level in range(notes["aten_level"], len(_LEVELS)):
         status, messages, read = outcome = execute([*words, *_LEVELS[level]])
-        if status == 0 and _shares_small_module(Command(words).output):
+        if status == 0 and _shares_small_module(Command(words).output, environ):
             continue
         if not 0 < status < 128:
             notes["aten_level"] = level
@@ -69,9 +70,13 @@ def compile_with_least(
     return failure
 
 
-def _shares_small_module(output: str) -> bool:
+def _shares_small_module(output: str, environ: Environ) -> bool:
     """Another file that fills the same module may need pybind11 itself, and then all do."""
-    return os.path.isfile(output) and bool(_TAKES_SMALL_MODULE.search(Path(output).read_bytes()))
+    data = Path(output).read_bytes() if os.path.isfile(output) else b""
+    if b"PyInit_" in data and _TAKES_SMALL_MODULE.search(data):  # its own functions do not count
+        needed = process.attempt(["nm", "-u", output], env=environ).stdout.split()
+        data = "\0".join(needed).encode()
+    return bool(_TAKES_SMALL_MODULE.search(data))
 
 
 def link(

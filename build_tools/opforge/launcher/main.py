@@ -229,7 +229,7 @@ class Launch:
             saver = HeaderSaver(settings, self._spelling, self._compiler, self._environ)
             compile_ = partial(saver.compile, execute=execute, notes=self._notes)
         if settings.aten_headers:
-            outcome = aten.compile_with_least(words, compile_, settings, self._notes)
+            outcome = aten.compile_with_least(words, compile_, settings, self._notes, self._environ)
         else:
             outcome = compile_(words)
         self._status, self.messages, read = outcome

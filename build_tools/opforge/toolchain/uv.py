@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from opforge.base import process
+from opforge.base import documents, process
 from opforge.base.context import Environ
 
 COMMAND = (*process.python_module("uv"), "--no-progress")
@@ -21,7 +21,8 @@ def variables(environ: Environ) -> dict[str, str]:
 
 
 def as_pip_variables(environ: Environ) -> dict[str, str]:
-    """The indexes that uv's variables name, for pip, unless pip's own name some."""
+    """The indexes that uv's settings name, for pip, unless pip's own variables name some."""
+    environ = {**_from_uv_toml(environ), **environ}
     named = (
         entry for n in ("UV_INDEX", "UV_EXTRA_INDEX_URL") for entry in environ.get(n, "").split()
     )
@@ -31,6 +32,27 @@ def as_pip_variables(environ: Environ) -> dict[str, str]:
         "PIP_FIND_LINKS": environ.get("UV_FIND_LINKS", "").replace(",", " "),
     }
     return {name: value for name, value in found.items() if value and name not in environ}
+
+
+def _from_uv_toml(environ: Environ) -> dict[str, str]:
+    """As uv's variables. Without it, a private name would be looked up on a public index."""
+    home = Path(environ.get("XDG_CONFIG_HOME") or Path.home() / ".config")
+    files = [Path("/etc/uv/uv.toml"), home / "uv/uv.toml", Path("uv.toml")]
+    files = [Path(chosen)] if (chosen := environ.get("UV_CONFIG_FILE")) else files
+    found: dict[str, str] = {}
+    for file in filter(Path.is_file, files) if not environ.get("UV_NO_CONFIG") else ():
+        document = documents.read_toml(file)
+        table = document | document.get("pip", {})
+        indexes = [item for item in table.get("index", ()) if not item.get("explicit")]
+        usual = next((item["url"] for item in indexes if item.get("default")), None)
+        others = [item["url"] for item in indexes if not item.get("default")]
+        values = {
+            "UV_INDEX_URL": usual or table.get("index-url"),
+            "UV_EXTRA_INDEX_URL": " ".join([*others, *table.get("extra-index-url", ())]),
+            "UV_FIND_LINKS": ",".join(table.get("find-links", ())),
+        }
+        found |= {name: value for name, value in values.items() if value}
+    return found
 
 
 def run(*arguments: str | Path, environ: Environ, failure: str, fix: str | None = None) -> str:

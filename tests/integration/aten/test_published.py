@@ -34,6 +34,9 @@ MISFITS = {
     "flash-attn": "it draws from Philox's state",
     "megablocks": "it calls functions that CUDA 13 has dropped",
     "nerfacc": "its own `lerp` clashes with that of C++20, which torch asks for",
+    "torch-points-kernels": "a file without torch's headers lacks <memory>",
+    "torchpairwise": "its own build demands an older torch",
+    "tvdcn": "likewise",
 }
 REQUIREMENTS = {requirement.partition("==")[0]: requirement for requirement in PUBLISHED}
 
