@@ -26,6 +26,8 @@ extern "C" int puts(const char*);
 #define SAY_NUMBERED(number, text) SAY_AS(number, text)
 #define SAY(text) SAY_NUMBERED(__COUNTER__, text)
 """
+# No wheel is written for a Python module that lacks it.
+_INIT_FUNCTION = 'extern "C" [[gnu::visibility("default")]] void* PyInit__C() { return 0; }\n'
 _MAIN = """#include <say.h>
 #include <listed.h>
 #include <outside.h>
@@ -72,7 +74,7 @@ class BasicModel(ABC):
         self.put("first/say.h", _SAY)
         self.put("csrc/include/say.h", _SAY)
         self.put("check.cpp", "#include <say.h>\n#include <listed.h>\nint main() {}\n")
-        self.put("csrc/main.cpp", _MAIN + self.saying())
+        self.put("csrc/main.cpp", _MAIN + _INIT_FUNCTION + self.saying())
         self.put("src/demo/__init__.py", "")
         for header in _HEADERS:
             self.put(header, self.saying())
