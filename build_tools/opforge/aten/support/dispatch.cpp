@@ -223,13 +223,18 @@ using namespace opforge::aten;
 CppFunction dispatch(DispatchKey key, CppFunction function) { return function.key = key, function; }
 
 CppFunction dispatch(DeviceType device, CppFunction function) {
-#define OPFORGE_CASE(name) \
-  if (device == DeviceType::name) return dispatch(DispatchKey::name, function);
-  OPFORGE_CASE(CPU)
-  OPFORGE_CASE(CUDA)
-  OPFORGE_CASE(HIP) OPFORGE_CASE(XPU) OPFORGE_CASE(MPS) OPFORGE_CASE(Meta) OPFORGE_CASE(PrivateUse1)
-#undef OPFORGE_CASE
-      AT_ERROR("Device type ", device, " cannot be overloaded at dispatch time");
+  static const std::map<DeviceType, DispatchKey> kKeys = {
+      {kCPU, DispatchKey::CPU},
+      {kCUDA, DispatchKey::CUDA},
+      {kHIP, DispatchKey::HIP},
+      {kXPU, DispatchKey::XPU},
+      {kMPS, DispatchKey::MPS},
+      {kMeta, DispatchKey::Meta},
+      {kPrivateUse1, DispatchKey::PrivateUse1},
+  };
+  TORCH_CHECK(kKeys.count(device), "Device type ", device,
+              " cannot be overloaded at dispatch time");
+  return dispatch(kKeys.at(device), function);
 }
 
 Library& Library::def(const std::string& schema, Tags tags) {

@@ -6,12 +6,12 @@
 
 namespace c10 {
 
-#define OPFORGE_DISPATCH_KEYS(_)                                                                   \
-  _(CompositeImplicitAutograd)                                                                     \
-  _(CompositeExplicitAutograd)                                                                     \
-  _(CPU) _(CUDA) _(HIP) _(XPU) _(MPS) _(Meta) _(PrivateUse1) _(SparseCPU) _(SparseCUDA)            \
-      _(SparseCsrCPU) _(SparseCsrCUDA) _(QuantizedCPU) _(QuantizedCUDA) _(Autograd) _(AutogradCPU) \
-          _(AutogradCUDA) _(BackendSelect)
+// clang-format off
+#define OPFORGE_DISPATCH_KEYS(_) \
+  _(CompositeImplicitAutograd) _(CompositeExplicitAutograd) _(CPU) _(CUDA) _(HIP) _(XPU) \
+  _(MPS) _(Meta) _(PrivateUse1) _(SparseCPU) _(SparseCUDA) _(SparseCsrCPU) _(SparseCsrCUDA) \
+  _(QuantizedCPU) _(QuantizedCUDA) _(Autograd) _(AutogradCPU) _(AutogradCUDA) _(BackendSelect)
+// clang-format on
 #define OPFORGE_ENUMERATOR(name) name,
 enum class OPFORGE_APART DispatchKey {
   OPFORGE_DISPATCH_KEYS(OPFORGE_ENUMERATOR) CatchAll = CompositeImplicitAutograd,
@@ -48,13 +48,14 @@ struct OPFORGE_APART Dispatcher {
 }  // namespace c10
 
 namespace at {
-#define OPFORGE_TAGS(_)                                                                   \
-  _(pt2_compliant_tag)                                                                    \
-  _(core)                                                                                 \
-  _(cudagraph_unsafe) _(data_dependent_output) _(dynamic_output_shape) _(flexible_layout) \
-      _(inplace_view) _(maybe_aliasing_or_mutating) _(needs_contiguous_strides)           \
-          _(needs_exact_strides) _(needs_fixed_stride_order) _(nondeterministic_bitwise)  \
-              _(nondeterministic_seeded) _(pointwise) _(reduction) _(view_copy)
+// clang-format off
+#define OPFORGE_TAGS(_) \
+  _(pt2_compliant_tag) _(core) _(cudagraph_unsafe) _(data_dependent_output) \
+  _(dynamic_output_shape) _(flexible_layout) _(inplace_view) _(maybe_aliasing_or_mutating) \
+  _(needs_contiguous_strides) _(needs_exact_strides) _(needs_fixed_stride_order) \
+  _(nondeterministic_bitwise) _(nondeterministic_seeded) _(pointwise) _(reduction) \
+  _(view_copy)
+// clang-format on
 enum class OPFORGE_APART Tag { OPFORGE_TAGS(OPFORGE_ENUMERATOR) };
 }  // namespace at
 

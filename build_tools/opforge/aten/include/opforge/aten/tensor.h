@@ -202,9 +202,9 @@ class Tensor {
 OPFORGE_BINARY(+) OPFORGE_BINARY(-) OPFORGE_BINARY(*) OPFORGE_BINARY(/) OPFORGE_BINARY(%)
 OPFORGE_BINARY(&) OPFORGE_BINARY(|) OPFORGE_BINARY(^) OPFORGE_BINARY(==) OPFORGE_BINARY(!=)
 OPFORGE_BINARY(<) OPFORGE_BINARY(<=) OPFORGE_BINARY(>) OPFORGE_BINARY(>=)
-// clang-format on
 #undef OPFORGE_BINARY
 
-            std::ostream& operator<<(std::ostream& out, const Tensor& tensor);
+std::ostream& operator<<(std::ostream& out, const Tensor& tensor);
+// clang-format on
 
 }  // namespace at
