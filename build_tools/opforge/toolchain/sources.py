@@ -34,13 +34,12 @@ class Source(NamedTuple):
 @contextmanager
 def fetched(requirement: str, target: Target, context: Context) -> Iterator[Source]:
     """A folder stays where it is. Anything else is unpacked afresh, at the same path as before."""
-    local = re.sub(r"\[[\w,. -]*\]$", "", requirement)  # less its extras
+    local = checked(requirement)
     if os.path.isdir(local):
         root = Path(os.path.realpath(local))
         with _workspace(f"{root.name[:40]}-{files.fingerprint(root)}", context) as workspace:
             yield Source(root, workspace)
         return
-    _check(local)
     with _scratch(context) as scratch:
         wanted = os.path.abspath(local) if os.path.isfile(local) else requirement
         tree = download(wanted, target, scratch, context, "--no-binary=:all:")
@@ -94,17 +93,19 @@ def download(
     )
 
 
-def _check(requirement: str) -> None:
-    """A mistyped path must not be taken for the name of a stranger's package."""
+def checked(written: str) -> str:
+    """Less its extras. A mistyped path must not be taken for the name of a stranger's package."""
     from packaging.requirements import InvalidRequirement, Requirement
 
+    if os.path.isdir(requirement := re.sub(r"\[[\w,. -]*\]$", "", written)):
+        return requirement
     if requirement.partition("#")[0].endswith(".whl"):
         raise ConfigError(f"{requirement} is built already", fix="install it with pip")
     if os.path.isfile(requirement) or re.match(r"[\w+]+://", requirement):
-        return
+        return requirement
     try:
         if not Requirement(requirement).name.endswith((".tar.gz", ".zip")):
-            return
+            return requirement
     except InvalidRequirement:
         pass
     raise ConfigError(

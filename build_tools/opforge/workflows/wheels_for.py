@@ -41,6 +41,7 @@ def build_wheels(
     fetches_toolchain: bool,
 ) -> None:
     """The oldest torch and Python come first, since their wheel may serve the others too."""
+    sources.checked(requirement)
     if request.platform:
         raise ConfigError("--platform takes one folder and one --python", fix="build them in turn")
     chosen = [chosen_target(python, context) for python in pythons]
