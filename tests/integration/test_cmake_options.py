@@ -7,7 +7,7 @@ import pytest
 
 from harness import Project
 
-pytestmark = pytest.mark.long
+pytestmark = pytest.mark.slow
 
 EXPORT = 'extern "C" __attribute__((visibility("default")))'
 MACROS = ("PLAIN", "OTHER", "DEFINED", "OPTION", "FLAG", "RELEASE", "SOURCE", "__FAST_MATH__")

@@ -221,6 +221,7 @@ def source(aten, tmp_path):
         pytest.param("pip wheel", "sdist", marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.slow
 def test_no_cache_hands_a_wheel_or_its_pin_to_the_next_torch(call, source, tmp_path, first, kind):
     wanted = source(kind)
 

@@ -129,6 +129,7 @@ def failures_without(stable):
     return run_checks
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", DISPENSABLE)
 def test_a_torch_that_lacks_a_dispensable_name(failures_without, name):
     failures = failures_without(name)
@@ -137,6 +138,7 @@ def test_a_torch_that_lacks_a_dispensable_name(failures_without, name):
     assert all(text in failures[check] for check, text in expected.items()), failures
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NEEDED_FOR_DERIVATIVES)
 def test_a_torch_that_lacks_a_name_which_derivatives_need(failures_without, name):
     failures = failures_without(name)

@@ -7,7 +7,7 @@ import pytest
 
 from harness import Project, members, need, run
 
-pytestmark = pytest.mark.long
+pytestmark = pytest.mark.slow
 
 EXPORT = 'extern "C" __attribute__((visibility("default")))'
 MODULE = """#include <Python.h>

@@ -71,7 +71,7 @@ def test_the_stable_abi_has_atens_spelling_without_the_flag(small):
     assert run(small.python, "-c", USE, cwd=small.root).stdout == USED
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_a_module_with_a_class_gets_pybind11_and_one_python(small):
     small.edit(
         "module.cpp",
@@ -104,7 +104,7 @@ def test_all_that_is_missing_is_told_at_once(small):
     assert len(said.splitlines()) < 20
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_a_slip_keeps_the_compilers_own_message(small):
     small.edit("twice.cpp", "empty_like", "emtpy_like")
     said = small.rebuild(expect=1, **STABLE).output
@@ -122,7 +122,7 @@ def test_an_object_that_was_built_against_aten_is_refused(small):
     )
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_the_flag_can_be_turned_on_and_off_in_place(small):
     for flag in (1, 0, 1):
         small.rebuild(USE_STABLE_ABI=flag, USE_CUDA=0)
@@ -131,7 +131,7 @@ def test_the_flag_can_be_turned_on_and_off_in_place(small):
         assert run(small.python, "-c", USE, cwd=small.root).stdout == USED
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_migrate_says_whether_it_fits(small):
     def said():
         return opforge("migrate", small.root, "--python", small.python, "--dry-run").output

@@ -90,7 +90,7 @@ def test_an_error_points_into_the_script(program):
     assert f"script.py:{lines.index('  return mistake;') + 1}:" in said.partition("'wrong'")[2]
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_code_that_needs_aten_gets_it_and_that_is_remembered(program):
     script = """
         source = sys.argv[0] and {!r}
@@ -126,7 +126,7 @@ def test_operators_that_aten_cannot_replace_raise(program):
     assert "RuntimeError: twice has already defined its operators" in said.stderr
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_ranks_that_start_at_once_compile_once(answer):
     options = {"cwd": answer.folder, "env": os.environ | answer.variables, "text": True}
     command = answer.command(ANSWER)
@@ -136,7 +136,7 @@ def test_ranks_that_start_at_once_compile_once(answer):
     assert sum("Building answer" in text for text in outputs) == 1
 
 
-@pytest.mark.long
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
 def test_an_interrupted_build_leaves_nothing_in_the_way(answer, ending):
     folder = answer.folder
@@ -166,7 +166,7 @@ def test_an_interrupted_build_leaves_nothing_in_the_way(answer, ending):
     assert not is_running()
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_a_home_that_cannot_be_written(answer):
     del answer.variables["TORCH_EXTENSIONS_DIR"]
     variables = {
