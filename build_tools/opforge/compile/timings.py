@@ -86,9 +86,8 @@ class Timings:
     def _how(self, span: Span) -> str:
         if self._kind(span) == "cached":
             return " (from the cache)"
-        facts = [f"{', '.join(used)} headers"] if (used := span.notes.get("headers")) else []
-        facts += [f"{peak / 1e6:.0f} MB"] if (peak := span.notes.get("bytes")) else []
-        return f" ({'; '.join(facts)})" if facts else ""
+        how = f" ({', '.join(used)} headers)" if (used := span.notes.get("headers")) else ""
+        return f"{how}, {peak / 1e6:.0f} MB" if (peak := span.notes.get("bytes")) else how
 
     def _advice(self) -> Iterator[str]:
         plan, jobs = self._plan, int(self._plan.jobs.value)

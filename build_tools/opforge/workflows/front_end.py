@@ -5,7 +5,7 @@ import re
 import sys
 import sysconfig
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -40,8 +40,9 @@ class HookCall:
         self._identity = Identity(*(settings.get(key) or None for key in _IDENTITY_KEYS))
         self._route = route_of(root)
         built_in = accelerators.built_in_flags()
-        self._choices = flags.read(self._project, self._flags, _ORIGIN, built_in, context)
-        self._project = with_chosen_abi(self._project, self._choices)
+        with suppress(ConfigError):  # a build reports it, and an sdist needs no flags
+            choices = flags.read(self._project, self._flags, _ORIGIN, built_in, context)
+            self._project = with_chosen_abi(self._project, choices)
         self._search = TorchSearch(self._project, context)
 
     def sdist_requirements(self) -> list[str]:
@@ -99,7 +100,7 @@ class HookCall:
         project, context = self._project, self._context
         if "index" not in project.settings.release or self._identity != Identity():
             return None
-        choices = self._choices
+        choices = flags.read(project, self._flags, _ORIGIN, accelerators.built_in_flags(), context)
         if choices.requested(flags.USE_RELEASED_WHEEL) is False:
             return None
         note = release_note.read(project.root)
