@@ -27,7 +27,7 @@ class Case(NamedTuple):
 
 CASES = {
     "large": Case("torch-scatter==2.1.2", "csrc/cpu/scatter_cpu.cpp"),
-    "small": Case("inplace-abn==1.1.0", "src/inplace_abn.cpp"),
+    "small": Case("chamferdist==1.0.3", "chamferdist/knn_cpu.cpp"),
     "cuda": Case("torchsort==0.1.10", "torchsort/isotonic_cuda.cu", "7.5;8.0;8.6;8.9;9.0"),
 }
 
