@@ -89,7 +89,7 @@ def _cause(failed: list[str], output: str) -> BuildError | None:
             *re.findall(f".*{memory.DOES_NOT_FIT}.*", output)[:1],
             fix="give the machine or container more memory or swap, or split that file",
         )
-    killed = r"Killed signal|: Killed$|^Killed$|died due to signal 9|code=137|out of memory"
+    killed = f"{memory.KILLED}|code=137|out of memory"
     if re.search(f"{killed}|memory exhausted", "\n".join([*failed, output]), re.MULTILINE):
         return BuildError(
             "a compiler was killed, most likely because memory ran out",

@@ -23,7 +23,7 @@ from opforge.launcher import aten
 from opforge.launcher.main import key_of
 from opforge.launcher.settings import LAUNCHER, LaunchSettings
 from opforge.plan.abi import ATEN, STABLE
-from opforge.plan.planning import default_jobs
+from opforge.plan.planning import HEADER_SAVINGS, default_jobs
 from opforge.project.flags import USE_STABLE_ABI
 from opforge.project.settings import FIRST_STABLE_TORCH
 
@@ -117,7 +117,7 @@ class Build:
     def _settings(self) -> tuple[LaunchSettings, list[str]]:
         """With the options that go first in each compile."""
         torch, folder, headers, first = self._toolchain.target.torch, str(self._folder), "", []
-        savings = {"lean": "USE_LEAN_HEADERS", "precompiled": "USE_PCH"}
+        savings = dict(HEADER_SAVINGS)
         if self._is_stable:
             del savings["lean"]
             standard = STABLE.cxx_standard(torch)

@@ -17,9 +17,10 @@ from opforge.launcher.settings import LaunchSettings
 from opforge.toolchain import resources
 
 DOES_NOT_FIT = "it does not fit in memory even alone"
+KILLED = r"Killed signal|: Killed$|^Killed$|died due to signal 9"
+"""A pattern for the lines in which compilers say that."""
 
 _GIB = 1 << 30
-_KILLED = re.compile(r"(?m)Killed signal|: Killed$|^Killed$|died due to signal 9")
 _THREADS = ("-t", "--threads")
 _MARGIN = 1.1  # an edit may need more, and the compiler's driver takes some too
 _FORMAT = 1
@@ -51,7 +52,9 @@ class Admission:
             with self._turn() as (granted, budget):
                 started = time.monotonic()
                 status, messages = execute(words)
-                is_killed = status in (-9, 137) or bool(status and _KILLED.search(messages))
+                is_killed = status in (-9, 137) or bool(
+                    status and re.search(f"(?m){KILLED}", messages)
+                )
                 if is_killed or not status:
                     self._remember(time.monotonic() - started)
             if not is_killed:

@@ -27,7 +27,7 @@ from opforge.toolchain.target import Target
 CPU_VARIANT = "cpu"
 
 _GIB = 1 << 30
-_HEADER_SAVINGS = {"lean": "USE_LEAN_HEADERS", "precompiled": "USE_PCH"}
+HEADER_SAVINGS = {"lean": "USE_LEAN_HEADERS", "precompiled": "USE_PCH"}
 
 _Libraries = Sequence[Selected[LibrarySettings]]
 
@@ -78,7 +78,7 @@ def make_plan(
         torch_link_option=target.platform.link_if_used(abi.torch_libraries),
         header_savings=tuple(
             name
-            for name, flag in _HEADER_SAVINGS.items()
+            for name, flag in HEADER_SAVINGS.items()
             if name in abi.header_savings and switches[flag].on
         ),
         libraries=planned,

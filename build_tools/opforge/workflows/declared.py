@@ -66,7 +66,9 @@ def build_wheel(
 
     written = load_settings(request.root)  # a plan for `any` has lost the libraries
     if request.platform:
-        checks.refuse_for_other_platform(_as_flags_make_it(request, context), request.platform)
+        checks.refuse_for_other_platform(
+            _as_flags_make_it(written, request, context), request.platform
+        )
     started, environ = time.monotonic(), context.environ
     with _planned_build(request, "wheel", context) as plan:
         project, folder = plan.project, building.wheel_folder(plan, out)
@@ -171,8 +173,8 @@ def _plan(
     return make_plan(project, choices, toolchain, purpose)
 
 
-def _as_flags_make_it(request: BuildRequest, context: Context) -> Project:
-    project, built_in = load_settings(request.root), accelerators.built_in_flags()
+def _as_flags_make_it(project: Project, request: BuildRequest, context: Context) -> Project:
+    built_in = accelerators.built_in_flags()
     choices = flags.read(project, request.flags, request.flags_origin, built_in, context)
     return with_chosen_abi(project, choices)
 

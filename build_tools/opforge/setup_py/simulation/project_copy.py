@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import filterfalse
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,15 @@ from opforge.setup_py.simulation import repository_copy
 _CODE = (".py", ".pyx", ".pxd", *SOURCE_SUFFIXES, *HEADER_SUFFIXES)
 _LARGEST_DATA, _MOST_DATA = 1 << 20, 8 << 20  # the bytes that are copied, of one file and of all
 _MOST_LINKS = 1000
+
+
+def with_each_text(value: Any, change: Callable[[str], str]) -> Any:
+    """`value` is text or JSON. Keys stay as they are."""
+    if isinstance(value, dict):
+        return {key: with_each_text(item, change) for key, item in value.items()}
+    if isinstance(value, list):
+        return [with_each_text(item, change) for item in value]
+    return change(value) if isinstance(value, str) else value
 
 
 class ProjectCopy:
@@ -37,13 +46,12 @@ class ProjectCopy:
 
     def with_original_paths(self, value: Any) -> Any:
         """For text or JSON. What lies around the copy is named by way of the project."""
-        if isinstance(value, dict):
-            return {key: self.with_original_paths(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return [*map(self.with_original_paths, value)]
-        if not (isinstance(value, str) and str(self.tree) in value):
-            return value
-        text = value.replace(str(self.folder), str(self.original))
+        return with_each_text(value, self._original_text)
+
+    def _original_text(self, text: str) -> str:
+        if str(self.tree) not in text:
+            return text
+        text = text.replace(str(self.folder), str(self.original))
         for depth, folder in enumerate(self.folder.parents[: len(self.original.parents)], 1):
             text = text.replace(f"{folder}/", f"{self.original}{'/..' * depth}/")
         return text

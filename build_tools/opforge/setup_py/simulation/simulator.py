@@ -16,7 +16,7 @@ from opforge.base.versions import release_of
 from opforge.setup_py.description import Description
 from opforge.setup_py.driver.simulated import TOOLKIT_FILE
 from opforge.setup_py.machine import is_cuda_switch
-from opforge.setup_py.simulation.project_copy import ProjectCopy
+from opforge.setup_py.simulation.project_copy import ProjectCopy, with_each_text
 from opforge.setup_py.simulation.setup_run import SetupFailure, SetupRun, made_in, metadata_in
 from opforge.setup_py.simulation.world import PRETENDED, USUAL_GPU, World
 from opforge.setup_py.tools import SetupTools
@@ -188,16 +188,15 @@ class Simulator:
 
     def _with_project_paths(self, value: Any) -> Any:
         """Text or JSON, with the paths that setup.py would have seen without the copy."""
-        if isinstance(value, dict):
-            return {key: self._with_project_paths(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return [*map(self._with_project_paths, value)]
-        if not (isinstance(value, str) and str(self._scratch) in value):
-            return value
-        text = value.replace(str(self._toolkit), TOOLKIT_AS_SHOWN)
+        return with_each_text(value, self._project_text)
+
+    def _project_text(self, text: str) -> str:
+        if str(self._scratch) not in text:
+            return text
+        text = text.replace(str(self._toolkit), TOOLKIT_AS_SHOWN)
         text = text.replace(str(self._work), f"{self.copy.folder}/build")
         text = re.sub(rf"{re.escape(str(self._scratch))}/temporary/\w+", "TEMPORARY", text)
-        return self.copy.with_original_paths(text)
+        return str(self.copy.with_original_paths(text))
 
 
 @contextmanager
