@@ -93,25 +93,35 @@ void catch_up() {
   for (const auto& work : *due) work();
 }
 
-}  // namespace
-
-void after_loading(std::function<void()> work) {
-#ifndef _WIN32
-  const auto run = [](void*) {
+// Returns whether Python will call `catch_up` as soon as this thread runs its code again.
+bool arrange_to_catch_up() {
+#ifdef _WIN32
+  return false;
+#else
+  static constexpr auto run = [](void*) {
     try {
       return catch_up(), 0;
     } catch (...) {
       return set_python_error(), -1;
     }
   };
-  // Only the main thread makes pending calls.
-  if (holds_pythons_lock() && syscall(SYS_gettid) == getpid() &&
-      (put_off || python().Py_AddPendingCall(run, nullptr) == 0)) {
-    if (!put_off) put_off = new std::vector<std::function<void()>>();
-    return put_off->push_back(std::move(work));
-  }
+  if (syscall(SYS_gettid) == getpid()) return python().Py_AddPendingCall(run, nullptr) == 0;
+  // Only the main thread makes pending calls. Any other can tell a profiler, if it has none.
+  const Object profiler(python().PyObject_CallObject(python().PySys_GetObject("getprofile"), {}));
+  if (profiler != python()._Py_NoneStruct || !python().PyEval_SetProfile) return false;
+  const auto run_once = [](Ref, void*, int, Ref) {
+    return python().PyEval_SetProfile(nullptr, nullptr), run(nullptr);
+  };
+  return python().PyEval_SetProfile(run_once, nullptr), true;
 #endif
-  work();
+}
+
+}  // namespace
+
+void after_loading(std::function<void()> work) {
+  if (!holds_pythons_lock() || !(put_off || arrange_to_catch_up())) return work();
+  if (!put_off) put_off = new std::vector<std::function<void()>>();
+  put_off->push_back(std::move(work));
 }
 
 Exclusion::Exclusion() : is_first_(bound_calls && holds_pythons_lock() && !excluding_thread) {

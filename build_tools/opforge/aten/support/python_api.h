@@ -96,7 +96,10 @@ struct PythonApi {
   OPFORGE_SYMBOL(ModuleDefinition*(Ref), PyModule_GetDef)
   OPFORGE_SYMBOL(int(Ref, char**, Size*), PyBytes_AsStringAndSize)
   OPFORGE_SYMBOL(int(int (*)(void*), void*), Py_AddPendingCall)
-  OPFORGE_SYMBOL(int(), PyGILState_Check)  // no part of the stable interface, so it may be null
+  OPFORGE_SYMBOL(Ref(const char*), PySys_GetObject)
+  // These two are no part of the stable interface, so they may be null.
+  OPFORGE_SYMBOL(int(), PyGILState_Check)
+  OPFORGE_SYMBOL(void(int (*)(Ref, void*, int, Ref), Ref), PyEval_SetProfile)
   OPFORGE_SYMBOL(PyObject, _Py_NoneStruct)
   OPFORGE_SYMBOL(PyObject, PyBytes_Type)
   OPFORGE_SYMBOL(PyObject, PyBool_Type)
