@@ -4,9 +4,11 @@ Each is a template whose body is looked at only when a file calls it.
 """
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import groupby
 from typing import NamedTuple
 
+from opforge.aten import NAMED_OPERATOR, ONLY_NAMED_OPERATORS, OPTIONAL_OPERATORS
 from opforge.aten.schemas import AtenOperator, OperatorArgument
 
 # For each type of a schema: its code in value.h, and its C++ type.
@@ -89,17 +91,27 @@ def offered(operators: Iterable[AtenOperator]) -> list[AtenOperator]:
     return [item for item in generated if _is_known(item) and not _NOT_OFFERED.match(item.name)]
 
 
-def render(operators: Iterable[AtenOperator]) -> dict[str, str]:
-    """The text of each file that the headers include."""
+def render(operators: Iterable[AtenOperator], needed: Collection[str]) -> dict[str, str]:
+    """The text of each generated file. No source can do without the names in `needed`."""
     chosen = offered(operators)
     functions = _distinct(b for item in chosen if item.is_function for b in _bindings(item, False))
     methods = _distinct(b for item in chosen if item.is_method for b in _bindings(item, True))
     with_options = {item.name for item in functions if _has_options(item)}
+    factories = [_factory(item) for item in functions if item.name in with_options]
+    optional = {item.name for item in (*functions, *methods) if item.name not in needed}
     return {
-        "functions.inc": "".join(item.text() for item in functions),
-        "methods.inc": "".join(item.text(" const") for item in methods),
-        "factories.inc": "".join(_factory(f).text() for f in functions if f.name in with_options),
+        "opforge/aten/functions.inc": "".join(_texts(functions, "", optional)),
+        "opforge/aten/methods.inc": "".join(_texts(methods, " const", optional)),
+        "opforge/aten/factories.inc": "".join(_texts(factories, "", optional)),
+        OPTIONAL_OPERATORS: "\n".join(sorted(optional)),
     }
+
+
+def _texts(bindings: list[_Binding], suffix: str, optional: set[str]) -> Iterator[str]:
+    for name, overloads in groupby(sorted(bindings, key=lambda b: b.name), lambda b: b.name):
+        text = "".join(item.text(suffix) for item in overloads)
+        condition = f"!defined({ONLY_NAMED_OPERATORS}) || defined({NAMED_OPERATOR}{name})"
+        yield f"#if {condition}\n{text}#endif\n" if name in optional else text
 
 
 def _is_known(operator: AtenOperator) -> bool:

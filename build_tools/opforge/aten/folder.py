@@ -2,14 +2,16 @@
 
 import fnmatch
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from opforge.aten import SUPPORT_OPTIONS
+from opforge.aten import ONLY_NAMED_OPERATORS, SUPPORT_OPTIONS
 from opforge.base import files
 from opforge.base.context import Environ
 from opforge.base.errors import ConfigError
+from opforge.cxx import includes
 from opforge.inputs import state
 from opforge.inputs.record import Record
 from opforge.toolchain.target import Torch
@@ -19,7 +21,9 @@ FOR_OLDEST_TORCH = "-DTORCH_TARGET_VERSION=0x020a000000000000"
 _HERE = Path(__file__).parent
 _API = "torch/csrc/api/include/"
 _SCHEMAS = "packaged/ATen/native/native_functions.yaml"
-_SUPPORT_OPTIONS = f"-O1 -DNDEBUG -fPIC -fvisibility=hidden {FOR_OLDEST_TORCH}"
+_SUPPORT_OPTIONS = (
+    f"-O1 -DNDEBUG -fPIC -fvisibility=hidden {FOR_OLDEST_TORCH} -D{ONLY_NAMED_OPERATORS}"
+)
 _MOST_FOLDERS = 8
 _HEADER_TREES = ("ATen", "c10", "THC", "torch/csrc/autograd", "torch/csrc/utils", f"{_API}torch")
 _SINGLE_HEADERS = ("torch/extension.h", "torch/script.h", "torch/library.h", "torch/custom_class.h")
@@ -47,6 +51,7 @@ _TORCHS_OWN = """
     c10/util/generic_math.h c10/util/irange.h c10/util/llvmMathExtras.h c10/util/q*int*
     torch/version.h
 """.split()  # noqa: SIM905
+_IS_TORCHS_OWN = re.compile("|".join(map(fnmatch.translate, _TORCHS_OWN)))
 # For any other, the first pattern that matches says which headers it comes to.
 _OURS = {
     "c10/util/Exception.h": ["error.h"],
@@ -121,9 +126,9 @@ def _texts(schemas_file: Path, torch_headers: str) -> dict[str, str]:
     ours = {str(p.relative_to(_HERE / "include")): p for p in _HERE.glob("include/**/*.h")}
     ours |= {f"support/{p.name}": p for p in _HERE.glob("support/*") if p.suffix in (".h", ".cpp")}
     texts = {name: path.read_text() for name, path in sorted(ours.items())}
+    needed = {*re.findall(r"\w+", includes.without_comments("".join(texts.values())))}
+    texts |= bindings.render(schemas.stable_in(schemas_file), needed)
     texts["bridge.inc"] = f'R"python({(_HERE / "support/bridge.py").read_text()})python"\n'
-    generated = bindings.render(schemas.stable_in(schemas_file))
-    texts |= {f"opforge/aten/{name}": text for name, text in generated.items()}
     names = sorted({*_names_in(torch_headers), *_SINGLE_HEADERS, *_DROPPED_BY_TORCH, *_OF_PYBIND11})
     return texts | {name: _stand_in(name) for name in names}
 
@@ -136,7 +141,7 @@ def _names_in(torch_headers: str) -> Iterator[str]:
 
 
 def _stand_in(name: str) -> str:
-    if any(fnmatch.fnmatchcase(name, pattern) for pattern in _TORCHS_OWN):
+    if _IS_TORCHS_OWN.match(name):
         hiding = "".join(f'#pragma push_macro("{m}")\n#undef {m}\n' for m in _STABLE_MACROS)
         restoring = "".join(f'#pragma pop_macro("{m}")\n' for m in _STABLE_MACROS)
         return f"{hiding}#include_next <{name}>\n{restoring}"

@@ -49,7 +49,9 @@ class AtenOperator(NamedTuple):
 
 
 def all_in(file: Path) -> Iterator[AtenOperator]:
-    return map(_operator, yaml.load(file.read_bytes(), yaml.CSafeLoader))
+    """The other keys would take most of the time."""
+    lines = re.findall(rb"(?m)^(?:- func|  variants|  cpp_no_default_args):.*", file.read_bytes())
+    return map(_operator, yaml.load(b"\n".join(lines), yaml.CBaseLoader))
 
 
 def stable_in(file: Path) -> Iterator[AtenOperator]:

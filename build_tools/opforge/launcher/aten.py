@@ -40,6 +40,9 @@ _TAKES_SMALL_MODULE = re.compile(
     rb"\0_Z(?![LZ]|N?K?(?:8pybind11|7opforge|St|9__gnu|3c10))\w*17opforge_functions7module_E"
 )
 _SHARED_WITH_THE_SUPPORT = re.compile(r"-m.*|-B|-fsanitize.*|--?(stdlib|i?sysroot|target|gcc-.*)")
+# These passes take a quarter of GCC's time on the support, and make no call quicker.
+_SLOW_PASSES = "tree-pta tree-fre tree-dominator-opts tree-dse tree-sra dse forward-propagate"
+_QUICKER_GCC = ["--param=ggc-min-heapsize=1310720", *(f"-fno-{p}" for p in _SLOW_PASSES.split())]
 _MOST_SUPPORT_OBJECTS = 60  # files; each object has two beside it
 
 
@@ -163,6 +166,7 @@ def _support_object(
         if record is None or state.Checker().changes(record.rows):
             words = [*driver, f"@{SUPPORT_OPTIONS}", "-I.", "-isystem", f"{settings.torch}/include"]
             words.append(f"-ffile-prefix-map={settings.torch}/=torch/")
+            words += _QUICKER_GCC if compiler.family == "gcc" else []
             with files.replacing(file) as partial:
                 result = process.attempt(
                     [*words, "-c", SUPPORT, "-o", partial], cwd=headers, env=environ

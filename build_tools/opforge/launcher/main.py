@@ -233,12 +233,17 @@ class Launch:
             return *outcome, depfile.of_compiler(self._depfile)
 
         compile_: Callable[[list[str]], Outcome] = execute
+        if settings.aten_headers:
+            from opforge.launcher.headers.unused import compile_without
+
+            folders = (self._spelling.relative(settings.aten_headers), self._spelling.torch)
+            compile_ = partial(compile_without, execute, *folders, self._notes)
         # With a prefix, another process or machine compiles, which could not read their files.
         if settings.header_savings and self._compiler.identity and not prefix:
             from opforge.launcher.headers.saving import HeaderSaver
 
             saver = HeaderSaver(settings, self._spelling, self._compiler, self._environ)
-            compile_ = partial(saver.compile, execute=execute, notes=self._notes)
+            compile_ = partial(saver.compile, execute=compile_, notes=self._notes)
         if settings.aten_headers:
             outcome = aten.compile_with_least(words, compile_, settings, self._notes, self._environ)
         else:

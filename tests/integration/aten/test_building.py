@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from harness import members, need, opforge, run
+from harness import Project, members, need, opforge, run
 from opforge import binary
 
 STABLE = {"USE_STABLE_ABI": 1, "USE_CUDA": 0}
@@ -153,17 +153,17 @@ def test_clang_builds_it_too(small):
 # Python may switch threads in any of its code. This does so at the library's first, and the other
 # thread then needs the dynamic loader.
 LOADING_BESIDE_A_THREAD = """
-import ctypes, faulthandler, sys, threading, torch
-def switch(frame, event, argument):
-    if frame.f_code.co_filename == "<opforge>":
-        sys.setprofile(None)
+import ctypes, faulthandler, glob, sys, threading, torch
+def switch(event, details):
+    if event == "compile" and details[1] == "<opforge>":
         (other := threading.Thread(target=ctypes.CDLL, args=["libm.so.6"])).start()
         other.join()
         print("switched")
+def load():
+    torch.ops.load_library(*glob.glob("small/*.so"))
+    print(torch.ops.small.one(), sys.getprofile())
 faulthandler.dump_traceback_later(60, exit=True)
-sys.setprofile(switch)
-import small
-print(torch.ops.small.one())
+sys.addaudithook(switch)
 """
 
 
@@ -172,8 +172,41 @@ def test_loading_runs_no_python_under_the_loaders_lock(small):
     operator = 'TORCH_LIBRARY(small, m) { m.def("one", [] { return int64_t(1); }); }\n'
     small.edit("module.cpp", "PYBIND11_MODULE", f"{operator}PYBIND11_MODULE")
     small.rebuild(**STABLE)
-    said = run(small.python, "-c", LOADING_BESIDE_A_THREAD, cwd=small.root).stdout
-    assert said == "switched\n1\n"
+    others = os.environ.get("OPFORGE_TEST_OTHER_PYTHONS", "").split(os.pathsep)
+    for python in filter(None, [small.python, *others]):
+        for start in ("load()", "(t := threading.Thread(target=load)).start(); t.join()"):
+            said = run(python, "-c", LOADING_BESIDE_A_THREAD + start, cwd=small.root)
+            assert said.stdout == "switched\n1 None\n", said.stderr
+
+
+@pytest.mark.long
+def test_an_operator_that_a_macro_names_is_found(small):
+    pasted = "#define ARC(f, x) at::a##f(x)\n  return ARC(cosh, result / 8) + result;"
+    small.edit("twice.cpp", "  return result;", pasted)
+    small.rebuild(**STABLE)
+    assert run(small.python, "-c", USE, cwd=small.root).stdout == USED
+
+
+COMPLEX_KERNEL = """
+#include <ATen/ATen.h>
+#define NUMBER(T) c10::comp##lex<T>
+__global__ void grow(NUMBER(float)* x) { *x = std::exp(*x); }
+"""
+
+
+@pytest.mark.slow
+def test_a_kernel_reads_thrust_only_if_it_needs_that(small, cuda_python):
+    need("nvcc")
+    small = Project(small.root, cuda_python)
+    small.edit("setup.py", "CppExtension", "CUDAExtension")
+    small.edit("setup.py", '"twice.cpp"]', '"twice.cpp", "grow.cu"]')
+    small.edit("setup.py", '["-O0", "-g0"]', '{"cxx": ["-O0"], "nvcc": []}')
+    flags = {"USE_STABLE_ABI": 1, "USE_CUDA": 1, "TORCH_CUDA_ARCH_LIST": "8.0"}
+    without = "#include <ATen/ATen.h>\n#define SEEN(x) THRU##x\nint SEEN(ST_VERSION) = 1;\n"
+    for text in (without, COMPLEX_KERNEL):
+        small.write("grow.cu", text)
+        small.rebuild(**flags)
+    assert b"_Z4grow" in next(small.root.glob("small/*.so")).read_bytes()
 
 
 SPLIT = """
