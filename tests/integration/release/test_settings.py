@@ -4,6 +4,7 @@ import os
 import re
 import sys
 import tomllib
+from dataclasses import replace
 
 import pytest
 import yaml
@@ -14,7 +15,7 @@ from opforge.adopt import new_project
 from opforge.base.errors import ConfigError
 from opforge.project.loading import load
 from opforge.release import settings
-from opforge.release.builders import cibuildwheel, engine
+from opforge.release.builders import cibuildwheel, container, engine
 from opforge.release.jobs import plan_jobs
 from opforge.toolchain.accelerators import ALL
 from opforge.toolchain.platforms import host
@@ -150,7 +151,8 @@ def test_cibuildwheel_adds_a_job_to_the_projects_own_settings(demo, tmp_path):
     own = 'before-build = "./prepare"\nenvironment = { OWN = "1" }\ntest-command = "pytest"\n'
     demo.write("ci.toml", f"[tool.cibuildwheel]\n{own}")
     demo.configure("release", cibuildwheel="ci.toml")
-    project = load(demo.root)
+    variables = {"WITH_SOX": "1", "SOX_ROOT": "/home/sox", "CC": "clang", "UNREAD": "1"}
+    project = replace(load(demo.root), variables_read=("WITH_SOX", "SOX_ROOT", "CC", "UNSET"))
     text = cibuildwheel.for_job(
         cibuildwheel.for_project(project, settings.read(project)),
         platform=host(),
@@ -160,8 +162,10 @@ def test_cibuildwheel_adds_a_job_to_the_projects_own_settings(demo, tmp_path):
         wheelhouse="/wheels",
         environment={"OURS": "2"},
         config_settings={"TORCH_CUDA_ARCH_LIST": "8.0;9.0 12.0"},
+        passed=container.variables_for_setup_py(project, variables),
         newest_gcc=ALL[0].newest_gcc("12.6"),
     )
+    assert '"CCACHE_REMOTE_STORAGE", "WITH_SOX"]' in text
     demo.write("job.toml", text)
     # cibuildwheel prints the options that it resolved, then stops at an engine that fails.
     fake_program(tmp_path, "podman", "exit 1")

@@ -65,6 +65,7 @@ def for_job(
     wheelhouse: str,
     environment: Mapping[str, str],
     config_settings: Mapping[str, str],
+    passed: Sequence[str] = (),
     not_bundled: Sequence[str] = (),
     newest_gcc: int | None = None,
 ) -> str:
@@ -78,7 +79,7 @@ def for_job(
         "before-build": install,
         "build-frontend": "build; args: --no-isolation --skip-dependency-check",
         "environment": dict(environment),
-        "environment-pass": ["CCACHE_REMOTE_STORAGE"],  # by name, since it may hold a password
+        "environment-pass": ["CCACHE_REMOTE_STORAGE", *passed],  # by name, as they may be secrets
         "config-settings": dict(config_settings),
         # The audit and the smoke matrix follow, outside the container.
         "audit-command": [],

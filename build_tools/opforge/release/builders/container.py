@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from opforge.base import files, process
-from opforge.base.context import Context
+from opforge.base.context import Context, Environ
 from opforge.package import wheel_writer
 from opforge.project.model import Project
 from opforge.release import cache, environments
@@ -21,6 +21,13 @@ from opforge.release.jobs import Job
 from opforge.toolchain import downloads, platforms
 
 _MOUNTS = "/opt/opforge"
+_OF_THIS_MACHINE = re.compile(r"CC|\w*(CXX|_CCBIN)|HOSTNAME|USER|LANG|LC_\w+")
+
+
+def variables_for_setup_py(project: Project, environ: Environ) -> list[str]:
+    """Those that it reads. A path or a compiler of this machine means nothing in a container."""
+    names = (n for n in project.variables_read if n in environ and not environ[n].startswith("/"))
+    return [name for name in names if not _OF_THIS_MACHINE.fullmatch(name)]
 
 
 @dataclass
@@ -42,6 +49,7 @@ class ContainerBuilder:
         variables = sorted(self.context.environ.items())
         own = [item for item in variables if item[0].startswith("CIBW_")]
         words = re.findall(r"\w+", str((self.settings, own)))  # `environment-pass` names some
+        words += variables_for_setup_py(self.project, self.context.environ)
         return self.description, self.settings, [item for item in variables if item[0] in words]
 
     @cached_property
@@ -133,6 +141,7 @@ class ContainerBuilder:
             wheelhouse=f"{_MOUNTS}/wheels",
             environment=environment,
             config_settings=config_settings,
+            passed=variables_for_setup_py(self.project, context.environ),
             not_bundled=job.not_bundled,
             newest_gcc=job.toolkit and job.toolkit.accelerator.newest_gcc(job.toolkit.version),
         )
