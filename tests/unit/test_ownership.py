@@ -81,6 +81,15 @@ def test_a_file_of_the_user_is_not_replaced(project, name, content):
     assert (project.root / name).read_bytes() == content
 
 
+def test_an_edit_below_the_banner_is_kept_elsewhere(project, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    place(project)
+    (project.root / LOADER).write_bytes(edited := BUILT["demo/_opforge.py"] + b"mine = 1")
+    copy = place(project).partition("your edit is in ")[2].strip()
+    assert Path(copy).read_bytes() == edited
+    assert (project.root / LOADER).read_bytes() == BUILT["demo/_opforge.py"]
+
+
 @pytest.mark.parametrize(("name", "content"), [(COPY, b"// mine"), (LIBRARY, FOREIGN_LIBRARY)],
                          ids=["header", "library"])  # fmt: skip
 def test_a_placed_file_that_the_user_replaced_is_theirs(project, name, content):

@@ -155,7 +155,13 @@ class Remover:
 
     def __init__(self, root: Path, environ: Environ, inputs: Iterable[Path] = ()) -> None:
         self._root, self._git, self._given_inputs = root, Git(root, environ), inputs
-        self._real_folder = cache(os.path.realpath)
+        self._real_folder, self._environ = cache(os.path.realpath), environ
+
+    def spare_copy(self, path: Path) -> Path:
+        """For a generated file that has been edited, and is about to be replaced."""
+        copy = files.user_cache(self._environ) / "edited" / files.sha256(path)[:8] / path.name
+        files.copy(path, copy)
+        return copy
 
     def reason_to_keep(self, path: Path) -> str | None:
         if self._real(path) in self._inputs:

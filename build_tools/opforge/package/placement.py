@@ -92,7 +92,7 @@ class Placement:
         if not outdated and not obsolete:
             return []
         removed = self.removable(obsolete, remover)  # judged before anything changes
-        written = self._write(outdated, remover)
+        written = self._write(outdated, remover, log)
         for path in obsolete:
             if os.path.lexists(path) and (reason := self._reason_to_keep(path, remover)):
                 log.warn(f"{path} is no longer generated, but {reason}, so it stays")
@@ -134,7 +134,7 @@ class Placement:
         unused = [path for path in self.records if path != self._spare or not self._entries]
         remover.remove(unused, packages)
 
-    def _write(self, sources: _Sources, remover: Remover) -> list[Path]:
+    def _write(self, sources: _Sources, remover: Remover, log: Logger) -> list[Path]:
         marks = {path: _mark(source) for path, source in sources.items()}
         new = {path: _digest(source) for path, source in sources.items()}
         old = {path: _digest(path) for path in sources}
@@ -144,6 +144,9 @@ class Placement:
             if not remover.reason_to_keep(path):
                 claims[path] = Claim([old[path]])
         ownership.require_replaceable(different, claims)
+        for path, claim in claims.items():
+            if claim.digests and old[path] and not ownership.is_as_written(path, claim):
+                log.warn(f"{path} is generated anew; your edit is in {remover.spare_copy(path)}")
         found = {path for path in sources.keys() - different.keys() if self._is_found(path)}
         # Noted first, so that a killed run leaves no file that we would not know as ours.
         for path in sources:
