@@ -46,6 +46,8 @@ def test_the_folder_of_a_call(tmp_path, command, configured, built):
         ("add_custom_target docs COMMAND doxygen", True),
         ("add_custom_target stamp ALL COMMAND date", False),
         ("add_custom_command OUTPUT a.c COMMAND generate ./templates", False),
+        ("add_custom_command TARGET a POST_BUILD COMMAND cmake -E copy a b", True),
+        ("add_custom_command TARGET a POST_BUILD COMMAND py stubs.py", False),
         ("install CODE 'message(a)'", False),
     ],
 )

@@ -48,9 +48,15 @@ class Graph:
         text = "runs a program, whose answer may change"
         return next((Reason(text, path) for path in files_that_run_programs), None)
 
+    @property
+    def steps_to_run_again(self) -> list[Step]:
+        """Custom commands that have run before, and that do not tell what they read."""
+        paths = self._notes.get("made_again", ())
+        return [s for s in self.steps if s.main_output in paths and os.path.exists(s.main_output)]
+
     def configure(self, checker: state.Checker, read: Iterable[str], context: Context) -> None:
         """`read` are the files that the compiles have read."""
-        from opforge.compile.cmake import configure, observations
+        from opforge.compile.cmake import checks, configure, custom_commands, observations
         from opforge.compile.ninja import manifest
 
         plan, has_own_code = self._plan, bool(self._plan.project.settings.cmake)
@@ -74,6 +80,7 @@ class Graph:
         try:
             configure.run(self._folder, context, forget_cache=afresh, trace=trace)
             seen = observations.Observations(trace, plan.project, self._folder, context.environ)
+            checks.refuse_code_for_another_gpu(plan, seen.scripts)
         finally:
             files.remove(self._folder / "trace.json")
             written |= self._files() - before - {*configure.outputs(self._folder)}
@@ -94,7 +101,14 @@ class Graph:
         rows += [*map(state.outdated, edited), *self._settings.declared_rows(is_link=False)]
         steps = [tuple(step) for step in self.steps]
         programs |= seen.programs
-        self._save("", rows, written=sorted(written), steps=steps, programs=sorted(programs))
+        again = [
+            step.main_output
+            for step in self.steps
+            if step.kind == "generate" and not step.depfile
+            if custom_commands.is_among(step.main_output, seen.made_again)
+        ]
+        notes = {"written": sorted(written), "programs": sorted(programs), "made_again": again}
+        self._save("", rows, steps=steps, **notes)
 
     def _save(self, key: str, rows: list[state.Row], **notes: object) -> None:
         self._record = Record(key, dict.fromkeys(rows), **notes)

@@ -33,6 +33,7 @@ class Passes:
         self._context, self._narrator = context, Narrator(plan, context.log, explain=explain)
         self._target = "all" if plan.builds_tests else _PACKAGE_TARGET
         self._shard: Shard | None = None
+        self._has_repeated = False
         self._running = self._folder / "running"  # it stays if a build is killed
         if self._running.exists():
             programs.kill_leftovers(self._folder)
@@ -51,7 +52,7 @@ class Passes:
         checker = self._checker()
         stale = self._records.stale(self._built(), checker)
         reason = self._graph.reason_to_configure(checker) or self._graph.reason_to_ask_again
-        if not (reason or stale) and self._is_finished():
+        if not (reason or stale or self._graph.steps_to_run_again) and self._is_finished():
             return
         edits, repeated = 0, list[tuple[Step, Reason]]()
         for number in range(_MOST_PASSES):
@@ -116,10 +117,11 @@ class Passes:
                 folder.publish_compile_commands(plan)  # an editor needs them most after a failure
             self._discard([*repeated, *records.stale(graph.steps, self._checker())])
         try:
-            headers = OperatorHeaderWatch(plan, graph.steps, records)
-            if headers.may_change:
-                self._build([_GENERATED_TARGET], started, self._context)
-                headers.spare_unconcerned()
+            headers, first = OperatorHeaderWatch(plan, graph.steps, records), self._commands_again()
+            if first or headers.may_change:
+                self._build(first or [_GENERATED_TARGET], started, self._context)
+                if headers.may_change:
+                    headers.spare_unconcerned()
                 stale = records.stale(graph.steps, self._checker())
                 self._discard([item for item in stale if item[0].kind == "compile"])
             records.spare_touched(graph.steps)
@@ -128,6 +130,16 @@ class Passes:
         except BuildError as failure:
             return failure
         return None
+
+    def _commands_again(self) -> list[str]:
+        """Their outputs stay meanwhile, so that their readers run only if those change."""
+        from opforge.compile.ninja import run
+
+        steps, self._has_repeated = self._graph.steps_to_run_again * (not self._has_repeated), True
+        for step in steps:
+            self._narrator.expect(step, Reason("its inputs cannot be known"))
+            run.forget_command(self._folder, step.main_output)
+        return [step.main_output.removeprefix(f"{self._folder}/") for step in steps]
 
     def _discard(self, stale: _Stale) -> None:
         for step, reason in stale:

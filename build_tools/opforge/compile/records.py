@@ -91,6 +91,7 @@ class StepRecords:
             command = Command(["c++", *shlex.split(step.link_options)])
             reported, cxx = depfile.of_linker(f"{step.main_output}.d"), self._plan.toolchain.cxx
             rows = inputs.of_link(command, here, reported, cxx, self._settings, self._environ)
+            rows += inputs.answers(Command([*cxx.command]), here, self._settings, self._environ)
         else:
             listed = (depfile.as_spelled(here, path) for path in depfile.of_compiler(step.depfile))
             rows = [state.describe(state.CONTENT, path) for path in listed]

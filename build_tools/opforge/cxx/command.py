@@ -89,6 +89,13 @@ def arguments(words: Iterable[str]) -> list[CompilerArgument]:
     return found
 
 
+def is_native(item: CompilerArgument) -> bool:
+    """Whether it asks for code for this machine's processor."""
+    return item.name in ("-march", "-mcpu", "-arch", "--offload-arch") and item.value.startswith(
+        "native"
+    )
+
+
 def is_sccache(program: str) -> bool:
     return os.path.basename(program) == "sccache"
 

@@ -16,6 +16,10 @@ from opforge.inputs import state
 OwnVariables = Mapping[str, str]
 """Those that one call sets. An empty one is unset."""
 
+_DRY_RUN = '"$@" -### -save-temps -shared -x c++ /dev/null 2>&1 | grep "^ "'
+SHOW_OPTIONS = ("/bin/sh", "-c", _DRY_RUN, "sh")
+"""Before a compiler's wrapper: it prints what that adds to a command, whatever it reads for it."""
+
 _ABOUT_ITSELF = re.compile(
     r"-V|--?(version|help)|-dump(\w*version|machine)|--?print-[\w-]+(=.*)?|--?list-gpu-\w+"
 )
@@ -25,7 +29,7 @@ _ABOUT_THE_MACHINE = re.compile(
 )
 _GIT = r"git( -[cC] \S+| --(git-dir|work-tree)[= ]\S+| --[\w-]+)*"
 _QUICK_TO_ASK_AGAIN = re.compile(
-    r"(which|pkg-?conf(ig)?) .*|ldconfig -p"
+    r"(which|pkg-?conf(ig)?) .*|ldconfig -p|grep .* /proc/cpuinfo"
     rf"|{_GIT} "
     r"((rev-parse|rev-list|describe|log|show|status|diff(-index)?|ls-files|ls-tree|archive)( .*)?"
     r"|(branch|tag)( --[\w=-]+( HEAD)?| -l)*|(symbolic-ref|config)( --[\w-]+| -q)* [^-\s]\S*)"
@@ -53,6 +57,8 @@ def inputs_of(
     command: Sequence[str], folder: str, environ: Mapping[str, str], own: OwnVariables
 ) -> list[tuple[str, str]] | None:
     """The kinds and subjects of what decides a command's result; None if that cannot be known."""
+    if tuple(command[:4]) == SHOW_OPTIONS:
+        return _asked_again(command, folder, own)
     if os.path.basename(command[0]) in ("sh", "bash") and list(command[1:2]) == ["-c"]:
         return _of_pipeline(command[2], folder, environ, own)
     if command[0] == _ENV:  # as when a record is checked

@@ -230,7 +230,8 @@ def _output(subject: str, environ: Mapping[str, str]) -> str:
     import subprocess
 
     folder, *command = subject.split(_SEPARATOR)
-    variables = {**environ, "GIT_OPTIONAL_LOCKS": "0"}
+    real = {name: value for name, value in environ.items() if " " not in name}
+    variables = {**real, "GIT_OPTIONAL_LOCKS": "0"}
     try:
         result = subprocess.run(command, cwd=folder, env=variables, input=b"", capture_output=True)
     except OSError:

@@ -8,19 +8,22 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 
 from opforge.base import process
 from opforge.base.context import Environ
 from opforge.cxx import depfile, includes
-from opforge.cxx.command import SEARCH_OPTIONS, Command, CompilerArgument
+from opforge.cxx.command import SEARCH_OPTIONS, Command, CompilerArgument, is_native
 from opforge.cxx.includes import Include
 from opforge.inputs import state
+from opforge.inputs.programs import SHOW_OPTIONS
 from opforge.inputs.state import Row
 from opforge.launcher.settings import LaunchSettings
 from opforge.toolchain.compiler import Compiler
 
 _INCLUDE_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
 _OPTION_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "HIPCC_COMPILE_FLAGS_APPEND")
+_PROCESSOR = ("grep", "-m2", "-E", "^(model name|flags|Features|CPU part)", "/proc/cpuinfo")
 _USES_THE_DATE = ("__DATE__", "__TIME__", "__TIMESTAMP__")
 _EMBEDS = (".incbin", '.include "', '.include \\"')
 _ASSEMBLER_READS = re.compile(r'\.(incbin|include)(?:\s|\\t)*\\?"([^"\\\n]+)')
@@ -174,6 +177,23 @@ def of_link(
         *(*listings, *_option_files(items, folder), *settings.declared_rows(is_link=True)),
         *([state.describe(state.PRESENCE, settings.aten_headers)] if settings.aten_headers else []),
     ]
+
+
+def answers(command: Command, folder: str, settings: LaunchSettings, environ: Environ) -> list[Row]:
+    """What no file shows, so that each check has to ask for it."""
+    # Machines with different processors may share a home folder.
+    items = command.expanded(folder)
+    asked = [state.output_of("/", _PROCESSOR)] * any(map(is_native, items))
+    program = process.which(command.program[0], environ)
+    if program and not program.endswith(("nvcc", "hipcc")) and _is_script(program):
+        asked.append(state.output_of(settings.root, [*SHOW_OPTIONS, program, *command.program[1:]]))
+    return [state.describe(state.OUTPUT, subject, environ) for subject in asked]
+
+
+def _is_script(program: str) -> bool:
+    with suppress(OSError), open(program, "rb") as file:
+        return file.read(2) == b"#!"
+    return False
 
 
 def _referred_to(library: str, folders: set[str]) -> Iterator[str]:

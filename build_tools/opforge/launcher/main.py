@@ -37,7 +37,6 @@ _WRITES_MORE_FILES = re.compile(
     r"--?(coverage|save-temps|keep|gsplit-dwarf|f(test-coverage|profile-|time-trace|stack-usage"
     r"|dump-)|Map).*"
 )
-_PROCESSOR = ("grep", "-m2", "-E", "^(model name|flags|Features|CPU part)", "/proc/cpuinfo")
 _CHOOSES_COMPRESSION = re.compile("compress-mode|no-compress|compress=false")
 _PLACE_IN_A_MESSAGE = re.compile(
     rf"(?m)^((?:(?:In file included)? +from )?(?:{COLOUR_CODE.pattern})*)([^\s:/][^:(\n]*)"
@@ -72,11 +71,7 @@ class Launch:
         self._rows: list[state.Row] = []
         self._notes: dict[str, Any] = {}
         self.messages = ""
-        items = command.expanded(self._folder)
-        is_native = any(item.name[:2] == "-m" and item.value[:6] == "native" for item in items)
-        # Machines with different processors may share a home folder.
-        asked = [state.output_of("/", _PROCESSOR)] * is_native
-        self._processor = [state.describe(state.OUTPUT, item, environ) for item in asked]
+        self._answers = inputs.answers(command, self._folder, settings, environ)
 
     def run(self) -> int:
         earlier = Record.load(self._file) or Record("", [])
@@ -99,7 +94,7 @@ class Launch:
             edited = {*state.Checker(environ).changes(before)} - {self._output}
             if edited:
                 self._notes["lost"] = []
-            rows = [*self._rows, *self._processor, *map(state.outdated, edited)]
+            rows = [*self._rows, *self._answers, *map(state.outdated, edited)]
             rows += [state.describe(state.STAMP, path) for path in self._compiler.programs]
             rows.append(state.describe(state.CONTENT, self._output))
             Record(self._key, rows, **self._notes).save(self._file)
@@ -180,7 +175,7 @@ class Launch:
         # nvcc's line information has absolute paths, which no option maps.
         has_paths = command.has("-lineinfo", "--generate-line-info", "-G", "--device-debug")
         return state.fingerprint(
-            (self._compiler.identity, self._processor),
+            (self._compiler.identity, [*map(state.state_of, self._answers)]),
             [self._spelling.portable(f"{word}/") for word in words],
             (self._settings.header_savings, self._settings.replaces_aten),
             _torch_release(self._settings),

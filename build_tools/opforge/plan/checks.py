@@ -5,7 +5,7 @@ from pathlib import Path
 
 from opforge.base.errors import ConfigError
 from opforge.base.versions import release_of
-from opforge.cxx.command import Command, CompilerArgument, standard_in
+from opforge.cxx.command import Command, CompilerArgument, is_native, standard_in
 from opforge.plan.abi import Abi, abi_of
 from opforge.plan.model import Library
 from opforge.plan.selection import Selected, Selection
@@ -18,8 +18,6 @@ from opforge.toolchain.compiler import split_words
 from opforge.toolchain.survey import Toolchain
 
 PYTHON_FOR_OPERATORS = "3.10"
-
-_CHOOSES_PROCESSOR = ("-march", "-mcpu", "-arch", "--offload-arch")
 
 
 def refuse_impossible(
@@ -125,7 +123,7 @@ def refuse_native_code(
 
 def refuse_native(arguments: Iterable[CompilerArgument], place: str) -> None:
     for item in arguments:
-        if item.name in _CHOOSES_PROCESSOR and item.value.startswith("native"):
+        if is_native(item):
             raise ConfigError(
                 f"{item.name}=native is in {place}; such a wheel would crash on other processors",
                 fix="remove it, or name the oldest one to support; rebuild and install allow it",

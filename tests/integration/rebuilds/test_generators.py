@@ -6,6 +6,7 @@ import tarfile
 import pytest
 
 from harness import context
+from integration.rebuilds.support import compiled
 from opforge.package.dist_info import Identity
 from opforge.workflows.building import BuildRequest
 from opforge.workflows.declared import build_sdist
@@ -107,7 +108,8 @@ def test_an_sdist_holds_the_script_and_not_its_output(project, tmp_path):
 @pytest.mark.parametrize("output", ["made.cpp", "${CMAKE_CURRENT_BINARY_DIR}/made.cpp"])
 def test_the_usual_recipe_works_in_a_projects_cmake(demo, output):
     source = 'extern "C" __attribute__((visibility("default"))) int made() { return %d; }'
-    demo.write("sub/make.py", f"import sys\nopen(sys.argv[1], 'w').write({source!r} % 1)")
+    demo.write("sub/make.py", f"import sys, n\nopen(sys.argv[1], 'w').write({source!r} % n.N)")
+    demo.write("sub/n.py", "N = 1")
     demo.write("CMakeLists.txt", "add_subdirectory(sub)")
     demo.write(
         "sub/CMakeLists.txt",
@@ -121,7 +123,7 @@ def test_the_usual_recipe_works_in_a_projects_cmake(demo, output):
     demo.configure(cmake="CMakeLists.txt")
     assert f"found:{demo.python}" in demo.rebuild().output
     assert demo.call("made") == 1
-    assert "Up to date" in demo.rebuild().output
-    demo.edit("sub/make.py", "% 1", "% 2")
+    assert compiled(demo.rebuild()) == []
+    demo.write("sub/n.py", "N = 22  # which the command does not name")
     demo.rebuild()
-    assert demo.call("made") == 2
+    assert demo.call("made") == 22

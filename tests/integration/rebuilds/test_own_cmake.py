@@ -60,6 +60,15 @@ def test_what_it_looked_at_changes(project, code, before, after):
     assert rebuilt(project, FROM_OUTSIDE=8) == after
 
 
+def test_an_outside_package_that_appears_is_found(project, tmp_path):
+    (prefix := tmp_path / "prefix").mkdir()
+    code = f"find_package(Extra QUIET)\nset(value $<BOOL:${{Extra_FOUND}}>)\n{DEFINE}"
+    assert rebuilt(project, code, Extra_ROOT=prefix) == 0
+    assert steps(project.rebuild(Extra_ROOT=prefix)) == {}
+    write(prefix / "lib/cmake/Extra/ExtraConfig.cmake", "")
+    assert rebuilt(project, Extra_ROOT=prefix) == 1
+
+
 def test_a_program_that_it_runs_is_asked_in_every_build(project):
     ask = "execute_process(COMMAND cat ${CMAKE_CURRENT_SOURCE_DIR}/../a.txt OUTPUT_VARIABLE value)"
     project.write("a.txt", "1")
@@ -138,4 +147,4 @@ def test_an_output_in_the_source_tree_is_never_deleted(project):
     assert rebuilt(project) == 2
     write(project.root / "data/default.h", "#define VALUE 3\n", "old")
     assert rebuilt(project) == 3
-    assert steps(project.rebuild()) == {}
+    assert compiled(project.rebuild()) == []

@@ -246,6 +246,16 @@ def test_links_to_ccache_on_path(demo, tmp_path, use_ccache):
     assert rebuilt(demo, CXX=wrapper, **env) == 7
 
 
+def test_a_wrapper_that_reads_its_options_from_a_file(demo, tmp_path):
+    returning(demo, "VALUE", "")
+    write(wrapper := tmp_path / "wrapper", '#!/bin/sh\nexec c++ $(cat "$0.options") "$@"\n')
+    wrapper.chmod(0o755)
+    for value in (1, 2):
+        write(tmp_path / "wrapper.options", f"-DVALUE={value}")
+        assert rebuilt(demo, CXX=wrapper) == value
+    assert "Up to date" in demo.rebuild(CXX=wrapper).output
+
+
 def test_a_copy_that_pragma_once_skipped_is_edited(demo):
     returning(demo, "VALUE", '#include "first.h"\n#include "copy.h"')
     for name in ("first.h", "copy.h"):

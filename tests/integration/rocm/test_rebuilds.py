@@ -118,3 +118,11 @@ def test_the_flag_and_the_compiler(project, target, tmp_path):
     assert Project(project.root, target).info(**trap)["variant"] == "cpu"
     assert not (tmp_path / "called").exists()
     assert "does not work as hipcc" in project.rebuild(expect=2, **trap).stderr
+
+
+def test_cmake_code_that_knows_only_cuda_is_refused(project):
+    project.write("CMakeLists.txt", "if(USE_CUDA)\nendif()")
+    project.configure(cmake="CMakeLists.txt")
+    assert "have it test USE_ROCM too" in project.rebuild(expect=2).stderr
+    project.write("CMakeLists.txt", "if(USE_CUDA OR USE_ROCM)\nendif()")
+    project.rebuild()

@@ -208,6 +208,8 @@ def test_the_wheel_is_its_own_and_clean_leaves_nothing(demo, tmp_path):
         "execute_process(COMMAND cp ${CMAKE_SOURCE_DIR}/hidden.txt ${CMAKE_BINARY_DIR}/hidden.h)",
         "add_custom_target(hide COMMAND cp ${CMAKE_SOURCE_DIR}/hid*.txt hidden.h)\n"
         "add_dependencies(_C hide)",
+        "add_custom_command(OUTPUT hidden.h COMMAND cp ${CMAKE_SOURCE_DIR}/hid*.txt hidden.h)\n"
+        "target_sources(_C PRIVATE hidden.h)",
     ],
 )
 def test_a_step_whose_inputs_are_unknown_runs_every_time(demo, more):

@@ -4,7 +4,7 @@ import json
 import os
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from opforge.base.context import Environ
@@ -12,10 +12,12 @@ from opforge.base.errors import ConfigError
 from opforge.compile.cmake import lists
 from opforge.compile.ninja import manifest
 from opforge.compile.steps import Step
+from opforge.cxx import includes
 from opforge.cxx.command import Command
 from opforge.plan import checks
 from opforge.plan.model import BuildPlan, Library
 from opforge.project.prebuilt import is_library
+from opforge.toolchain import accelerators
 
 _TAKES_FROM_ARCHIVES = re.compile(r"-whole-archive|(?:^|[\s,])(?:-u|--undefined|--require-defined)")
 
@@ -52,6 +54,17 @@ def refuse_unportable_code(plan: BuildPlan, environ: Environ) -> None:
             if not plan.choices.is_for_this_machine:
                 checks.refuse_native(command.expanded(entry["directory"]), place)
         wide_code.refuse_where_it_always_runs(plan, library, link, environ)
+
+
+def refuse_code_for_another_gpu(plan: BuildPlan, scripts: Iterable[str]) -> None:
+    """CMake code that knows only the usual GPU would leave its kernels out of another's build."""
+    toolkit, root = plan.toolchain.toolkit, f"{plan.project.root}/"
+    own = "".join(includes.read(p) for p in scripts if p.startswith(root) and "-packages/" not in p)
+    if toolkit and accelerators.USUAL.flag in own and (flag := toolkit.accelerator.flag) not in own:
+        raise ConfigError(
+            f"your CMake code tests {accelerators.USUAL.flag}, which is off under {flag}=1",
+            fix=f"have it test {flag} too, or set {flag}=0",
+        )
 
 
 def _by_output(plan: BuildPlan) -> dict[str, Step]:

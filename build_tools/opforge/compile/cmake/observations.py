@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Literal
 
 from opforge.base.context import Environ
+from opforge.compile.cmake import custom_commands
 from opforge.inputs import state
 from opforge.project.globs import walk
 from opforge.project.model import Project
@@ -24,6 +25,9 @@ _IN_CMAKES_OWN = re.compile(r'"file":"[^"]*/share/cmake[^/]*/Modules/')
 _READS_A_FILE = re.compile(r"READ|READ_SYMLINK|STRINGS|MD5|SHA\w+|SIZE|TIMESTAMP|COPY_FILE")
 _TESTS_A_PATH = ("EXISTS", "IS_DIRECTORY", "IS_SYMLINK", "IS_READABLE", "IS_EXECUTABLE")
 _SEARCH_VARIABLES = {"CMAKE_REQUIRED_INCLUDES", "CMAKE_PREFIX_PATH", "CMAKE_INCLUDE_PATH"}
+_SEEKS = re.compile(r"find_\w+|pkg_\w+|check_include_\w+|check_library_exists")
+_NAMES_PREFIXES = re.compile(r"PATH|CMAKE_\w+_PATH|PKG_CONFIG_PATH|\w+_(ROOT|DIR)")
+_BELOW_A_PREFIX = ("include", "lib", "lib64", "lib/*-linux-*", "share")
 _VARIABLE = re.compile(rb"\bENV(?:\{|\s+)(\w+)")
 
 
@@ -38,6 +42,9 @@ class Observations:
         self.written: set[str] = set()
         self.programs: set[str] = set()
         """The CMake files that run a program."""
+        self.made_again: list[str] = []
+        """The outputs of its custom commands whose inputs cannot be known."""
+        self._sought: set[str] = set()
         self._project, self._build = project, f"{build_dir}/"
         self.scripts = self._read_trace(trace) if trace else set()
         """The CMake files that ran."""
@@ -45,6 +52,13 @@ class Observations:
         names = {name.decode() for text in texts for name in _VARIABLE.findall(text)}
         names |= {"SOURCE_DATE_EPOCH"} if trace else set()  # string(TIMESTAMP) reads it
         self.rows += [state.describe(state.VARIABLE, name, environ) for name in names]
+        places = _places_of_packages(self._sought, environ) if self._sought else ()
+        inside = (
+            f"{project.root}/",
+            f"{project.real_build_root}/",
+            self._build,
+        )  # builds write there
+        self.rows += [row for row in places if not f"{state.path_of(row)}/".startswith(inside)]
 
     def on_call(self, name: str, arguments: list[str], file: str, folder: str) -> None:
         """For a subclass: `file` has called this command, with `folder` as the source folder."""
@@ -68,6 +82,10 @@ class Observations:
                 # An installed package's CMake files ask programs only about that package.
                 if name in ("execute_process", "exec_program") and _is_of(root, file):
                     self.programs.add(file)
+                if name == "add_custom_command":
+                    self.made_again += custom_commands.outputs_to_make_again(words, folder)
+                elif _SEEKS.fullmatch(name) or _SEARCH_VARIABLES.intersection(words[:2]):
+                    self._sought.update(words if _is_of(root, file) else ())
                 self.on_call(name, call["args"], file, folder)
         for kind, path in (item for item in found if not item[1].startswith(self._build)):
             self._add(kind, path)
@@ -101,6 +119,24 @@ class Observations:
             state.describe(state.LISTING, state.entries_of(f, (), wanted)) for f in folders
         ]
         return [f"{fixed}/{path}" for path in below]
+
+
+def _places_of_packages(words: set[str], environ: Environ) -> Iterator[state.Row]:
+    """Where CMake's search would meet a new package. `words` are the arguments of the search."""
+    variables = {*filter(_NAMES_PREFIXES.fullmatch, environ)}
+    listed = (path for name in variables for path in environ[name].split(os.pathsep))
+    prefixes = {re.sub("/s?bin/?$", "", path) for path in (*listed, *words) if path[:1] == "/"}
+    names = "|".join(sorted(filter(str.isidentifier, words)))
+    for prefix in filter(os.path.isdir, {*prefixes, "/usr", "/usr/local", "/opt"}):
+        pattern = (
+            rf"(?i)(lib)?({names})([-_]\d.*|\.\w+|-?config\.cmake)?|cmake|include|lib|lib64|share"
+        )
+        yield state.describe(state.LISTING, state.entries_of(prefix, (), pattern))
+        for folder in (f for below in _BELOW_A_PREFIX for f in Path(prefix).glob(below)):
+            for path in (folder, folder / "cmake", folder / "pkgconfig"):
+                yield state.describe(state.STAMP, str(path))
+    for name in {f"{spelling}_ROOT" for w in names.split("|") for spelling in (w, w.upper())}:
+        yield state.describe(state.VARIABLE, name, environ)
 
 
 def _is_of(root: Path, file: str) -> bool:

@@ -1,1 +1,1 @@
-"""Makes torch's headers, or ours in their place, cheaper for one compile: fewer of them, and precompiled."""
+"""Makes the headers of one compile cheaper: fewer of them, and precompiled."""

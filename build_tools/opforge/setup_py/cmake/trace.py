@@ -4,16 +4,15 @@ import os
 import re
 import shlex
 from collections.abc import Iterable, Iterator
-from itertools import groupby
 from pathlib import Path
 
 from opforge.base.context import Environ
 from opforge.base.redaction import Redactor
+from opforge.compile.cmake.custom_commands import runs_a_program, sections
 from opforge.compile.cmake.observations import Observations
 from opforge.inputs import programs, state
 from opforge.plan.model import BuildPlan
 
-_KEYWORD = re.compile(r"[A-Z]{3,}(_[A-Z]+)*")
 _NAME_THEIR_INPUTS = ("add_custom_command", "add_custom_target", "fetchcontent_declare")
 # Python code that only prints facts of the installed packages, such as where torch lies.
 _PACKAGES = r"(torch|sys|sysconfig|site|platform|distutils|os|numpy|pybind11|nanobind)\b[\w.]*"
@@ -51,7 +50,7 @@ class BuildInputs(Observations):
         ):
             self.unknown.append(f"{name}({words[0]} ...)")
         elif name == "install" and words[0] in ("FILES", "PROGRAMS", "DIRECTORY"):
-            paths = (os.path.normpath(os.path.join(folder, n)) for n in _sections(words)[0][1])
+            paths = (os.path.normpath(os.path.join(folder, n)) for n in sections(words)[0][1])
             self.installed += [path for path in paths if not f"{path}/".startswith(self._build)]
         elif name == "add_dependencies":
             self._needed.update(words[1:])
@@ -59,9 +58,8 @@ class BuildInputs(Observations):
             self._add_custom(name, words, folder)
 
     def _add_processes(self, arguments: list[str], folder: str) -> None:
-        sections = _sections(arguments)
-        place = dict(sections).get("WORKING_DIRECTORY", [self._build])[0]
-        for command in (words for keyword, words in sections if keyword == "COMMAND" and words):
+        place = dict(sections(arguments)).get("WORKING_DIRECTORY", [self._build])[0]
+        for command in (w for keyword, w in sections(arguments) if keyword == "COMMAND" and w):
             text = " ".join(command[1:]).strip()
             is_python = command[0] == self._python
             if is_python and _ASKS_PYTHON.fullmatch(text) and not _LOOKS_FURTHER.search(text):
@@ -71,14 +69,13 @@ class BuildInputs(Observations):
             self.unknown += [shlex.join(command)] if known is None else []
 
     def _add_custom(self, name: str, words: list[str], folder: str) -> None:
-        """As in CMake, a command depends on the files that it names."""
-        sections = _sections(words[name != "add_custom_command" :])
-        runs = any(keyword in ("", "ALL", "COMMAND") and rest for keyword, rest in sections)
+        parts = sections(words[name != "add_custom_command" :])
+        runs = any(keyword in ("", "ALL", "COMMAND") and rest for keyword, rest in parts)
         if name == "add_custom_target" and runs:
             (self.unknown if "ALL" in words else self.targets).append(words[0])
-        named = (
-            word for keyword, rest in sections if keyword != "WORKING_DIRECTORY" for word in rest
-        )
+        if name == "add_custom_command" and words[0] == "TARGET" and runs_a_program(words):
+            self.unknown.append(f"a custom command of {words[1]}")
+        named = (word for keyword, rest in parts if keyword != "WORKING_DIRECTORY" for word in rest)
         for word in filter(None, named):
             path = os.path.normpath(os.path.join(folder, word.rpartition("=")[2] or word))
             if path.startswith(f"{self._project.root}/") and not path.startswith(self._build):
@@ -94,16 +91,3 @@ def rows_of_installed(paths: Iterable[str]) -> Iterator[state.Row]:
             if "__pycache__" not in parent:
                 yield state.describe(state.LISTING, parent)
                 yield from (state.describe(state.CONTENT, f"{parent}/{name}") for name in names)
-
-
-def _sections(words: list[str]) -> list[tuple[str, list[str]]]:
-    """Each keyword with the words that follow it. Those before the first come under ""."""
-    found: list[tuple[str, list[str]]] = []
-    for is_keyword, group in groupby(words, lambda word: bool(_KEYWORD.fullmatch(word))):
-        if is_keyword:
-            found += [(keyword, []) for keyword in group]
-        elif found:
-            found[-1][1].extend(group)
-        else:
-            found.append(("", [*group]))
-    return found
