@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from harness import Project, members, need, opforge, run
+from harness import members, need, opforge, run
 from opforge import binary
 
 STABLE = {"USE_STABLE_ABI": 1, "USE_CUDA": 0}
@@ -185,28 +185,6 @@ def test_an_operator_that_a_macro_names_is_found(small):
     small.edit("twice.cpp", "  return result;", pasted)
     small.rebuild(**STABLE)
     assert run(small.python, "-c", USE, cwd=small.root).stdout == USED
-
-
-COMPLEX_KERNEL = """
-#include <ATen/ATen.h>
-#define NUMBER(T) c10::comp##lex<T>
-__global__ void grow(NUMBER(float)* x) { *x = std::exp(*x); }
-"""
-
-
-@pytest.mark.slow
-def test_a_kernel_reads_thrust_only_if_it_needs_that(small, cuda_python):
-    need("nvcc")
-    small = Project(small.root, cuda_python)
-    small.edit("setup.py", "CppExtension", "CUDAExtension")
-    small.edit("setup.py", '"twice.cpp"]', '"twice.cpp", "grow.cu"]')
-    small.edit("setup.py", '["-O0", "-g0"]', '{"cxx": ["-O0"], "nvcc": []}')
-    flags = {"USE_STABLE_ABI": 1, "USE_CUDA": 1, "TORCH_CUDA_ARCH_LIST": "8.0"}
-    without = "#include <ATen/ATen.h>\n#define SEEN(x) THRU##x\nint SEEN(ST_VERSION) = 1;\n"
-    for text in (without, COMPLEX_KERNEL):
-        small.write("grow.cu", text)
-        small.rebuild(**flags)
-    assert b"_Z4grow" in next(small.root.glob("small/*.so")).read_bytes()
 
 
 SPLIT = """

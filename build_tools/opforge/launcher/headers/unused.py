@@ -1,4 +1,4 @@
-"""Leaves out of our own headers the operators that a file never names, and Thrust."""
+"""Leaves out of our own headers the operators that a file never names."""
 
 import os
 import re
@@ -12,8 +12,6 @@ from opforge.launcher.headers.command import parse
 from opforge.launcher.headers.usage import Usage
 from opforge.launcher.settings import Outcome
 
-# Thrust's headers bring these too, and an #if would miss their macros in silence.
-_MAY_NEED_THRUST = re.compile(r"(?i)thrust|complex|\bcub(\b|_)|cccl|libcu|fp[468]|__cpp_lib")
 _QUOTED_NAME = re.compile(r"""[‘'"](?:\w+::)*(\w+)""")  # noqa: RUF001
 
 
@@ -32,13 +30,9 @@ def compile_without(
     names = Usage(command).names
     operators = {*Path(headers, OPTIONAL_OPERATORS).read_text().split()}
     macros = [ONLY_NAMED_OPERATORS, *(NAMED_OPERATOR + name for name in sorted(operators & names))]
-    options = [f"-D{macro}" for macro in macros]
-    if command.is_for_gpu and not _MAY_NEED_THRUST.search(" ".join(names)):
-        options.append(f"-I{headers}/without-thrust")
-    first = next((i for i, word in enumerate(words) if word.startswith(("-I", "-isystem"))), 1)
-    status, messages, _ = outcome = execute([*words[:first], *options, *words[first:]])
+    status, messages, _ = outcome = execute([*words, *(f"-D{macro}" for macro in macros)])
     missed = {*_QUOTED_NAME.findall(COLOUR_CODE.sub("", messages))} & (operators - names)
-    if 0 < status < 128 and (missed or (command.is_for_gpu and _MAY_NEED_THRUST.search(messages))):
+    if 0 < status < 128 and missed:
         outcome = execute(words)
         notes["needs_all_headers"] = outcome[0] == 0
     return outcome
