@@ -232,7 +232,8 @@ class Launch:
             from opforge.launcher.headers.unused import compile_without
 
             folders = (self._spelling.relative(settings.aten_headers), self._spelling.torch)
-            compile_ = partial(compile_without, execute, *folders, self._notes)
+            usual = self._compiler.include_folders
+            compile_ = partial(compile_without, execute, *folders, usual, self._notes)
         # With a prefix, another process or machine compiles, which could not read their files.
         if settings.header_savings and self._compiler.identity and not prefix:
             from opforge.launcher.headers.saving import HeaderSaver

@@ -180,7 +180,13 @@ def test_loading_runs_no_python_under_the_loaders_lock(small):
 
 
 @pytest.mark.long
-def test_an_operator_that_a_macro_names_is_found(small):
+def test_an_operator_that_a_macro_or_a_library_names_is_found(small, tmp_path):
+    (tmp_path / "probe.h").write_text(
+        "template <class T> auto has(T x, int) -> decltype(x.nan_to_num(), char());\n"
+        "template <class T> long has(T, long);\n"
+    )
+    probing = f'#include "{tmp_path}/probe.h"\nstatic_assert(sizeof has(at::Tensor(), 0) == 1);\n'
+    small.edit("module.cpp", "PYBIND11_MODULE", f"{probing}PYBIND11_MODULE")
     pasted = "#define ARC(f, x) at::a##f(x)\n  return ARC(cosh, result / 8) + result;"
     small.edit("twice.cpp", "  return result;", pasted)
     small.rebuild(**STABLE)

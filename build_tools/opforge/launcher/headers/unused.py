@@ -2,14 +2,14 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from opforge.aten import NAMED_OPERATOR, ONLY_NAMED_OPERATORS, OPTIONAL_OPERATORS
 from opforge.base.log import COLOUR_CODE
-from opforge.launcher.headers.command import parse
-from opforge.launcher.headers.usage import Usage
+from opforge.cxx import includes
+from opforge.launcher.headers.command import CompileCommand, parse
 from opforge.launcher.settings import Outcome
 
 _QUOTED_NAME = re.compile(r"""[‘'"](?:\w+::)*(\w+)""")  # noqa: RUF001
@@ -19,15 +19,15 @@ def compile_without(
     execute: Callable[[list[str]], Outcome],
     headers: str,
     torch: str,
+    usual_folders: Sequence[str],
     notes: dict[str, Any],
     words: list[str],
 ) -> Outcome:
-    """A file that reaches one by a macro or through a library fails, and then gets them all."""
-    command = parse(words, torch)
-    if command is None or notes["needs_all_headers"] or "-DOPFORGE_ATEN_PYBIND11" in words:
+    """A file whose macros paste a name together fails, and then gets them all."""
+    command = None if notes["needs_all_headers"] else parse(words, torch)
+    names = _words_of(command, (headers, torch), usual_folders) if command else None
+    if names is None:
         return execute(words)
-    command.system_dirs = [f for f in command.system_dirs if not _is_same(f, headers)]
-    names = Usage(command).names
     operators = {*Path(headers, OPTIONAL_OPERATORS).read_text().split()}
     macros = [ONLY_NAMED_OPERATORS, *(NAMED_OPERATOR + name for name in sorted(operators & names))]
     status, messages, _ = outcome = execute([*words, *(f"-D{macro}" for macro in macros)])
@@ -38,5 +38,22 @@ def compile_without(
     return outcome
 
 
-def _is_same(folder: str, other: str) -> bool:
-    return os.path.realpath(folder) == os.path.realpath(other)
+def _words_of(
+    command: CompileCommand, of_torch: Sequence[str], usual_folders: Sequence[str]
+) -> set[str] | None:
+    """With those of libraries, whose templates may test for a method. None if it cannot tell."""
+    skipped = tuple(f"{os.path.realpath(folder)}/" for folder in of_torch)
+    folders = [*command.include_dirs, *command.system_dirs, *usual_folders]
+    folders = [folder for folder in folders if "/c++/" not in folder]
+    words, waiting, seen = {*re.findall(r"\w+", " ".join(command.macros))}, [command.source], set()
+    while waiting:
+        real = os.path.realpath(path := waiting.pop())
+        if real not in seen and not real.startswith(skipped):
+            seen.add(real)
+            text = includes.without_comments(includes.read(path))
+            words.update(re.findall(r"\w+", text))
+            for item in includes.included_by(text):
+                if not item.name:
+                    return None
+                waiting += filter(None, [item.find(path, folders)])
+    return words

@@ -4,7 +4,6 @@ One that the project makes in a temporary place is kept in opforge's build folde
 comes back only when CMake is called. So the project always starts as in a fresh checkout.
 """
 
-import glob
 import json
 import os
 import re
@@ -18,7 +17,6 @@ from opforge.base import files, process
 from opforge.base.context import Context, Environ
 from opforge.base.errors import ConfigError
 from opforge.compile.cmake import configure
-from opforge.compile.cmake.custom_commands import is_among
 from opforge.cxx import includes
 from opforge.inputs import state
 from opforge.inputs.record import Record
@@ -28,7 +26,6 @@ from opforge.setup_py.cmake import variables
 from opforge.setup_py.cmake.trace import BuildInputs, rows_of_installed
 
 _CACHE, _RECORD, _DOWNLOADS = "CMakeCache.txt", "CMakeFiles/opforge-record", "_deps"
-_LONG_AGO = 400_000_000  # a wheel can hold no time before 1980
 
 
 class CMakeFolders:
@@ -60,11 +57,6 @@ class CMakeFolders:
         else:
             outcome = self._run(request | {"words": words}, key, earlier)
         self._installed += rows_of_installed(self._records[folder].notes["installed"])
-        for path in self._made_again(folder):
-            if path.startswith(f"{folder}/"):
-                os.unlink(path)
-            else:  # it is the user's, and may be their only copy
-                os.utime(path, (_LONG_AGO, _LONG_AGO))
         return outcome
 
     def compiles_in(self, folder: str) -> Iterator[dict[str, Any]]:
@@ -91,7 +83,6 @@ class CMakeFolders:
         for folder, record in self._records.items():
             yield from record.notes["unknown"]
             yield from sorted({*record.notes["targets"]} & {*asked_for})
-            yield from (f"the command for {os.path.basename(p)}" for p in self._made_again(folder))
             if _other_objects(folder, delivered):
                 yield "a compiler that opforge does not launch"
 
@@ -104,17 +95,6 @@ class CMakeFolders:
                 files.remove(self._kept(folder))
                 self._kept(folder).parent.mkdir(exist_ok=True)
                 shutil.move(folder, self._kept(folder))
-
-    def _made_again(self, folder: str) -> list[str]:
-        """The outputs of custom commands whose inputs cannot be known, as far as they exist."""
-        outputs = self._records[folder].notes.get("made_again", [])
-        below = (
-            str(path)
-            for name in outputs
-            for path in Path(folder).rglob(glob.escape(Path(name).name))
-        )
-        paths = (*filter(os.path.isabs, outputs), *(p for p in below if is_among(p, outputs)))
-        return sorted({*filter(os.path.isfile, paths)})
 
     def _bring_back(self, request: dict[str, Any], key: str) -> Record | None:
         """Returns its record, if that holds. If not, CMake starts afresh but for its downloads."""
@@ -170,7 +150,6 @@ class CMakeFolders:
                 installed=seen.installed,
                 unknown=unknown,
                 targets=seen.targets,
-                made_again=seen.made_again,
                 may_be_skipped=not (unknown or self._has_written_elsewhere(folder, started)),
             )
             record.save(file)
