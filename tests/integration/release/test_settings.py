@@ -152,7 +152,8 @@ def test_cibuildwheel_adds_a_job_to_the_projects_own_settings(demo, tmp_path):
     demo.write("ci.toml", f"[tool.cibuildwheel]\n{own}")
     demo.configure("release", cibuildwheel="ci.toml")
     variables = {"WITH_SOX": "1", "SOX_ROOT": "/home/sox", "CC": "clang", "UNREAD": "1"}
-    project = replace(load(demo.root), variables_read=("WITH_SOX", "SOX_ROOT", "CC", "UNSET"))
+    variables |= {"GH_TOKEN": "0123456789", "FLAGS": "-O2 -I/home/sox"}
+    project = replace(load(demo.root), variables_read=tuple({*variables, "UNSET"} - {"UNREAD"}))
     text = cibuildwheel.for_job(
         cibuildwheel.for_project(project, settings.read(project)),
         platform=host(),

@@ -10,6 +10,8 @@ from typing import Any
 
 from opforge.base import files, process
 from opforge.base.context import Context, Environ
+from opforge.base.log import some
+from opforge.base.redaction import Redactor
 from opforge.package import wheel_writer
 from opforge.project.model import Project
 from opforge.release import cache, environments
@@ -22,12 +24,18 @@ from opforge.toolchain import downloads, platforms
 
 _MOUNTS = "/opt/opforge"
 _OF_THIS_MACHINE = re.compile(r"CC|\w*(CXX|_CCBIN)|HOSTNAME|USER|LANG|LC_\w+")
+_PATH = re.compile(r"(^|[\s:=,]|-[IL])/(?!/)")
 
 
 def variables_for_setup_py(project: Project, environ: Environ) -> list[str]:
-    """Those that it reads. A path or a compiler of this machine means nothing in a container."""
-    names = (n for n in project.variables_read if n in environ and not environ[n].startswith("/"))
-    return [name for name in names if not _OF_THIS_MACHINE.fullmatch(name)]
+    """Those that it reads, less secrets and this machine's paths and compilers."""
+    read = {name: environ[name] for name in project.variables_read if name in environ}
+    secrets_in = Redactor(environ).found_in
+    return [
+        name
+        for name, value in read.items()
+        if not (_OF_THIS_MACHINE.fullmatch(name) or _PATH.search(value) or secrets_in(value))
+    ]
 
 
 @dataclass
@@ -70,6 +78,9 @@ class ContainerBuilder:
             HostBuilder(self.project, self.context).build(job, sdist, config_settings, out)
             return
         self.context.log.field("engine", self._engine.name)
+        given = {*self.project.variables_read} & self.context.environ.keys()
+        if kept := given - {*variables_for_setup_py(self.project, self.context.environ)}:
+            self.context.log.warn(f"setup.py reads {some(sorted(kept))}, which the container lacks")
         with wheelhouse.locked_folder(self.project, job, self.context) as wheels:
             self._run(job, sdist, self._settings_for(job, wheels, config_settings), out)
 
