@@ -57,6 +57,8 @@ def test_which_steps_have_known_inputs(tmp_path, call, is_known):
     entry = {"cmd": name, "args": arguments, "file": f"{tmp_path}/CMakeLists.txt"}
     (tmp_path / "trace").write_text(json.dumps(entry))
     target = SimpleNamespace(python=SimpleNamespace(executable="py"))
-    plan = SimpleNamespace(project=SimpleNamespace(root=tmp_path), target=target)
+    plan = SimpleNamespace(
+        project=SimpleNamespace(root=tmp_path, real_build_root=tmp_path), target=target
+    )
     found = BuildInputs(tmp_path / "trace", plan, f"{tmp_path}/build", {})
     assert (not found.unknown) == is_known

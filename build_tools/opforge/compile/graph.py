@@ -101,12 +101,7 @@ class Graph:
         rows += [*map(state.outdated, edited), *self._settings.declared_rows(is_link=False)]
         steps = [tuple(step) for step in self.steps]
         programs |= seen.programs
-        again = [
-            step.main_output
-            for step in self.steps
-            if step.kind == "generate" and not step.depfile
-            if custom_commands.is_among(step.main_output, seen.made_again)
-        ]
+        again = custom_commands.with_unknown_inputs(plan, self.steps) if has_own_code else []
         notes = {"written": sorted(written), "programs": sorted(programs), "made_again": again}
         self._save("", rows, steps=steps, **notes)
 

@@ -44,6 +44,7 @@ class Narrator:
             name = name[1:-1].replace("'\\''", "'")
         path = f"{self._folder}/{name}"
         step = self._steps.get(path) or self._steps.get(f"{path}.stamp")
+        step = step or self._steps.get(f"{self._folder}/project/{name}")  # of its own CMake code
         if step is None:
             self.announce(f"[{count}] {description}", Reason("CMakeLists.txt asks for it"))
             return

@@ -16,9 +16,8 @@ from opforge.inputs import state
 OwnVariables = Mapping[str, str]
 """Those that one call sets. An empty one is unset."""
 
-_DRY_RUN = '"$@" -### -save-temps -shared -x c++ /dev/null 2>&1 | grep "^ "'
-SHOW_OPTIONS = ("/bin/sh", "-c", _DRY_RUN, "sh")
-"""Before a compiler's wrapper: it prints what that adds to a command, whatever it reads for it."""
+SHOW_COMMANDS = ("/bin/sh", "-c", r""""$@" /dev/null 2>&1 | grep -E '^( |#\$ [^= ]* )' """, "sh")
+"""Before a compiler's dry run: it shows what a wrapper adds, whatever that reads to decide."""
 
 _ABOUT_ITSELF = re.compile(
     r"-V|--?(version|help)|-dump(\w*version|machine)|--?print-[\w-]+(=.*)?|--?list-gpu-\w+"
@@ -57,7 +56,7 @@ def inputs_of(
     command: Sequence[str], folder: str, environ: Mapping[str, str], own: OwnVariables
 ) -> list[tuple[str, str]] | None:
     """The kinds and subjects of what decides a command's result; None if that cannot be known."""
-    if tuple(command[:4]) == SHOW_OPTIONS:
+    if tuple(command[:4]) == SHOW_COMMANDS:
         return _asked_again(command, folder, own)
     if os.path.basename(command[0]) in ("sh", "bash") and list(command[1:2]) == ["-c"]:
         return _of_pipeline(command[2], folder, environ, own)

@@ -121,6 +121,7 @@ def differences(old: Row, new: Row) -> list[str]:
     if kind == LISTING:
         entries = set(before.split("/")) ^ set(after.split("/"))
         return sorted({os.path.join(first, entry[1:]) for entry in entries if entry})
+    rest = rest[4:] if rest[1:2] == ["-c"] and rest[3:4] == ["sh"] else rest  # a shell's "$@"
     return [{VARIABLE: f"${subject}", OUTPUT: f"`{' '.join(rest)}`"}.get(kind, subject)]
 
 

@@ -16,7 +16,7 @@ from opforge.cxx import depfile, includes
 from opforge.cxx.command import SEARCH_OPTIONS, Command, CompilerArgument, is_native
 from opforge.cxx.includes import Include
 from opforge.inputs import state
-from opforge.inputs.programs import SHOW_OPTIONS
+from opforge.inputs.programs import SHOW_COMMANDS
 from opforge.inputs.state import Row
 from opforge.launcher.settings import LaunchSettings
 from opforge.toolchain.compiler import Compiler
@@ -24,6 +24,8 @@ from opforge.toolchain.compiler import Compiler
 _INCLUDE_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
 _OPTION_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "HIPCC_COMPILE_FLAGS_APPEND")
 _PROCESSOR = ("grep", "-m2", "-E", "^(model name|flags|Features|CPU part)", "/proc/cpuinfo")
+# With these, the temporary files have fixed names. The key says whether it is nvcc.
+_DRY_RUNS = {False: "-### -save-temps -shared -x c++", True: "--dryrun --keep -c -x cu"}
 _USES_THE_DATE = ("__DATE__", "__TIME__", "__TIMESTAMP__")
 _EMBEDS = (".incbin", '.include "', '.include \\"')
 _ASSEMBLER_READS = re.compile(r'\.(incbin|include)(?:\s|\\t)*\\?"([^"\\\n]+)')
@@ -185,8 +187,13 @@ def answers(command: Command, folder: str, settings: LaunchSettings, environ: En
     items = command.expanded(folder)
     asked = [state.output_of("/", _PROCESSOR)] * any(map(is_native, items))
     program = process.which(command.program[0], environ)
-    if program and not program.endswith(("nvcc", "hipcc")) and _is_script(program):
-        asked.append(state.output_of(settings.root, [*SHOW_OPTIONS, program, *command.program[1:]]))
+    if program and not program.endswith("hipcc") and _is_script(program):
+        dry_run = _DRY_RUNS[command.is_nvcc].split()
+        asked.append(
+            state.output_of(
+                settings.root, [*SHOW_COMMANDS, program, *command.program[1:], *dry_run]
+            )
+        )
     return [state.describe(state.OUTPUT, subject, environ) for subject in asked]
 
 

@@ -61,10 +61,12 @@ def test_what_it_looked_at_changes(project, code, before, after):
 
 
 def test_an_outside_package_that_appears_is_found(project, tmp_path):
-    (prefix := tmp_path / "prefix").mkdir()
+    prefix = tmp_path / "prefix"
     code = f"find_package(Extra QUIET)\nset(value $<BOOL:${{Extra_FOUND}}>)\n{DEFINE}"
     assert rebuilt(project, code, Extra_ROOT=prefix) == 0
     assert steps(project.rebuild(Extra_ROOT=prefix)) == {}
+    (prefix / "lib/cmake/Extra").mkdir(parents=True)
+    assert rebuilt(project, Extra_ROOT=prefix) == 0
     write(prefix / "lib/cmake/Extra/ExtraConfig.cmake", "")
     assert rebuilt(project, Extra_ROOT=prefix) == 1
 
@@ -92,7 +94,14 @@ def test_a_target_that_always_runs_comes_and_goes(project, byproducts):
 
 
 def test_a_target_that_no_library_needs_costs_nothing(project):
-    rebuilt(project, "add_custom_target(manual COMMAND false)")
+    project.write("cmake/mine.h", "// edited")
+    project.write("data/value.h", "#define VALUE 1\n")
+    code = f"""{ADD_FOLDER}add_custom_target(manual COMMAND false)
+        add_custom_command(OUTPUT ${{CMAKE_CURRENT_SOURCE_DIR}}/mine.h COMMAND false)
+        add_custom_target(regenerate DEPENDS ${{CMAKE_CURRENT_SOURCE_DIR}}/mine.h)
+        add_custom_command(OUTPUT value.h MAIN_DEPENDENCY ../data/value.h COMMAND {COPY})
+        target_sources(demo._C PRIVATE value.h)"""
+    assert rebuilt(project, code) == 1
     assert steps(project.rebuild()) == {}
 
 

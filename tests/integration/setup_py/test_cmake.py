@@ -223,6 +223,21 @@ def test_a_step_whose_inputs_are_unknown_runs_every_time(demo, more):
 
 
 @SLOW
+@pytest.mark.parametrize("folder", ["build/own", "."])
+def test_an_output_among_the_sources_is_never_cleaned_away(demo, folder):
+    more = """add_custom_command(OUTPUT ${CMAKE_SOURCE_DIR}/mine.h COMMAND false)
+        add_custom_target(regenerate DEPENDS ${CMAKE_SOURCE_DIR}/mine.h)"""
+    demo.edit("CMakeLists.txt", "# MORE", more)
+    demo.edit("setup.py", "self.build_temp", repr(folder))
+    demo.write("mine.h", "// edited")
+    for number in (1, 2):
+        demo.write("number.txt", str(number))
+        rebuild(demo)
+        assert said(demo) == f"1 {number} 1 0"
+    assert (demo.root / "mine.h").read_text() == "// edited"
+
+
+@SLOW
 def test_a_launcher_of_its_own_is_respected(demo, tmp_path):
     (tmp_path / "launch").write_text(f'echo "$@" >> {tmp_path}/log; exec "$@"')
     own = f"set(CMAKE_C_COMPILER_LAUNCHER sh {tmp_path}/launch)\noption("

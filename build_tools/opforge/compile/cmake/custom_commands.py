@@ -1,50 +1,48 @@
-"""Reads the arguments of CMake's commands that run programs."""
+"""Tells the custom commands whose inputs are known from those that have to run in every build."""
 
 import os
 import re
+import shlex
 from itertools import groupby
 
-_KEYWORD = re.compile(r"[A-Z]{3,}(_[A-Z]+)*")
+from opforge.compile.cmake import lists
+from opforge.compile.ninja import manifest
+from opforge.compile.steps import Step
+from opforge.plan.model import BuildPlan
+
 # These read only what they name. The others of `cmake -E` start a program, or enter folders.
 _PLAIN = re.compile(
-    r"(.*/)?cmake -E (copy|copy_if_different|cat|echo\w*|touch\w*|create_\w+|make_directory|rename"
-    r"|rm|remove\w*)"
+    r"cd .*|(.*/)?cmake -E "
+    r"(copy|copy_if_different|cat|echo\w*|touch\w*|create_\w+|make_directory|rename|rm|remove\w*)"
 )
 
 
-def sections(words: list[str]) -> list[tuple[str, list[str]]]:
-    """Each keyword with the words that follow it. Those before the first come under ""."""
-    found: list[tuple[str, list[str]]] = []
-    for is_keyword, group in groupby(words, lambda word: bool(_KEYWORD.fullmatch(word))):
-        if is_keyword:
-            found += [(keyword, []) for keyword in group]
-        elif found:
-            found[-1][1].extend(group)
-        else:
-            found.append(("", [*group]))
-    return found
+def is_plain(command: list[str]) -> bool:
+    return bool(_PLAIN.fullmatch(" ".join(command[:3])))
 
 
-def words_after(words: list[str], *keywords: str) -> list[str]:
-    return [word for keyword, rest in sections(words) if keyword in keywords for word in rest]
+def with_unknown_inputs(plan: BuildPlan, steps: list[Step]) -> list[str]:
+    """The main outputs of those in the project's CMake code that a library or a test waits for."""
+    folder = plan.build_dir
+    roots = [*map(lists.output_of, plan.libraries), *(f"tests/{test.name}" for test in plan.tests)]
+    commands = manifest.custom_commands_before(folder, roots)
+    return [
+        step.main_output
+        for step in steps
+        if step.main_output in commands and not step.depfile
+        if os.path.dirname(step.main_output) != str(folder)  # those are opforge's own
+        if not _reads_only(step, commands[step.main_output], f"{folder}/")
+    ]
 
 
-def runs_a_program(words: list[str]) -> bool:
-    commands = (rest for keyword, rest in sections(words) if keyword == "COMMAND")
-    return not all(_PLAIN.fullmatch(" ".join(command[:3])) for command in commands)
-
-
-def outputs_to_make_again(words: list[str], folder: str) -> list[str]:
-    """Those of an add_custom_command() that may read more than the files that it depends on."""
-
-    def paths(*keywords: str) -> set[str]:
-        return {os.path.normpath(os.path.join(folder, w)) for w in words_after(words, *keywords)}
-
-    named = (path for path in paths("COMMAND") if os.path.isfile(path) and path[-6:] != "/cmake")
-    is_plain = not runs_a_program(words) and {*named} <= paths("DEPENDS", "OUTPUT")
-    return [] if is_plain else [*map(os.path.normpath, words_after(words, "OUTPUT"))]
-
-
-def is_among(path: str, outputs: list[str]) -> bool:
-    """A relative one lies in some folder of the build."""
-    return any(path == name or path.endswith(f"/{name.lstrip('./')}") for name in outputs)
+def _reads_only(step: Step, text: str, build_folder: str) -> bool:
+    """Whether it reads only the files that it depends on."""
+    try:
+        words = shlex.split(text)
+    except ValueError:
+        return False
+    parts = [[*part] for is_and, part in groupby(words, "&&".__eq__) if not is_and]
+    named = (os.path.join(parts[0][-1], word) for part in parts[1:] for word in part[1:])
+    read = {os.path.normpath(path) for path in named if os.path.isfile(path)}
+    unnamed = (p for p in read - {*step.inputs, *step.outputs} if not p.startswith(build_folder))
+    return all(map(is_plain, parts)) and not any(unnamed)

@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import Literal
 
 from opforge.base.context import Environ
-from opforge.compile.cmake import custom_commands
 from opforge.inputs import state
 from opforge.project.globs import walk
 from opforge.project.model import Project
@@ -42,8 +41,6 @@ class Observations:
         self.written: set[str] = set()
         self.programs: set[str] = set()
         """The CMake files that run a program."""
-        self.made_again: list[str] = []
-        """The outputs of its custom commands whose inputs cannot be known."""
         self._sought: set[str] = set()
         self._project, self._build = project, f"{build_dir}/"
         self.scripts = self._read_trace(trace) if trace else set()
@@ -82,9 +79,7 @@ class Observations:
                 # An installed package's CMake files ask programs only about that package.
                 if name in ("execute_process", "exec_program") and _is_of(root, file):
                     self.programs.add(file)
-                if name == "add_custom_command":
-                    self.made_again += custom_commands.outputs_to_make_again(words, folder)
-                elif _SEEKS.fullmatch(name) or _SEARCH_VARIABLES.intersection(words[:2]):
+                if _SEEKS.fullmatch(name) or _SEARCH_VARIABLES.intersection(words[:2]):
                     self._sought.update(words if _is_of(root, file) else ())
                 self.on_call(name, call["args"], file, folder)
         for kind, path in (item for item in found if not item[1].startswith(self._build)):
@@ -127,13 +122,12 @@ def _places_of_packages(words: set[str], environ: Environ) -> Iterator[state.Row
     listed = (path for name in variables for path in environ[name].split(os.pathsep))
     prefixes = {re.sub("/s?bin/?$", "", path) for path in (*listed, *words) if path[:1] == "/"}
     names = "|".join(sorted(filter(str.isidentifier, words)))
-    for prefix in filter(os.path.isdir, {*prefixes, "/usr", "/usr/local", "/opt"}):
-        pattern = (
-            rf"(?i)(lib)?({names})([-_]\d.*|\.\w+|-?config\.cmake)?|cmake|include|lib|lib64|share"
-        )
-        yield state.describe(state.LISTING, state.entries_of(prefix, (), pattern))
+    named = rf"(?i)(lib)?({names})([-_]\d.*|\.\w+|-?config\.cmake)?|cmake|include|lib|lib64|share"
+    for prefix in {*prefixes, "/usr", "/usr/local", "/opt"} - {""}:
+        yield state.describe(state.LISTING, state.entries_of(prefix, (), named))
         for folder in (f for below in _BELOW_A_PREFIX for f in Path(prefix).glob(below)):
-            for path in (folder, folder / "cmake", folder / "pkgconfig"):
+            own = (p for p in folder.glob("cmake/*") if re.fullmatch(named, p.name))
+            for path in (folder, folder / "cmake", folder / "pkgconfig", *own):
                 yield state.describe(state.STAMP, str(path))
     for name in {f"{spelling}_ROOT" for w in names.split("|") for spelling in (w, w.upper())}:
         yield state.describe(state.VARIABLE, name, environ)

@@ -4,6 +4,7 @@ import functools
 import os
 import re
 from collections.abc import Sequence
+from itertools import compress
 from pathlib import Path
 
 from opforge.base import files
@@ -55,6 +56,23 @@ def read_steps(build_dir: Path) -> list[Step]:
                 )
             )
     return steps
+
+
+def custom_commands_before(build_dir: Path, outputs: Sequence[str]) -> dict[str, str]:
+    """The shell text of each that these outputs wait for, by its own first output."""
+    statements: dict[str, tuple[str, list[str], re.Match[str] | None]] = {}
+    for line, below in _STATEMENT.findall(_text(build_dir)):
+        words = _WORD.findall(line)
+        paths, colon = [_absolute(build_dir, word) for word in words], words.index(":")
+        command = re.search(r"\n  COMMAND = (.*)", below)
+        made = (word not in ("|", "||") for word in words[:colon])
+        statements |= dict.fromkeys(compress(paths, made), (paths[0], paths[colon + 2 :], command))
+    found, waiting = dict[str, str](), [str(build_dir / name) for name in outputs]
+    while waiting:
+        first, inputs, command = statements.pop(waiting.pop(), ("", [], None))
+        found |= {first: _unescaped(command[1])} if command else {}
+        waiting += inputs
+    return found
 
 
 def _text(build_dir: Path) -> str:

@@ -23,7 +23,7 @@ from opforge.inputs.record import Record
 from opforge.launcher.settings import LaunchSettings
 from opforge.plan.model import BuildPlan
 from opforge.setup_py.cmake import variables
-from opforge.setup_py.cmake.trace import BuildInputs, rows_of_installed
+from opforge.setup_py.cmake.trace import CUSTOM, BuildInputs, rows_of_installed
 
 _CACHE, _RECORD, _DOWNLOADS = "CMakeCache.txt", "CMakeFiles/opforge-record", "_deps"
 
@@ -34,6 +34,8 @@ class CMakeFolders:
         self._records: dict[str, Record] = {}
         self._temporary: list[str] = []
         self._installed: list[state.Row] = []
+        self._configured: dict[str, set[str]] = {}
+        """What each temporary folder with custom commands held before its build."""
 
     def configure(self, request: dict[str, Any]) -> tuple[int, str] | None:
         """Carries out a call of CMake. None for a folder that the user has configured."""
@@ -57,6 +59,9 @@ class CMakeFolders:
         else:
             outcome = self._run(request | {"words": words}, key, earlier)
         self._installed += rows_of_installed(self._records[folder].notes["installed"])
+        unknown = self._records[folder].notes["unknown"]
+        if self._is_temporary(folder) and any(step.startswith(CUSTOM) for step in unknown):
+            self._configured.setdefault(folder, set()).update(_files_in(folder))
         return outcome
 
     def compiles_in(self, folder: str) -> Iterator[dict[str, Any]]:
@@ -88,6 +93,9 @@ class CMakeFolders:
 
     def put_away(self, delivered: set[str]) -> None:
         """Before the temporary folders are removed."""
+        for folder, before in self._configured.items():
+            for path in _files_in(folder) - before:  # so that those commands run again
+                os.unlink(path)
         for folder in self._records:
             for path in _other_objects(folder, delivered):
                 os.unlink(path)  # only times would tell whether it is stale
@@ -108,8 +116,9 @@ class CMakeFolders:
             _move_into(Path(folder, "CMakeFiles"), kept.glob("CMakeFiles/fc-*"))
             files.remove(kept)
         if not holds:
-            # A copied folder would clean its original.
-            if f"CMAKE_CACHEFILE_DIR:INTERNAL={folder}\n" in includes.read(f"{folder}/{_CACHE}"):
+            # A copied folder would clean its original, and an output elsewhere may be the user's.
+            own = f"CMAKE_CACHEFILE_DIR:INTERNAL={folder}\n" in includes.read(f"{folder}/{_CACHE}")
+            if own and record and record.notes.get("may_be_cleaned"):
                 clean = [request["words"][0], "--build", folder, "--target", "clean"]
                 process.attempt(clean, env=environ)
             for path in (Path(folder, _CACHE), *Path(folder).glob(f"{_DOWNLOADS}/*-build")):
@@ -131,9 +140,11 @@ class CMakeFolders:
         command, output = [*request["words"], *tracing], list[str]()
         status = process.stream(command, output.append, cwd=Path(request["folder"]), env=environ)
         if status == 0:
-            seen = BuildInputs(trace, self._plan, folder, environ)
+            is_apart = not f"{request['source']}/".startswith(f"{folder}/")
+            made = folder if is_apart else f"{folder}/CMakeFiles"
+            seen = BuildInputs(trace, self._plan, made, environ)
             # CMake's own list has the templates, also those that its modules fill in.
-            listed = (p for p in configure.inputs(Path(folder)) if not p.startswith(f"{folder}/"))
+            listed = (p for p in configure.inputs(Path(folder)) if not p.startswith(f"{made}/"))
             seen.rows += [state.describe(state.CONTENT, path) for path in {*listed}]
             edited = {*state.changed_since(started, state.files_in(seen.rows))} - seen.written
             rows = [*seen.rows, *map(state.outdated, edited)]
@@ -150,7 +161,9 @@ class CMakeFolders:
                 installed=seen.installed,
                 unknown=unknown,
                 targets=seen.targets,
-                may_be_skipped=not (unknown or self._has_written_elsewhere(folder, started)),
+                may_be_cleaned=is_apart and not seen.writes_outside,
+                may_be_skipped=all(step.startswith(CUSTOM) for step in unknown)
+                and not self._has_written_elsewhere(folder, started),
             )
             record.save(file)
         files.remove(trace)
@@ -177,6 +190,12 @@ class CMakeFolders:
 
     def _kept(self, folder: str) -> Path:
         return self._plan.build_dir / "cmake" / f"{self._plan.purpose}-{state.fingerprint(folder)}"
+
+
+def _files_in(folder: str) -> set[str]:
+    """Less CMake's own."""
+    below = (item for item in os.walk(folder) if "/CMakeFiles/" not in f"{item[0]}/")
+    return {f"{parent}/{name}" for parent, _, names in below for name in names}
 
 
 def _other_objects(folder: str, delivered: set[str]) -> set[str]:
