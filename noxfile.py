@@ -148,7 +148,7 @@ def tests(session: nox.Session) -> None:
 
 @nox.session
 def long_tests(session: nox.Session) -> None:
-    """Run the tool's longer tests, such as migrations, CUDA builds, faults and random changes."""
+    """Run the tool's longer tests, such as migrations, CUDA builds and faults."""
     tool_tests(session, "-m", "long and not slow", *ON_ALL_CORES, *session.posargs)
 
 

@@ -187,8 +187,12 @@ class Watcher:
     def _noting(self, function: Callable[..., Any]) -> Callable[..., Any]:
         def call(path: object, *arguments: Any, **options: Any) -> Any:
             if not self._is_paused and options.get("dir_fd") is None:
-                self._note_path(state.PRESENCE, path)
-                if "stat" in function.__name__ and self._uses_size_or_times():
+                is_stamped = "stat" in function.__name__ and self._uses_size_or_times()
+                # A stamp says all that a `stat` has, and opforge's own note has thousands.
+                follows = function.__name__ == "stat" and options.get("follow_symlinks", True)
+                if not (is_stamped and follows and self._watches_opforge):
+                    self._note_path(state.PRESENCE, path)
+                if is_stamped:
                     self._note_path(state.STAMP, path)
             return function(path, *arguments, **options)
 
