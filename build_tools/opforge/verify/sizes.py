@@ -2,13 +2,13 @@
 
 import zipfile
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from opforge.base import files
-from opforge.base.log import some
+from opforge.base.log import size_text, some
 from opforge.binary import elf
 from opforge.binary.model import DamagedBinaryError, parsing
 from opforge.project.prebuilt import is_library
@@ -25,9 +25,14 @@ class LibrarySize(NamedTuple):
     architectures: Counter[str]
     debug_information: int
 
-    def __str__(self) -> str:
-        parts = ", ".join(f"{n} {_text(size)}" for n, size in sorted(self.architectures.items()))
-        return f"{self.member}: {_text(self.whole)}" + f" ({parts})" * bool(parts)
+    @property
+    def by_part(self) -> dict[str, int]:
+        return {"all": self.whole, **dict(sorted(self.architectures.items()))}
+
+
+def described(by_part: Mapping[str, int]) -> str:
+    parts = ", ".join(f"{key} {size_text(size)}" for key, size in by_part.items() if key != "all")
+    return size_text(by_part["all"]) + f" ({parts})" * bool(parts)
 
 
 def of_libraries(wheel: Path) -> Iterator[LibrarySize]:
@@ -52,16 +57,12 @@ def remedy(wheel: Path, limit_mb: float) -> str:
     excess, steps = wheel.stat().st_size - limit_mb * 1e6, []
     if debug := sum(library.debug_information for library in libraries):
         excess -= debug
-        steps.append(f"compile without -g, which saves about {_text(debug)}")
+        steps.append(f"compile without -g, which saves about {size_text(debug)}")
     architectures, dropped = sum((i.architectures for i in libraries), Counter[str]()), {}
     for name, size in architectures.most_common()[:-1]:
         if excess > 0:
             dropped[name], excess = size, excess - size
     if dropped:
-        saved = _text(sum(dropped.values()))
+        saved = size_text(sum(dropped.values()))
         steps.append(f"leave out the GPU code for {some([*dropped])}, which saves about {saved}")
     return "; ".join(steps) if excess <= 0 else "make it smaller"
-
-
-def _text(size: int) -> str:
-    return f"{size / 1e6:.2f} MB"

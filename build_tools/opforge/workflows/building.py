@@ -11,7 +11,7 @@ from opforge.base import files, ownership
 from opforge.base.context import Context
 from opforge.base.errors import ConfigError, MissingInputError, OpforgeError
 from opforge.base.locks import locked
-from opforge.base.log import Logger
+from opforge.base.log import Logger, size_text
 from opforge.base.versions import release_of
 from opforge.package.contents import Contents
 from opforge.plan import report
@@ -115,8 +115,8 @@ def report_wheel(wheel: Path, plan: BuildPlan, work: str, started: float, log: L
 
     libraries = sizes.of_libraries(wheel) if plan.toolchain.toolkit else ()
     for library in (item for item in libraries if item.architectures):
-        log.field("size", str(library))
-    size = f"{wheel.stat().st_size / 1e6:.1f} MB"
+        log.field("size", f"{library.member}: {sizes.described(library.by_part)}")
+    size = size_text(wheel.stat().st_size)
     log.done(f"Built {wheel} ({size}; {work or 'nothing compiled'})", started)
 
 

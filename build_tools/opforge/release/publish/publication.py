@@ -82,8 +82,5 @@ def _describe(
         "audit": item.audit_checks,
         "smoke": [test.as_json() for test in item.smoke_tests],
         "requires_python": metadata.get("Requires-Python", ""),
-        "libraries": {
-            library.member: {"all": library.whole, **dict(sorted(library.architectures.items()))}
-            for library in sizes.of_libraries(item.wheel)
-        },
+        "libraries": {found.member: found.by_part for found in sizes.of_libraries(item.wheel)},
     }

@@ -1,16 +1,17 @@
 """The manifest for people: variant by Python by torch, in the terminal and as a page."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from html import escape
 from urllib.parse import quote
 
 from packaging.utils import canonicalize_name
 
-from opforge.base.log import Logger
+from opforge.base.log import Logger, size_text
 from opforge.package.record import BuildRecord
 from opforge.release.publish import installing, markup
 from opforge.release.publish.manifest import FileEntry, Manifest, SmokeTest, WheelEntry
 from opforge.toolchain import accelerators
+from opforge.verify.sizes import described
 
 
 def show(manifest: Manifest, log: Logger) -> None:
@@ -29,7 +30,7 @@ def show(manifest: Manifest, log: Logger) -> None:
     log.say("")
     sizes = [("wheel", "size")]
     for wheel in manifest["wheels"]:
-        sizes.append((wheel["file"], _size(wheel["size"])))
+        sizes.append((wheel["file"], size_text(wheel["size"])))
         sizes += [(f"  {name}", text) for name, text in _libraries(wheel)]
     _show_table(sizes, log)
 
@@ -86,10 +87,8 @@ def _title(wheel: WheelEntry) -> str:
     return f"{wheel['variant']} ({', '.join(notes)})" if notes else wheel["variant"]
 
 
-def _libraries(wheel: WheelEntry) -> Iterator[tuple[str, str]]:
-    for name, sizes in wheel.get("libraries", {}).items():
-        parts = ", ".join(f"{key} {_size(size)}" for key, size in sizes.items() if key != "all")
-        yield name, _size(sizes["all"]) + f" ({parts})" * bool(parts)
+def _libraries(wheel: WheelEntry) -> list[tuple[str, str]]:
+    return [(name, described(parts)) for name, parts in wheel.get("libraries", {}).items()]
 
 
 def _tests(wheel: WheelEntry) -> list[SmokeTest]:
@@ -116,7 +115,7 @@ def _badge(code: str, state: str, note: str = "") -> str:
 def _file_row(folder: str, file: FileEntry) -> list[str]:
     target = file.get("url") or quote(folder + file["file"])
     link = f'<a href="{escape(target)}">{escape(file["file"])}</a>'
-    return [link, _size(file["size"]), f"<code>{escape(file['sha256'])}</code>"]
+    return [link, size_text(file["size"]), f"<code>{escape(file['sha256'])}</code>"]
 
 
 def _build_row(wheel: WheelEntry) -> list[str]:
@@ -132,7 +131,3 @@ def _build_row(wheel: WheelEntry) -> list[str]:
         " ".join(gpu.architectures) if gpu else "none",
         ", ".join(name for name, on in build.flags.items() if on) or "none",
     ]
-
-
-def _size(size: int) -> str:
-    return f"{size / 1e6:.1f} MB" if size >= 1e6 else f"{size / 1e3:.0f} kB"
