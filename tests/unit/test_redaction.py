@@ -20,6 +20,8 @@ VARIABLES = {
     "CACHE_KEY": "linux-x86_64",
     "TOKEN_FILE": "/run/secret",
     "DB_PASSWORD": "test",
+    "MAX_TOKENS": "4096",
+    "OAUTH_TOKEN_URL": "https://example.invalid/login",
 }
 
 
@@ -48,12 +50,18 @@ def test_credentials_are_masked(text, expected):
         "git+ssh://git@host/a.git@v1 git@host:a.git git+file:///a@v1 https://${USER}:${KEY}@host",
         "git+https://host:8443/a.git@v1",
         '["https://host","me@host"]',
-        "disabled Somebody linux-x86_64 /run/secret test",
+        "disabled Somebody linux-x86_64 /run/secret test 4096 https://example.invalid/login",
     ],
 )
 def test_other_text_stays(text):
     assert Redactor(VARIABLES)(text) == without_login(text) == text
     assert Redactor(VARIABLES).found_in(text) == {}
+
+
+@pytest.mark.parametrize("name", ["SECRETKEY", "MY_SECRETS", "API_TOKEN2", "SECRET_WEBHOOK_URL"])
+@pytest.mark.parametrize("value", ["made-up-token", "made2up"])
+def test_a_secret_variable_is_known_by_any_part_of_its_name(name, value):
+    assert Redactor({name: value})(f"-DKEY={value}") == "-DKEY=****"
 
 
 def test_an_address_can_be_written_down_without_its_login():

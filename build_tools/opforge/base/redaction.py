@@ -5,11 +5,11 @@ from collections.abc import Mapping
 
 MASK = "****"
 
-_SHORTEST = 8  # a shorter value, such as "true", would match ordinary words
 _SECRET_NAME = (
-    r"(?i)(?!.*(CACHE|PUBLIC)_KEY$|.*_(FILE|PATH|DIR|URL|URI)$)"
-    r".*((TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|APIKEY)(_.*)?|_(KEY|AUTH|PAT|PASS|CREDENTIALS?))"
+    r"(?i)(?!.*((CACHE|PUBLIC)_KEY|_FILE|_PATH|_DIR|TOKEN\w*_UR[LI])$)"
+    r".*((TOKEN(?!IZ)|SECRET|PASSWORD|PASSWD|PASSPHRASE|APIKEY).*|_(KEY|AUTH|PAT|PASS|CREDENTIALS?))"
 )
+_ORDINARY = r"[a-zA-Z]{0,7}|[\d.]{0,7}|.{0,4}"  # such as "true", which any text may have
 # A token may stand in the place of the user's name. Only ssh never has one there.
 _LOGIN = r"(?<=://)(?<!ssh://)[^\s/\"?#]+(?=@)"
 _IN_TEXT = (
@@ -31,7 +31,7 @@ class Redactor:
                 parts = [line.strip() for line in value.splitlines()]
             else:  # a program may quote the password of an address by itself
                 parts = [login.rpartition(":")[2] for login in re.findall(_LOGIN, value)]
-            self._variables |= {part: name for part in parts if len(part) >= _SHORTEST}
+            self._variables |= {part: name for part in parts if not re.fullmatch(_ORDINARY, part)}
 
     def found_in(self, text: str) -> dict[str, str]:
         """Each credential, with words that say where it comes from."""
