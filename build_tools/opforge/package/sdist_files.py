@@ -22,6 +22,7 @@ from opforge.toolchain.platforms import LIBRARY_SUFFIXES
 
 _OUTPUT_FOLDERS = ("build", "dist", "wheels")
 _LICENCES = ("LICEN[CS]E*", "COPYING*", "NOTICE*", "AUTHORS*")  # setuptools' default
+_PACKAGING_FILES = (*_LICENCES, "README*", "MANIFEST.in", "pyproject.toml", "setup.cfg", "PKG-INFO")
 _C_CODE = (*SOURCE_SUFFIXES, *HEADER_SUFFIXES)
 _OTHER_CODE = (".py", ".pyi", "py.typed", ".proto")
 _WORD = r"[\w.*+-]+"
@@ -59,6 +60,20 @@ def chosen(
     if left_out := sorted(new - names - {"PKG-INFO"}):
         context.log.warn(f"the sdist leaves out what git does not track: {some(left_out)}")
     return names
+
+
+def refuse_untracked(root: Path, names: Collection[str], environ: Environ) -> None:
+    """For an sdist that another tool has filled with these files of the tree."""
+    present = {name for name in names if (root / name).is_file() and ".egg-info/" not in name}
+    tracked, new = _ask_git(root, present, environ) or (present, present)
+    harmless = {name for name in present if name.endswith(_C_CODE)}
+    harmless |= {name for name in new if name.endswith(_OTHER_CODE)}
+    harmless |= {name for pattern in _PACKAGING_FILES for name in fnmatch.filter(new, pattern)}
+    if doubtful := sorted(present - tracked - harmless):
+        raise ConfigError(
+            f"the sdist would hold files that git does not track: {some(doubtful)}",
+            fix="`git add --force` those that it is to publish; move the others away",
+        )
 
 
 def _is_source(project: Project, name: str, placed: Collection[Path]) -> bool:

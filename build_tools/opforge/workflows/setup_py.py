@@ -143,8 +143,16 @@ def write_metadata(
 
 
 def build_sdist(request: BuildRequest, out: Path, identity: "Identity", context: Context) -> Path:
-    with _started(request, "wheel", context) as (build, _, _):
-        made = only_file(build.runner.run("sdist").out, "an sdist")
+    import tarfile
+
+    from opforge.package import sdist_files
+
+    with _started(request, "wheel", context) as (build, plan, _):
+        result, root = build.runner.run("sdist"), plan.project.root
+        with tarfile.open(made := only_file(result.out, "an sdist")) as archive:
+            names = (name.partition("/")[2] for name in archive.getnames())
+            found = [name for name in names if f"{root}/{name}" not in result.report.written]
+        sdist_files.refuse_untracked(root, found, context.environ)
         files.copy(made, out / made.name)
     return out / made.name
 

@@ -10,8 +10,12 @@ from pathlib import Path
 
 import pytest
 
-from harness import Project, members, need, opforge, opforge_command, run
+from harness import Project, context, members, need, opforge, opforge_command, run
 from integration.rebuilds.support import Compiler, cache_counts, compiled, wait_for
+from opforge.base.errors import ConfigError
+from opforge.package.dist_info import Identity
+from opforge.workflows.building import BuildRequest
+from opforge.workflows.setup_py import build_sdist
 
 pytestmark = pytest.mark.long
 
@@ -276,6 +280,19 @@ def test_a_front_end_builds_it_from_an_sdist(plain, tmp_path):
     run(plain.python, "-m", "build", *options, plain.root)
     (wheel,) = (tmp_path / "out").glob("plain-2.0+cpu-cp39-abi3-*.whl")
     opforge("audit", wheel)
+
+
+def test_its_sdist_takes_no_untracked_data(plain, tmp_path):
+    plain.write("MANIFEST.in", "include *.txt")
+    plain.write(".gitignore", "keys.txt")
+    run("sh", "-c", "git init -q && git add .", cwd=plain.root)
+    plain.write("keys.txt", "")
+    plain.write("README.md", "")
+    arguments = (BuildRequest(plain.root, plain.python, {}), tmp_path, Identity(), context())
+    with pytest.raises(ConfigError, match=r"git does not track: keys\.txt\n"):
+        build_sdist(*arguments)
+    run("git", "add", "--force", "keys.txt", cwd=plain.root)
+    assert build_sdist(*arguments).exists()
 
 
 def test_a_torch_extension_is_pinned_and_follows_use_cuda(copy_project):
