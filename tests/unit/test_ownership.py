@@ -105,8 +105,9 @@ def test_a_placed_file_that_the_user_replaced_is_theirs(project, name, content):
 def test_a_library_that_setup_py_left_is_replaced(project):
     project.write("setup.py", "")
     (project.root / LIBRARY).write_bytes(FOREIGN_LIBRARY)
-    place(project)
+    kept = Path(place(project).split(" is in ")[1].strip())
     assert (project.root / LIBRARY).read_bytes() == BUILT["demo/_C.so"]
+    assert kept.read_bytes() == FOREIGN_LIBRARY
 
 
 @pytest.mark.parametrize("lost", [(), RECORDS[:1], RECORDS])

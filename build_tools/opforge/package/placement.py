@@ -19,6 +19,7 @@ from opforge.toolchain.platforms import LIBRARY_SUFFIXES
 
 _FORMAT = 2
 _SPARE = "_opforge_placed.json"
+_UNFINISHED = "_opforge_unfinished"
 _ADOPTED = "the project's own build"
 
 _Sources = dict[Path, Path | bytes]
@@ -45,6 +46,7 @@ class Placement:
         # It is in build/ where opforge keeps out of the packages, and survives a move there.
         beside, apart = project.in_place(f"{project.package}/{_SPARE}"), project.root / "build"
         self._spare = apart / _SPARE if project.stand_in else beside
+        self._unfinished = beside.with_name(_UNFINISHED)
         self._real_folder = cache(os.path.realpath)
         spares = [self._spare, beside, *(f / _SPARE for f in (apart, *project.packages.values()))]
         state = next(filter(None, map(_load, [self._file, *spares])), {})
@@ -127,6 +129,7 @@ class Placement:
         forgotten = list(self._entries if forget is None else forget)
         gone = [path for path in forgotten if not os.path.lexists(path)]  # their folders may remain
         packages = list(self._project.packages.values())
+        self._unfinished.unlink(missing_ok=True)
         remover.remove([*paths, *gone], packages)
         for path in forgotten:
             del self._entries[path]
@@ -143,6 +146,7 @@ class Placement:
         for path in filter(self._is_from_setup_py, different):
             if not remover.reason_to_keep(path):
                 claims[path] = Claim([old[path]])
+                log.warn(f"{path} is built anew; the earlier one is in {remover.spare_copy(path)}")
         ownership.require_replaceable(different, claims)
         for path, claim in claims.items():
             if claim.digests and old[path] and not ownership.is_as_written(path, claim):
@@ -153,7 +157,10 @@ class Placement:
             self._entries[path] = _PlacedFile("", "", new[path], old[path], path in found)
         self._save()
         ownership.remove_traces(sources.keys() - different.keys())
-        ownership.replace(different, claims)
+        # Several renames are no single step, so the loader refuses the package until all are done.
+        code = [path for path in different if path.suffix != ".json" and old[path]]
+        marker = {self._unfinished: b""} if len(code) > 1 and not self._project.stand_in else {}
+        ownership.replace({**marker, **different}, claims | {self._unfinished: Claim()})
         for path in sources:
             signature = str(files.signature(path))
             self._entries[path] = _PlacedFile(marks[path], signature, new[path], "", path in found)
@@ -232,7 +239,7 @@ class Placement:
             state = {name: e._replace(source="", signature="") for name, e in entries.items()}
             text = json.dumps({"version": _FORMAT, "state": dict(sorted(state.items()))})
             ownership.offer(self._spare, text.encode())
-        ownership.remove_traces(self._spares)
+        ownership.remove_traces([*self._spares, self._unfinished])
 
     def _real(self, path: Path) -> str:
         folder, name = os.path.split(path)

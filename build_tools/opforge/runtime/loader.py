@@ -31,7 +31,7 @@ _loaded: set[str] = set()
 def load() -> None:
     """Register the operators with torch. GPU libraries load only under a torch for their GPUs."""
     torch = _import_torch()
-    _check_torch(torch.__version__)
+    _check_fit(torch.__version__)
     if _BUILT["flags"]["USE_ASAN"] and not hasattr(ctypes.CDLL(None), "__asan_init"):
         raise ImportError(_explain(causes.NEEDS_SANITIZER))
     if sys.platform == "win32" and not _loaded:  # a DLL cannot say where the others lie
@@ -48,7 +48,7 @@ def load() -> None:
 def check_torch() -> None:
     """Raise an ImportError if the installed torch does not fit. This does not import it."""
     if (torch := _installation().torch) and gpus.release(torch.version):
-        _check_torch(torch.version)
+        _check_fit(torch.version)
 
 
 def _watch_and_check_torch() -> None:
@@ -112,7 +112,9 @@ def _import_torch() -> Any:
     return torch
 
 
-def _check_torch(version: str) -> None:
+def _check_fit(version: str) -> None:
+    if (_PACKAGE / "_opforge_unfinished").exists():
+        raise ImportError(f"{_PACKAGE} has files of two builds\n  fix: run `opforge rebuild`")
     if _BUILT["abi"] == "stable" or not _BUILT["libraries"]:
         fits = gpus.release(version) >= gpus.release(_BUILT["min_torch"] or "")
     else:

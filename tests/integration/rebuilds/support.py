@@ -15,6 +15,7 @@ EXPORT = 'extern "C" __attribute__((visibility("default")))'
 _WRAPPER = """#!/bin/sh
 hook() { [ ! -f "$0.$1" ] || . "$0.$1"; }
 command="$*"
+case $command in *-###*) command= ;; esac  # a dry run is no step of the build
 hook before
 %s "$@" %s
 status=$?

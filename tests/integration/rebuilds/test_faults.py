@@ -100,6 +100,22 @@ def test_kill_9_before_each_action_of_the_tool(demo):
     assert demo.call() == moment
 
 
+def test_kill_9_between_two_libraries_leaves_no_mix_to_load(demo):
+    demo.configure("libraries", "demo._D", sources=["csrc/*.cpp"], include_dirs=["csrc/include"])
+    demo.rebuild()
+    set_answer(demo, 1)
+    command = rebuild_command(demo)
+    is_second = "str(details[1]).endswith('src/demo/_D.so')"
+    hook = f"lambda event, details: event == 'os.rename' and {is_second} and os._exit(9)"
+    command[3] = f"import os, sys; sys.addaudithook({hook}); {command[3]}"
+    run(*command, expect=9)
+    load = (demo.python, "-c", "import demo._opforge as loader; loader.load()")
+    assert "has files of two builds" in run(*load, cwd=demo.root / "src", expect=1).stderr
+    demo.rebuild()
+    run(*load, cwd=demo.root / "src")
+    assert demo.call() == 1
+
+
 @pytest.mark.parametrize("stage", ["answer.cpp", "-shared"], ids=["compile", "link"])
 def test_ctrl_c_and_kill_9_while_a_compiler_runs(demo, compiler, stage):
     demo.rebuild()
