@@ -7,7 +7,7 @@ import pytest
 
 from opforge.base import process
 from opforge.compile import scripts
-from opforge.inputs import programs
+from opforge.inputs import programs, state
 
 
 def record_of(folder, code):
@@ -147,3 +147,12 @@ def test_the_usual_questions_are_told_from_other_programs(tmp_path, command, is_
     (tmp_path / "real.c").touch()
     (tmp_path / "tool").touch(0o755)
     assert programs.is_question(["/bin/sh", "-c", command], str(tmp_path)) == is_question
+
+
+@pytest.mark.parametrize("code", ["os.system('uname -r')", "open('/proc/cpuinfo').read()"])
+def test_facts_of_the_hardware_hold_until_the_next_boot(tmp_path, monkeypatch, code):
+    record = record_of(tmp_path, code)
+    assert reason(record) is None
+    digest = state._digest
+    monkeypatch.setattr(state, "_digest", lambda p: "other" if p == state.BOOT_ID else digest(p))
+    assert reason(record).path == state.BOOT_ID

@@ -9,7 +9,8 @@ from typing import Any
 import tomlkit
 
 _STRING_OR_COMMENT = re.compile(r""""(?:\\.|[^"\\])*"|'[^']*'|(\n?)[ \t]*(#.*)""")
-_VARIABLES = ("DEBUG", "USE_CUDA", "TORCH_CUDA_ARCH_LIST", "USE_ROCM", "PYTORCH_ROCM_ARCH")
+_VARIABLES = ("CXX", "CXXFLAGS", "LDFLAGS", "DEBUG", "USE_STABLE_ABI")
+_VARIABLES_FOR_GPUS = ("USE_CUDA", "TORCH_CUDA_ARCH_LIST", "USE_ROCM", "PYTORCH_ROCM_ARCH")
 _SUFFIXES = "{c,cc,cpp,cxx,cu,cuh,h,hh,hip,hpp,inc,inl}"
 
 
@@ -51,5 +52,5 @@ def cache_keys(settings: dict[str, Any]) -> list[dict[str, Any]]:
     # Never `**` from the top, which would take in the build folder and .venv.
     patterns = [f"*.{_SUFFIXES}" if top == "." else f"{top}/**/*.{_SUFFIXES}" for top in tops]
     keys: list[dict[str, Any]] = [{"file": n} for n in ("pyproject.toml", *sorted(patterns))]
-    variables = (*_VARIABLES, *settings.get("flags", ()))
+    variables = (*_VARIABLES, *_VARIABLES_FOR_GPUS, *settings.get("flags", ()))
     return [*keys, {"file": "uv.lock"}, *({"env": name} for name in variables)]

@@ -15,6 +15,7 @@ from opforge.compile.narration import Narrator
 from opforge.compile.steps import Reason
 from opforge.inputs import state
 from opforge.inputs.record import Record
+from opforge.inputs.watcher import is_project_code
 from opforge.plan.model import EXTERNAL_FOLDER, BuildPlan
 from opforge.project.inputs import declared_inputs
 
@@ -76,6 +77,8 @@ class _Generator:
             )
         report = scripts.ScriptReport(self.report, self._environ)
         report.rows = [row for row in report.rows if self._counts(state.path_of(row))]
+        loaded = (state.path_of(row) for row in report.rows if row.startswith(state.STAMP))
+        report.unknown_programs += [p for p in loaded if p.endswith(".so") and is_project_code(p)]
         rows = [state.describe(state.CONTENT, path) for path in self._declared]
         for folder, _, names in os.walk(self.output):
             rows.append(state.describe(state.LISTING, folder))

@@ -23,7 +23,7 @@ _ABOUT_ITSELF = re.compile(
     r"-V|--?(version|help)|-dump(\w*version|machine)|--?print-[\w-]+(=.*)?|--?list-gpu-\w+"
 )
 _ABOUT_THE_MACHINE = re.compile(
-    r"uname|nproc|lscpu|lsb_release|getconf|echo|true|nvidia-smi|hipconfig|rocminfo"
+    r"uname|nproc|lscpu|lsb_release|getconf|nvidia-smi|hipconfig|rocminfo"
     r"|(amdgpu|offload)-arch|rocm_agent_enumerator"
 )
 _GIT = r"git( -[cC] \S+| --(git-dir|work-tree)[= ]\S+| --[\w-]+)*"
@@ -82,8 +82,10 @@ def inputs_of(
     is_version = list(command[1:]) == ["-v"] and Command(command).names_a_compiler
     is_version |= text == "cmake -E capabilities"
     is_about_itself = command[1:] and all(map(_ABOUT_ITSELF.fullmatch, command[1:]))
-    if is_version or is_about_itself or _ABOUT_THE_MACHINE.fullmatch(name):
+    if is_version or is_about_itself or name in ("echo", "true"):
         return of_program
+    if _ABOUT_THE_MACHINE.fullmatch(name):
+        return [*of_program, (state.CONTENT, state.BOOT_ID)]
     searched = _searched_by_trial(Command(command), folder)
     return None if searched is None else [*of_program, *((state.STAMP, f) for f in searched)]
 

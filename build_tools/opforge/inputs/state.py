@@ -25,6 +25,8 @@ VARIABLE = "variable"
 OUTPUT = "output"
 """What a command prints; see `output_of`."""
 
+BOOT_ID = "/proc/sys/kernel/random/boot_id"
+"""Its content stands for the hardware and the drivers. Machines may share a home folder."""
 SET_BY_THE_SHELL = ("_", "OLDPWD", "PWD", "SHLVL")
 
 Row = str
@@ -103,7 +105,7 @@ def state_of(row: Row) -> str:
 def files_in(rows: Iterable[Row]) -> dict[str, str]:
     """The files whose content these rows hold, each with its SHA-256 if it was hashed."""
     parts = (row.split("\0") for row in rows if row.startswith(CONTENT))
-    return {path: state for _, path, _, state in parts if state}
+    return {path: state for _, path, _, state in parts if state and path != BOOT_ID}
 
 
 def listed_in(row: Row) -> dict[str, bool]:
@@ -178,7 +180,7 @@ def _is_recent_whole_second(stamp: str) -> bool:
 
 def _settled_signature(path: str) -> str:
     stamp = signature(path) or ""
-    return "" if _is_recent_whole_second(stamp) else stamp
+    return "" if path == BOOT_ID or _is_recent_whole_second(stamp) else stamp
 
 
 def _digest(path: str) -> str:

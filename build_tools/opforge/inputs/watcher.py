@@ -27,6 +27,7 @@ Before each look at a path or a variable, it also gets the kind of row and its s
 _OURS = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + "/"
 _STANDARD_LIBRARY = (sysconfig.get_path("stdlib") + "/", "<frozen")
 _NO_FILES = ("/proc/", "/sys/", "/dev/")
+_HARDWARE = ("/proc/cpuinfo", "/proc/driver/", "/sys/bus/", "/sys/class/", "/sys/devices/")
 _SHOW_TIMES = ("getmtime", "getctime", "newer")
 _SHOW_SIZE_OR_TIMES = ("stat", "lstat", "getsize")
 # Python's events for changing files, with the places of the paths among their details.
@@ -131,7 +132,9 @@ class Watcher:
     def _note_path(self, kind: str, path: object) -> None:
         if whole := _absolute(path):
             self._tell(kind, whole)
-            if not whole.startswith(_NO_FILES):
+            if whole.startswith(_HARDWARE):
+                self.note(state.CONTENT, state.BOOT_ID)
+            elif not whole.startswith(_NO_FILES):
                 self.note(kind, whole)
 
     def _note_read(self, path: object) -> None:

@@ -24,8 +24,9 @@ from opforge.toolchain.compiler import Compiler
 _INCLUDE_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
 _OPTION_VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "HIPCC_COMPILE_FLAGS_APPEND")
 _PROCESSOR = ("grep", "-m2", "-E", "^(model name|flags|Features|CPU part)", "/proc/cpuinfo")
-# With these, the temporary files have fixed names. The key says whether it is nvcc.
-_DRY_RUNS = {False: "-### -save-temps -shared -x c++", True: "--dryrun --keep -c -x cu"}
+# With these, the temporary files have fixed names.
+_DRY_RUN, _NVCC_DRY_RUN = "-### -save-temps -shared -x c++", "--dryrun --keep -c -x cu"
+_HIPCC_DRY_RUN = "-### -save-temps --offload-arch=gfx900 -c -x hip"
 _USES_THE_DATE = ("__DATE__", "__TIME__", "__TIMESTAMP__")
 _EMBEDS = (".incbin", '.include "', '.include \\"')
 _ASSEMBLER_READS = re.compile(r'\.(incbin|include)(?:\s|\\t)*\\?"([^"\\\n]+)')
@@ -187,13 +188,10 @@ def answers(command: Command, folder: str, settings: LaunchSettings, environ: En
     items = command.expanded(folder)
     asked = [state.output_of("/", _PROCESSOR)] * any(map(is_native, items))
     program = process.which(command.program[0], environ)
-    if program and not program.endswith("hipcc") and _is_script(program):
-        dry_run = _DRY_RUNS[command.is_nvcc].split()
-        asked.append(
-            state.output_of(
-                settings.root, [*SHOW_COMMANDS, program, *command.program[1:], *dry_run]
-            )
-        )
+    if program and _is_script(program):
+        usual = _HIPCC_DRY_RUN if program.endswith("hipcc") else _DRY_RUN
+        words = [*command.program[1:], *(_NVCC_DRY_RUN if command.is_nvcc else usual).split()]
+        asked.append(state.output_of(settings.root, [*SHOW_COMMANDS, program, *words]))
     return [state.describe(state.OUTPUT, subject, environ) for subject in asked]
 
 

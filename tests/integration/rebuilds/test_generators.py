@@ -5,7 +5,7 @@ import tarfile
 
 import pytest
 
-from harness import context
+from harness import context, run
 from integration.rebuilds.support import compiled
 from opforge.package.dist_info import Identity
 from opforge.workflows.building import BuildRequest
@@ -127,3 +127,15 @@ def test_the_usual_recipe_works_in_a_projects_cmake(demo, output):
     demo.write("sub/n.py", "N = 22  # which the command does not name")
     demo.rebuild()
     assert demo.call("made") == 22
+
+
+def test_what_a_compiled_helper_reads_is_not_missed(project):
+    reads = 'int n; fscanf(fopen("hidden", "r"), "%d", &n); return n;'
+    project.write("tools/helper.c", f"#include <stdio.h>\nint number() {{ {reads} }}")
+    run("cc", "-shared", "-fPIC", "helper.c", "-o", "helper.so", cwd=project.root / "tools")
+    calls = "import ctypes\nextra += ctypes.CDLL('tools/helper.so').number()\nfor name,"
+    project.edit("tools/generate.py", "for name,", calls)
+    for value in (10, 20):
+        project.write("hidden", str(value))
+        project.rebuild()
+        assert project.call() == 1 + value

@@ -80,6 +80,14 @@ def test_a_program_that_it_runs_is_asked_in_every_build(project):
     assert rebuilt(project) == 2
 
 
+def test_so_is_one_that_a_file_beside_the_project_runs(project):
+    ask = "execute_process(COMMAND cat ${CMAKE_CURRENT_LIST_DIR}/a.txt OUTPUT_VARIABLE value)"
+    project.write("../common/ask.cmake", ask)
+    for value in (1, 2):
+        project.write("../common/a.txt", str(value))
+        assert rebuilt(project, f"include(../../common/ask.cmake)\n{DEFINE}") == value
+
+
 @pytest.mark.parametrize("byproducts", ["BYPRODUCTS value.h", ""])
 def test_a_target_that_always_runs_comes_and_goes(project, byproducts):
     code = f"add_custom_target(copy COMMAND {COPY} {byproducts})\nadd_dependencies(demo._C copy)\n"

@@ -126,3 +126,18 @@ def test_cmake_code_that_knows_only_cuda_is_refused(project):
     assert "have it test USE_ROCM too" in project.rebuild(expect=2).stderr
     project.write("CMakeLists.txt", "if(USE_CUDA OR USE_ROCM)\nendif()")
     project.rebuild()
+
+
+def test_a_script_around_hipcc_that_reads_its_options_from_a_file(project, call, rocm_home):
+    (home := project.root.with_name("rocm") / "bin").mkdir(parents=True)
+    for path in (*rocm_home.iterdir(), *(rocm_home / "bin").iterdir()):
+        if path.name not in ("bin", "hipcc"):
+            (home.parent / path.relative_to(rocm_home)).symlink_to(path)
+    (home / "hipcc").write_text(f'#!/bin/sh\nexec {rocm_home}/bin/hipcc $(cat "$0.options") "$@"\n')
+    (home / "hipcc").chmod(0o755)
+    project.write("gpu/include/factor.cuh", "constexpr int kFactor = FACTOR;\n")
+    for value in (1, 2):
+        (home / "hipcc.options").write_text(f"-DFACTOR={value}")
+        project.rebuild(ROCM_HOME=home.parent)
+        assert call(project, "factor") == value + 1
+    assert "Up to date" in project.rebuild(ROCM_HOME=home.parent).output

@@ -20,6 +20,7 @@ from opforge.project.model import Project
 
 Kind = Literal["glob", "recursive glob", "content", "existence", "written"]
 
+_OURS = f"{Path(__file__).parents[2]}/"
 _IN_CMAKES_OWN = re.compile(r'"file":"[^"]*/share/cmake[^/]*/Modules/')
 _READS_A_FILE = re.compile(r"READ|READ_SYMLINK|STRINGS|MD5|SHA\w+|SIZE|TIMESTAMP|COPY_FILE")
 _TESTS_A_PATH = ("EXISTS", "IS_DIRECTORY", "IS_SYMLINK", "IS_READABLE", "IS_EXECUTABLE")
@@ -134,7 +135,10 @@ def _places_of_packages(words: set[str], environ: Environ) -> Iterator[state.Row
 
 
 def _is_of(root: Path, file: str) -> bool:
-    return file.startswith(f"{root}/") and "-packages/" not in file
+    """Whether it is no installed package's. A monorepo keeps some of its code beside the root."""
+    name = os.path.relpath(file, root)
+    is_installed = name.startswith("../") and re.search(r"/(lib(32|64)?|share)/", name)
+    return not (is_installed or "-packages/" in file or file.startswith(_OURS))
 
 
 def _paths_in(command: str, words: list[str], root: Path) -> Iterator[tuple[Kind, str]]:
