@@ -111,7 +111,7 @@ def _with_support(
     early = [_support_object([*command.program, *options], compiler, settings, environ)]
     words = command.words
     if command.output.endswith((".dll", ".pyd", ".exe")):
-        return [*words, *early, "-ltorch_cpu"]
+        return [*command.program, *early, *words[len(command.program) :]]  # before all libraries
     # Some releases of torch export parts of the C++ library, which must not be taken from there.
     early += [] if command.has("-stdlib", "-static-libstdc++", "-nostdlib") else ["-lstdc++"]
     place = next((i for i, word in enumerate(words) if "-ltorch" in word), len(words))

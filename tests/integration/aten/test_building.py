@@ -72,6 +72,17 @@ def test_the_stable_abi_has_atens_spelling_without_the_flag(small):
 
 
 @pytest.mark.slow
+def test_a_release_has_one_wheel_for_every_torch(small):
+    matrix = 'matrix = [{ python = "3.11", torch = "2.13.0+cpu" }]'
+    small.write("pyproject.toml", f"[tool.opforge.release]\n{matrix}")
+    small.opforge("release", "--builder", "host", timeout=1800, USE_STABLE_ABI=1)
+    (wheel,) = small.root.glob("wheels/cpu/**/*.whl")
+    assert "-cp311-abi3-" in wheel.name
+    assert requirements(wheel) == ["Requires-Dist: torch>=2.10"]
+    assert output_with(wheel, USE, small.python) == USED
+
+
+@pytest.mark.slow
 def test_a_module_with_a_class_gets_pybind11_and_one_python(small):
     small.edit(
         "module.cpp",

@@ -10,6 +10,13 @@ from harness import Project, members, need, opforge, run
 
 pytestmark = pytest.mark.slow
 
+SMOKE = """
+import torch, small, unittest
+assert small.twice(x=torch.tensor([1.0, 4.0])[1:]).tolist() == [8.0]
+with unittest.TestCase().assertRaisesRegex(ValueError, "expected a vector"):
+    small.twice(torch.ones(2, 3))
+"""
+
 
 def test_errors_libraries_and_modules_work_there(copy_project, platform):
     project = copy_project("portable")
@@ -19,6 +26,20 @@ def test_errors_libraries_and_modules_work_there(copy_project, platform):
     output = opforge("smoke", wheel).output
     assert f"errors reach Python on {platform.name}" in output
     assert re.search(r"cpu +ran \(\w+, emulated\)", output)
+
+
+@pytest.mark.parametrize("more", ["", 'struct Box {}; py::class_<Box>(m, "Box");'])
+def test_a_migrated_project_in_atens_spelling_works_there(copy_project, platform, more):
+    project = copy_project("aten_small")
+    project.edit("module.cpp", 'm.def("twice"', f'{more} m.def("twice"')
+    project.opforge("migrate", "--python", project.python)
+    project.write("smoke.py", SMOKE)
+    project.configure(smoke="smoke.py")
+    wheel = project.wheel("--platform", platform.name, USE_STABLE_ABI=1)
+    assert wheel.name.endswith(f"-{platform.portable_tag}.whl")
+    assert ("abi3" in wheel.name) == (not more)
+    opforge("audit", wheel)
+    assert "the smoke script passed" in opforge("smoke", wheel).output
 
 
 def test_builds_are_incremental_and_reproducible(copy_project, platform):

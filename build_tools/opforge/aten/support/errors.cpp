@@ -4,7 +4,7 @@
 
 namespace opforge::aten {
 
-#ifdef __GLIBCXX__
+#if defined(__GLIBCXX__) && !defined(_WIN32)
 // ATen's errors are no std::runtime_error, but torch needs ours to be a builtin_exception, which is
 // one. Handlers go by this type_info of ErrorBase, and it leaves std::runtime_error out.
 struct ErrorBaseInfo : abi::__si_class_type_info {
@@ -51,6 +51,8 @@ void set_python_error() {
   } catch (abi::__forced_unwind&) {  // Python ends its other threads so when it exits
     throw;
 #endif
+  } catch (const c10::Error& error) {
+    error.set_error();
   } catch (const pybind11::builtin_exception& error) {
     error.set_error();
   } catch (const std::bad_alloc& error) {
@@ -110,7 +112,7 @@ namespace c10 {
 
 Error::Error(const std::string& message, const char* python_name)
     : ErrorBase(message), python_name_(python_name) {
-#ifdef __GLIBCXX__
+#if defined(__GLIBCXX__) && !defined(_WIN32)
   using namespace opforge::aten;
   [[maybe_unused]] static const auto* const info = new (error_base_info) ErrorBaseInfo();
 #endif

@@ -6,8 +6,10 @@
 
 // pybind11 has no other way to give every function a call guard.
 namespace pybind11::detail {
+inline bool translate_errors();
 template <class... Extra>
 struct opforge_guard {
+  bool is_ready = translate_errors();
   opforge::aten::BoundCall call{};
   extract_guard_t<Extra...> own{};
 };
@@ -26,6 +28,22 @@ void* new_python_object(const IValue& value);
 }  // namespace opforge::aten
 
 namespace pybind11::detail {
+
+inline bool translate_errors() {
+#ifdef _WIN32  // elsewhere pybind11 knows our errors by their base class
+  [[maybe_unused]] static const bool once = [] {
+    register_local_exception_translator([](std::exception_ptr thrown) {
+      try {
+        std::rethrow_exception(thrown);
+      } catch (const c10::Error& error) {
+        error.set_error();
+      }
+    });
+    return true;
+  }();
+#endif
+  return true;
+}
 
 template <class T>
 struct torch_caster {

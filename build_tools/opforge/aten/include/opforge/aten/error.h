@@ -31,6 +31,14 @@ class builtin_exception : public std::runtime_error {
 #endif
 
 namespace opforge::aten {
+#ifdef _WIN32  // there torch never catches an exception of ours
+struct ErrorBase : std::exception {
+  explicit ErrorBase(const std::string& message) : text(message) {}
+  const char* what() const noexcept override { return text.what(); }
+  virtual void set_error() const = 0;
+  std::runtime_error text;
+};
+#else
 // A builtin_exception that handlers do not take for a std::runtime_error; see support/errors.cpp.
 struct ErrorBase : pybind11::builtin_exception {
   using builtin_exception::builtin_exception;
@@ -38,6 +46,7 @@ struct ErrorBase : pybind11::builtin_exception {
   void set_error() const override;  // never defined, so the compiler emits no type_info
 #endif
 };
+#endif
 }  // namespace opforge::aten
 
 namespace c10 {

@@ -18,6 +18,8 @@ auto wrap_pybind_function(Result (*function)(Arguments...)) {
     const opforge::aten::WarningsForPython warnings;
     try {
       return function(std::forward<Arguments>(arguments)...);
+    } catch (const c10::Error&) {
+      throw;
     } catch (const pybind11::builtin_exception&) {
       throw;
 #ifdef OPFORGE_ATEN_PYBIND11
