@@ -65,26 +65,27 @@ class Build:
         finally:
             self._prune()
 
-    def give_up_stable_abi(self, reason: str) -> bool:
-        """From now on, for this name. False if there is no other way left."""
+    def give_up_stable_abi(self) -> bool:
+        """False if there is no other way left."""
         may = self._is_stable and not self._forced
-        if may:
-            self._is_stable = False
-            self._misfit.write_text(reason)
+        self._is_stable &= not may
         return may
+
+    def remember_misfit(self, reason: str) -> None:
+        """Once ATen has done better, this name goes straight to it."""
+        self._misfit.write_text(reason)
 
     def _with_fallback(self) -> Record:
         try:
             return self._build()
         except _Failed as failure:
-            if self._forced or not self._is_stable:
+            if not self.give_up_stable_abi():
                 raise
             lines = str(failure).splitlines()
             reason = next((line for line in lines if "error" in line), str(failure))
         # Only ATen's own headers tell whose fault it is.
-        self._is_stable = False
         record = self._build(f", since {reason}")
-        self._misfit.write_text(reason)
+        self.remember_misfit(reason)
         return record
 
     def _build(self, reason: str = "") -> Record:

@@ -1,6 +1,5 @@
 """Finds or builds the library of a request, and loads it into this process."""
 
-import ctypes
 import importlib.util
 import os
 import re
@@ -17,20 +16,21 @@ from opforge.base.errors import ConfigError
 from opforge.base.locks import locked
 from opforge.inputs import state
 from opforge.inputs.record import Record
+from opforge.jit.operators import Operators
 from opforge.jit.request import Request
 from opforge.launcher.settings import COMPILER_VARIABLES
 
 _SHAPE_A_BUILD = ("CXX", "CC", "PATH", "TORCH_CUDA_ARCH_LIST", "USE_STABLE_ABI", "NO_STABLE_ABI")
-_REGISTERS_OPERATORS = re.compile(rb"_ZN5torch7LibraryC|17RegisterOperators|torch_library_init")
 
 
 class _Loaded(NamedTuple):
     digest: str
     file: Path
-    result: Any
+    module: Any
 
 
 _LOADED: dict[str, list[_Loaded]] = {}
+_OPERATORS: dict[str, Operators] = {}
 
 
 def load(request: Request, context: Context, *, verbose: bool) -> Any:
@@ -57,9 +57,10 @@ def load(request: Request, context: Context, *, verbose: bool) -> Any:
         except (ImportError, OSError) as problem:
             # It may link a library that takes ATen's own types.
             said = f"{problem} {problem.__cause__}"
-            if not ("undefined symbol" in said and build.give_up_stable_abi(said)):
+            if not ("undefined symbol" in said and build.give_up_stable_abi()):
                 raise
             result = _load(request, folder, record := build.run())
+            build.remember_misfit(said)
         record.save(folder / "requests" / key)
         return result
 
@@ -71,43 +72,36 @@ def _load(request: Request, folder: Path, record: Record) -> Any:
         copy = Path(request.build_directory, file.name)
         if not copy.exists() or files.sha256(copy) != files.sha256(file):
             files.copy(file, copy)
-    if earlier and earlier[-1].digest == digest:
-        return earlier[-1].result
-    if any(item.digest == digest for item in earlier):  # a file is started only once in a process
-        files.copy(file, file := file.parent / str(len(earlier)) / file.name)
+    if not earlier or earlier[-1].digest != digest:
+        if any(item.file == file for item in earlier):  # a file is started only once in a process
+            files.copy(file, file := file.parent / str(len(earlier)) / file.name)
+        earlier.append(_Loaded("", file, None))  # in case it fails
+        with _OPERATORS.setdefault(name, Operators()).loading(file):
+            if request.is_python_module:
+                _import(name, earlier)
+            else:
+                torch.ops.load_library(str(file))  # type: ignore[no-untyped-call]
+        earlier[-1] = earlier[-1]._replace(digest=digest)
+    if not request.is_python_module:
+        return str(earlier[-1].file)
+    return earlier[-1].module or _import(name, earlier)
+
+
+def _import(name: str, versions: list[_Loaded]) -> Any:
+    """Makes the module of the last version."""
     # pybind11 would answer an earlier name with the earlier module.
-    full_name = f"v{len(earlier)}.{name}" if earlier else name
-    _make_way([item.file for item in earlier if item.digest], file)
-    earlier.append(_Loaded("", file, None))  # in case it fails, after others have made way
-    if request.is_python_module:
-        spec = importlib.util.spec_from_file_location(full_name, file)
-        assert spec
-        assert spec.loader
-        spec.loader.exec_module(result := importlib.util.module_from_spec(spec))
-    else:
-        torch.ops.load_library(str(file))  # type: ignore[no-untyped-call]
-    earlier[-1] = _Loaded(digest, file, result if request.is_python_module else str(file))
-    return earlier[-1].result
-
-
-def _make_way(earlier: list[Path], new: Path) -> None:
-    """An operator that is defined twice would end the process."""
-    ways = [getattr(ctypes.PyDLL(str(old)), "opforge_unregister", None) for old in earlier]
-    for unregister in filter(None, ways):
-        unregister(bytes(new))
-    if all(ways) or not _REGISTERS_OPERATORS.search(new.read_bytes()):
-        return
-    if (child := os.fork()) == 0:
-        try:
-            os.close(2)
-            ctypes.CDLL(str(new))
-        finally:
-            os._exit(0)
-    if os.waitpid(child, 0)[1]:
-        raise RuntimeError(
-            f"{new.stem} has already defined its operators in this process, and ATen cannot "
-            "replace them. Restart Python, or give the operators another namespace."
-        )
+    full_name = f"v{len(versions) - 1}.{name}" if versions[1:] else name
+    before = sys.modules.get(name)
+    spec = importlib.util.spec_from_file_location(full_name, versions[-1].file)
+    assert spec
+    assert spec.loader
+    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    # Some kinds of module enter their name, which must neither keep old code nor hide a module.
+    if name in sys.modules:
+        is_foreign = all(before is not item.module for item in versions)
+        sys.modules[name] = before if before and is_foreign else module
+    versions[-1] = versions[-1]._replace(module=module)
+    return module
 
 
 def _with_writable_cache(context: Context) -> Context:

@@ -236,3 +236,68 @@ def test_an_edit_takes_away_only_the_operators_that_it_replaces(program):
         USE_STABLE_ABI=1,
     )
     assert said.stdout == "2 True\n1 2\n2\n"
+
+
+@pytest.mark.long
+def test_what_refers_to_an_operator_outlives_an_edit(program):
+    result = program.run(
+        """
+        def load(schema, body, name="held"):
+            source = f"int64_t absent(); int64_t f(int64_t a) {{ return {body}; }}"
+            source += 'TORCH_LIBRARY_IMPL(held, CompositeExplicitAutograd, m) {'
+            source += f' m.impl("{schema[0]}", f); }}'
+            source += f'TORCH_LIBRARY_FRAGMENT(held, m) {{ m.def("{schema}"); }}'
+            try:
+                jit.load_inline(name, source, is_python_module=False)
+            except (OSError, RuntimeError):
+                print("refused", end=" ")
+        load("f(int a) -> int", 1)
+        packet, overload = torch.ops.held.f, torch.ops.held.f.default
+        load("f(int a) -> int", 2)
+        load("g(int a) -> int", 3)
+        load("f(int a) -> int", "absent()")
+        load("f(int a) -> int", 4, name="another")
+        print(packet(0), overload(0), torch.ops.held.g(0))
+        load("f(int a=5) -> int", "a")
+        print(torch.ops.held.f())
+        for old in (packet, overload):
+            try:
+                old(0)
+            except RuntimeError as error:
+                print(error)
+    """,
+        USE_STABLE_ABI=1,
+    )
+    advice = "held::f has changed; take it from torch.ops.held.f again\n"
+    assert result.stdout == "refused refused 2 2 3\n5\n" + 2 * advice
+    assert "Overriding" not in result.stderr
+
+
+@pytest.mark.long
+def test_a_modules_name_neither_hides_a_module_nor_keeps_old_code(program):
+    said = program.run("""
+        import json
+        for name, value in (("json", 1), ("fresh", 1), ("fresh", 2)):
+            jit.load_inline(name, f"int f() {{ return {value}; }}", functions="f")
+        print(sys.modules["json"] is json, __import__("fresh").f())
+        for is_module in (False, True, False):
+            made = jit.load_inline("both", "int f() { return 1; }", functions="f",
+                                   is_python_module=is_module)
+            print(type(made).__name__)
+    """).stdout
+    assert said == "True 2\nstr\nmodule\nstr\n"
+
+
+@pytest.mark.slow
+def test_only_a_misfit_moves_a_name_and_its_operators_to_aten(program):
+    said = program.run("""
+        for body in ("1", "absent()", "2", "x.storage().nbytes()"):
+            source = f"int absent(); int64_t f(at::Tensor x) {{ return {body}; }}"
+            source += 'TORCH_LIBRARY(moved, m) { m.def("f", f); }'
+            try:
+                jit.load_inline("moved", source, is_python_module=False)
+            except OSError:
+                print("refused")
+            print(torch.ops.moved.f(torch.ones(1)))
+    """).stdout
+    assert said.split() == ["1", "refused", "1", "2", "4"]

@@ -35,6 +35,7 @@ SAMPLES = {
 ARGUMENTS = [
     *(0, -3, 2**31, 2**63, 2**70, True, 2.5, 1j, None, "é", b"b", [], [1, 2], (1, 2.5), [1.5]),
     *(torch.Size([2, 3]), torch.tensor(3), torch.tensor(1.5), [torch.ones(1)]),
+    *(torch.tensor([3]), torch.ones(2, 2), {3}, {1: 2}.keys(), range(2)),
     *(torch.half, torch.device("cpu"), "cpu", torch.Generator().manual_seed(1), object),
 ]
 

@@ -10,6 +10,7 @@ import numbers
 import operator
 import re
 import sys
+import threading
 import types
 import warnings
 from collections.abc import Callable, Sequence
@@ -49,8 +50,20 @@ _ENUMS = {
     "L": "strided sparse_coo sparse_csr _mkldnn sparse_csc sparse_bsr sparse_bsc jagged",
     "M": "contiguous_format preserve_format channels_last channels_last_3d",
 }
+_ITERABLES = (
+    "generator",
+    "set",
+    "frozenset",
+    "map",
+    "zip",
+    "dict_keys",
+    "dict_values",
+    "dict_items",
+)
 _Library: Any = torch.library.Library
-_LIBRARIES: list[Any] = []  # freeing one would take its operators away
+# Freeing one of these would take away what it has registered.
+_DEFINITIONS: list[Any] = []
+_KERNELS: dict[str, list[Any]] = {}
 
 
 # Values
@@ -244,10 +257,19 @@ def leave(context: Any) -> None:
 
 
 def define(space: str, schema: str, is_inferred: bool, tags: list[str]) -> None:
-    _LIBRARIES.append(library := _Library(space, "FRAGMENT"))
-    known = [getattr(torch.Tag, name) for name in tags]
     schema = schema.strip().removeprefix(f"{space}::")
-    library.define(schema, "CONSERVATIVE" if is_inferred else "", tags=known)
+
+    def create() -> Any:
+        _DEFINITIONS.append(library := _Library(space, "FRAGMENT"))
+        known = [getattr(torch.Tag, name) for name in tags]
+        library.define(schema, "CONSERVATIVE" if is_inferred else "", tags=known)
+        return library
+
+    # opforge.jit sets it, since an edited library may define its operators again.
+    if hook := getattr(threading.current_thread(), "opforge_define", None):
+        hook(f"{space}::{schema.partition('(')[0].strip()}", (schema, is_inferred, tags), create)
+    else:
+        create()
 
 
 def implement(space: str, name: str, key: str, kernel: Callable[..., Any]) -> None:
@@ -259,19 +281,13 @@ def implement(space: str, name: str, key: str, kernel: Callable[..., Any]) -> No
         more = (named.get(item.name, item.default_value) for item in rest.arguments[len(values) :])
         return kernel(*values, *more)
 
-    _LIBRARIES.append(library := _Library(space, "IMPL"))
-    library.impl(name, with_all_arguments, key)
+    _KERNELS.setdefault(f"{space}::{name}", []).append(library := _Library(space, "IMPL"))
+    library.impl(name, with_all_arguments, key, allow_override=True)
 
 
-def unregister(successor: str) -> bool:
-    """Only if the library in that file may define operators in one of the same namespaces."""
-    with open(successor, "rb") as file:
-        content = file.read()
-    spaces = {library.ns.encode() for library in _LIBRARIES}
-    clashes = any(space + end in content for space in spaces for end in (b"\0", b"::"))
-    while clashes and _LIBRARIES:
-        _LIBRARIES.pop()._destroy()
-    return clashes
+def unregister(name: str) -> None:
+    for library in _KERNELS.pop(name, ()):
+        library._destroy()
 
 
 # Autograd
@@ -355,7 +371,10 @@ def _split(codes: str) -> list[str]:
 def _converted(codes: str, value: Any, is_lenient: bool) -> Any:
     """As pybind11 converts it. It raises if that would not."""
     code, rest = codes[0], codes[1:]
-    is_sequence = isinstance(value, Sequence) or hasattr(value, "__array__")
+    if code == "[" and is_lenient and type(value).__name__ in _ITERABLES:
+        value = [*value]
+    is_array = hasattr(value, "__array__") and not isinstance(value, Tensor)
+    is_sequence = isinstance(value, Sequence) or is_array
     if code == "?":
         return None if value is None else _converted(rest, value, is_lenient)
     if code in "[(" and is_sequence and not isinstance(value, (str, bytes)):

@@ -100,7 +100,10 @@ const Operator& operator_of(const char* description) {
 
 // The C interface takes a bare function, so each kernel gets one of these.
 Callable* kernels[kMostKernels];
-TorchLibraryHandle registrations[kMostKernels];
+struct {
+  const std::string* name;
+  TorchLibraryHandle library;
+} registrations[kMostKernels];
 size_t kernel_count = 0;
 
 void run_kernel(const Callable& kernel, StableIValue* stack) {
@@ -165,7 +168,8 @@ void define(const std::string& space, const std::string& schema, bool is_inferre
     static const char* const kTags[] = {OPFORGE_TAGS(OPFORGE_NAME)};
     IValue names(kList, 0);
     for (const at::Tag tag : tags) names.append(kTags[static_cast<int>(tag)]);
-    return after_loading([=] { bridge("define", {space, schema, is_inferred, names}); });
+    return after_loading([=] { bridge("define", {space, schema, is_inferred, names}); },
+                         When::kEarly);
   }
   TorchLibraryHandle library;
   TORCH_CHECK(aoti_torch_library_init_fragment(space.c_str(), __FILE__, __LINE__, &library) == 0 &&
@@ -194,12 +198,12 @@ IValue call_operator(const char* description, const IValue* arguments, size_t co
 
 }  // namespace opforge::aten
 
-// opforge.jit calls it before it loads an edited form of this library.
-extern "C" OPFORGE_EXPORTED void opforge_unregister(const char* successor) {
+// Takes away its kernels for an operator. opforge.jit calls it when an edit defines that again.
+extern "C" OPFORGE_EXPORTED void opforge_unregister(const char* name) {
   using namespace opforge::aten;
-  if (!bridge("unregister", {successor}).toBool()) return;
-  for (TorchLibraryHandle& library : registrations) {
-    if (library) aoti_torch_delete_library_object(std::exchange(library, nullptr));
+  bridge("unregister", {name});
+  for (auto& [own, library] : registrations) {
+    if (library && *own == name) aoti_torch_delete_library_object(std::exchange(library, nullptr));
   }
 }
 
@@ -261,13 +265,15 @@ Library& Library::impl(const std::string& name, const CppFunction& function) {
     return *this;
   }
   kernels[kernel_count] = new Callable(function.callable);
-  TorchLibraryHandle& library = registrations[kernel_count];
-  const BoxedKernel boxed =
-      boxed_kernel_at(kernel_count++, std::make_index_sequence<kMostKernels>());
-  TORCH_CHECK(
-      aoti_torch_library_init_impl(space_.c_str(), key, __FILE__, __LINE__, &library) == 0 &&
-          torch_library_impl(library, name.c_str(), boxed, kTorchVersion) == 0,
-      "cannot register a kernel for ", name);
+  after_loading([=, space = space_, place = kernel_count++] {
+    auto& [whole_name, library] = registrations[place];
+    whole_name = new std::string(name.find("::") == name.npos ? space + "::" + name : name);
+    const BoxedKernel boxed = boxed_kernel_at(place, std::make_index_sequence<kMostKernels>());
+    TORCH_CHECK(
+        aoti_torch_library_init_impl(space.c_str(), key, __FILE__, __LINE__, &library) == 0 &&
+            torch_library_impl(library, name.c_str(), boxed, kTorchVersion) == 0,
+        "cannot register a kernel for ", name);
+  });
   return *this;
 }
 

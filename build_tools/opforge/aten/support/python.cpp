@@ -83,14 +83,15 @@ Ref sequence_of(const IValue* items, size_t count, bool is_list) {
 }
 
 // Python's lock guards these.
-std::vector<std::function<void()>>* put_off = nullptr;
+using Tasks = std::multimap<When, std::function<void()>>;
+Tasks* put_off = nullptr;
 const void* excluding_thread = nullptr;
 thread_local int bound_calls = 0;
 
 void catch_up() {
   if (!put_off) return;
-  const std::unique_ptr<std::vector<std::function<void()>>> due(std::exchange(put_off, nullptr));
-  for (const auto& work : *due) work();
+  const std::unique_ptr<Tasks> due(std::exchange(put_off, nullptr));
+  for (const auto& task : *due) task.second();
 }
 
 // Returns whether Python will call `catch_up` as soon as this thread runs its code again.
@@ -118,10 +119,10 @@ bool arrange_to_catch_up() {
 
 }  // namespace
 
-void after_loading(std::function<void()> work) {
+void after_loading(std::function<void()> work, When when) {
   if (!holds_pythons_lock() || !(put_off || arrange_to_catch_up())) return work();
-  if (!put_off) put_off = new std::vector<std::function<void()>>();
-  put_off->push_back(std::move(work));
+  if (!put_off) put_off = new Tasks();
+  put_off->emplace(when, std::move(work));
 }
 
 Exclusion::Exclusion() : is_first_(bound_calls && holds_pythons_lock() && !excluding_thread) {

@@ -172,9 +172,11 @@ IValue kept(Ref object);
 Ref call_bridge(const char* function, std::initializer_list<IValue> arguments);
 IValue bridge(const char* function, std::initializer_list<IValue> arguments);
 
+// Definitions are early, so that a library whose definition is refused replaces no kernel.
+enum class When { kEarly, kLate };
 // Runs it once the dynamic loader is done. Python code would let another thread take Python's
 // lock, and that one may then wait for the loader's.
-void after_loading(std::function<void()> work);
+void after_loading(std::function<void()> work, When when = When::kLate);
 
 bool pybind11_would_hold_the_lock();
 
