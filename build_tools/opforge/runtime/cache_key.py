@@ -6,6 +6,7 @@ formulas, fake kernel and composite kernel, and through whatever those call.
 """
 
 import ast
+import fnmatch
 import functools
 import hashlib
 import importlib.util
@@ -71,7 +72,11 @@ def _places_of(name: str) -> list[Path]:
 
 
 def _files_in(place: Path, pattern: str) -> list[Path]:
-    found = place.rglob(pattern) if place.is_dir() else [place]
+    found, entered = [place], set[str]()
+    for folder, below, names in os.walk(place, followlinks=True):
+        entered.add(os.path.realpath(folder))
+        below[:] = (n for n in sorted(below) if os.path.realpath(f"{folder}/{n}") not in entered)
+        found += (Path(folder, name) for name in fnmatch.filter(names, pattern))
     return sorted(file for file in found if file.is_file() and file.parent.name != "__pycache__")
 
 

@@ -150,6 +150,8 @@ class FormulaKernel:
         if watcher.has_masked and not is_screened:
             self._masking.add(formula)
             return self._evaluate(formula, given)
+        if is_screened:  # a tangent meets the trouble on its way out
+            value = replace(value, self._screen)
         if not watcher.lost:
             return value
         worst = max(watcher.lost)

@@ -43,6 +43,13 @@ _LINEAR = _IMITATE | _names("""H T as_strided bfloat16 broadcast_to chunk clone 
     roll select split squeeze sum sum_to_size swapaxes t take take_along_dim tensor_split tile trace
     transpose tril triu true_divide truediv type unbind unflatten unfold unsqueeze view
     view_as_complex view_as_real""")
+# Their result does not depend on some values, which may thus be infinite unseen.
+_DROP_VALUES = _names("""as_strided chunk clamp clamp_max clamp_min clip copy diag diagonal
+    fill_diagonal fmax fmin gather getitem index_copy index_fill index_put index_select masked_fill
+    masked_scatter masked_select maximum minimum nan_to_num nanmean nansum narrow pad relu scatter
+    select select_scatter setitem slice_scatter split take take_along_dim tensor_split trace tril
+    triu unbind unfold where""")
+_SINGLE_OUT = _names("all any bool count_nonzero eq logical_not ne nonzero")
 _NOT_IN_ATEN = _SUMS | _PRODUCTS | _LINEAR | _names("normalize rdiv rpow rtruediv")
 _UNRECORDED = _names("as_tensor data detach detach_copy grad histc linspace logspace set tensor")
 # Of other functions with several results, torch takes some results for constants.
@@ -148,7 +155,7 @@ class FormulaWatcher(TorchFunctionMode):
                 return False
         if name == "view" and any(isinstance(value, torch.dtype) for value in operands.values()):
             return False
-        self.has_masked |= name in ("masked_fill", "setitem", "where")
+        self.has_masked |= name in _DROP_VALUES
         tensors, floating = tensors_in(varying.values()), [*filter(is_differentiable, made)]
         gradients = [t for t in tensors if self.dependence_of(t) is Dependence.GRADIENT]
         if gradients:
@@ -157,7 +164,9 @@ class FormulaWatcher(TorchFunctionMode):
             return bool(floating) and (name in _SUMS or (takes_one and len(gradients) == 1))
         if not floating:
             # Masks and indices are constant nearby, unless they single out one value.
-            return name not in ("eq", "ne") or len(tensors) > 1
+            if name in ("to", "type"):
+                return all(tensor.dtype != torch.bool for tensor in made)
+            return name not in _SINGLE_OUT or (name in ("eq", "ne") and len(tensors) > 1)
         if len(floating) > 1 and floating[0] is not operands.get(0):
             return name in _SEVERAL_RESULTS or "_backward" in name
         return name not in _UNRECORDED and (name in _NOT_IN_ATEN or hasattr(torch.ops.aten, name))

@@ -36,6 +36,8 @@ operators:
      backward: {x: "grad * (3 * x * torch.tensor(x.tolist(), dtype=x.dtype) + 1)"}}
   - {schema: tangent_singled_out(Tensor x) -> Tensor, dispatch: *cubic, fake: *like,
      backward: {x: "grad * torch.where(x == 0, 1, 3 * x * x + 1)"}}
+  - {schema: tangent_not_zero(Tensor x) -> Tensor, dispatch: *cubic, fake: *like,
+     backward: {x: "grad * (3 * x * x + 1 + x - x * x.bool())"}}
   - {schema: tangent_constant(Tensor x) -> Tensor, dispatch: *cubic, fake: *like,
      backward: {x: "grad * (3 * x * constant(x) + 1)"}}
   - {schema: "tangent_number_result(Tensor x) -> (Tensor, float)",
@@ -49,6 +51,12 @@ operators:
      backward: {x: "torch.where(grad == 0, 0, grad * (3 * x * x + 1))"}}
   - {schema: gradient_hidden_pole(Tensor x) -> Tensor, dispatch: *cubic, fake: *like,
      backward: {x: "torch.where(x > 0, grad * (3 * x**3 + x) / x, grad * (3 * x * x + 1))"}}
+  - {schema: gradient_put_pole(Tensor x) -> Tensor, dispatch: *cubic, fake: *like,
+     backward: {x: "(grad * (3 * x**3 + x) / x).index_put((x <= 0,), grad[0])"}}
+  - {schema: gradient_sliced_pole(Tensor x) -> Tensor, dispatch: *cubic, fake: *like,
+     backward: {x: "(grad * (3 * x * x + 1) / torch.cat([x * 0 + 1, x]))[:1]"}}
+  - {schema: gradient_mended_pole(Tensor x) -> Tensor, dispatch: *cubic, fake: *like,
+     backward: {x: "grad * ((3 * x**3 + x) / x).nan_to_num(1)"}}
   - {schema: gradient_branch(Tensor x) -> Tensor, dispatch: *cubic, fake: *like,
      backward: {x: "grad * (3 * x * x + 1) if grad.any() else 0 * grad"}}
   - {schema: gradient_signs(Tensor x) -> Tensor, dispatch: *cubic, fake: *like,
