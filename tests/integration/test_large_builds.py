@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from harness import Project, context, make_environment, members, need, opforge, run
-from integration.rebuilds.support import Compiler, only_sccache
+from integration.rebuilds.support import Compiler, free_port, only_sccache, serving
 from opforge.release import environments
 from opforge.verify import sizes
 
@@ -59,8 +59,23 @@ def test_the_last_build_links_what_the_shards_have_compiled(kind, request, tmp_p
     assert libraries(last) == libraries(shards[0].wheel(USE_CCACHE=0))
 
 
-def test_a_share_that_does_not_exist(demo):
-    assert "'3/2' is no share" in demo.opforge("wheel", "--shard", "3/2", expect=2).stderr
+@pytest.mark.parametrize("kind", ["demo", "parts"])
+def test_a_share_reaches_the_shared_cache_after_an_outage(kind, request, tmp_path):
+    need("ccache", "redis-server")
+    project, port = request.getfixturevalue(kind), free_port()
+    shared = {"CCACHE_REMOTE_STORAGE": f"redis://127.0.0.1:{port}"}
+    share, own = ("wheel", "--shard", "1/1", "--timings"), {"CCACHE_DIR": tmp_path / "own"}
+    assert "could not be reached" in project.opforge(*share, **shared, **own).stderr
+    with serving(port, "redis-server", "--bind", "127.0.0.1", "--port", port, "--save", ""):
+        assert "could not be reached" not in project.opforge(*share, **shared, **own).stderr
+        project.opforge("clean")
+        last = project.opforge("wheel", **shared, CCACHE_DIR=tmp_path / "last")
+    assert counts(last.output)[1] == 0
+
+
+@pytest.mark.parametrize("text", ["3/2", ""])
+def test_a_share_that_does_not_exist(demo, text):
+    assert f"'{text}' is no share" in demo.opforge("wheel", "--shard", text, expect=2).stderr
 
 
 def test_another_python_compiles_only_what_reads_its_headers(parts, torch_python, tmp_path):

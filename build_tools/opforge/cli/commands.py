@@ -37,7 +37,7 @@ def wheel(arguments: Namespace, context: Context) -> None:
     arguments.python = pythons[0]
     request = _build_request(arguments)._replace(platform=arguments.platform)
     is_local = len(pythons) == 1 and os.path.isdir(request.root)
-    if arguments.shard:
+    if arguments.shard is not None:
         from opforge.compile.shards import Shard
         from opforge.workflows.shard import compile_shard
 

@@ -22,9 +22,7 @@ def build(plan: BuildPlan, context: Context, *, explain: bool, timings: bool) ->
     steps, cache = passes.steps_run, passes.cache_counts
     steps["generate"] += generated
     if timings:
-        from opforge.compile.timings import Timings
-
-        Timings(plan, timeline, cache).show(context.log)
+        _show_timings(plan, timeline, passes, context)
     folder.publish_compile_commands(plan)
     outputs = {library.file: lists.output_of(library) for library in plan.libraries}
     for edge in edges.of(project):
@@ -38,10 +36,20 @@ def build(plan: BuildPlan, context: Context, *, explain: bool, timings: bool) ->
     )
 
 
-def compile_shard(plan: BuildPlan, shard: Shard, context: Context, *, explain: bool) -> BuildResult:
+def compile_shard(
+    plan: BuildPlan, shard: Shard, context: Context, *, explain: bool, timings: bool
+) -> BuildResult:
     plan, _, _ = _prepared(plan, timeline := Timeline(), context, explain)
     (passes := Passes(plan, timeline, context, explain=explain)).run_for(shard)
+    if timings:
+        _show_timings(plan, timeline, passes, context)
     return BuildResult({}, {}, passes.steps_run, passes.cache_counts)
+
+
+def _show_timings(plan: BuildPlan, timeline: Timeline, passes: Passes, context: Context) -> None:
+    from opforge.compile.timings import Timings
+
+    Timings(plan, timeline, passes.cache_counts).show(context.log)
 
 
 def _prepared(

@@ -89,7 +89,12 @@ class Passes:
         files.remove(self._folder / "finished")
         self._running.touch()
         reason = self._graph.reason_to_configure(checker)
-        failure = self._make_pass(reason, checker, [], self._running.stat().st_ctime_ns)
+        again = [
+            (step, Reason("the cache may lack it"))
+            for step in self._graph.steps
+            if step.kind == "compile" and os.path.exists(step.main_output)
+        ]
+        failure = self._make_pass(reason, checker, again, self._running.stat().st_ctime_ns)
         self._running.unlink()
         if failure:
             raise failure

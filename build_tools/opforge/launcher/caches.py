@@ -70,7 +70,11 @@ def through_ccache(
         script.write(f"cat >&2 <<'END'\n{json.dumps(made[0])}\nEND\n" if made else "exit 1\n")
         script.flush()
         if made:
-            escaped = (path.replace(" ", "\\ ") for path in made[1] if os.path.isfile(path))
+            # With no header, ccache gives an entry the key of its index, and a remote store then
+            # keeps only one of the two. So the source counts as one, under another spelling.
+            folder, name = os.path.split(command.source)
+            headers = [*filter(os.path.isfile, made[1]), f"{folder or '.'}/./{name}"]
+            escaped = (path.replace(" ", "\\ ") for path in headers)
             depfile.write_bytes(os.fsencode(f"object: {' '.join(escaped)}\n"))
         # A path of its own could have a space, at which ccache would split it.
         variables["CCACHE_PREFIX"] = f"/bin/sh /proc/{os.getpid()}/fd/{script.fileno()}"

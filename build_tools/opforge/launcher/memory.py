@@ -63,11 +63,13 @@ class Admission:
             if not is_killed:
                 return status, messages
             if granted < budget:
-                self._at_least = 2 * granted
+                self._at_least = budget if self._at_least else 2 * granted
             elif self._processes > 1:
                 self._processes = 1
             else:
                 figures = f"{self.peak / _GIB:.1f} GiB, with {budget / _GIB:.1f} GiB free"
+                if 2 * self.peak < budget:
+                    figures += "; look for another program that took the rest, or that killed it"
                 return 137, f"{self._source}: error: {DOES_NOT_FIT}: it was killed at {figures}\n"
 
     @contextmanager

@@ -61,9 +61,13 @@ class LaunchSettings(NamedTuple):
         files.write_if_changed(Path(self.folder, LAUNCHER), f'exec {start} "$@"\n')
         files.write_if_changed(Path(self.folder, "launcher.json"), json.dumps(self))
 
+    @property
+    def records(self) -> Path:
+        return Path(self.folder, "records")
+
     def record_file(self, output: str) -> Path:
         """`output` is absolute."""
-        return Path(self.folder, "records", state.fingerprint(output))
+        return self.records / state.fingerprint(output)
 
     def environ_for_records(self, environ: Environ) -> dict[str, str]:
         """The lists of declared inputs count as variables, so that a new file among them shows."""

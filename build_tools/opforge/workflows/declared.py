@@ -103,7 +103,10 @@ def build_wheel(
 
 def compile_shard(request: BuildRequest, shard: Shard, context: Context) -> str:
     with _planned_build(request, "wheel", context) as plan:
-        return engine.compile_shard(plan, shard, context, explain=request.explain).summary()
+        explain, timings = request.explain, request.timings
+        return engine.compile_shard(
+            plan, shard, context, explain=explain, timings=timings
+        ).summary()
 
 
 def write_metadata(

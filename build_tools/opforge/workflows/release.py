@@ -58,7 +58,7 @@ class ReleaseRequest:
 def release(request: ReleaseRequest, context: Context) -> None:
     started, environ, output = time.monotonic(), context.environ, context.log
     context = context._replace(log=output.aside()) if request.only_list else context
-    log, shard = context.log, Shard.parse(request.shard) if request.shard else None
+    log, shard = context.log, None if request.shard is None else Shard.parse(request.shard)
     project = work_folders.with_writable_folders(load(request.root), environ)
     choices = flags.read(project, {}, "command line", accelerators.built_in_flags(), context)
     project = with_chosen_abi(project, choices)
