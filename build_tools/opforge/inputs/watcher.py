@@ -168,6 +168,14 @@ class Watcher:
             folder = _absolute(details[2] if event == "subprocess.Popen" else None) or os.getcwd()
             self._tell("start", command)
             self.programs.append((folder, command, self._variables_of(event, details)))
+        elif event == "sqlite3.connect":  # which opens its files without Python
+            with self.paused():
+                from urllib.parse import unquote, urlsplit
+
+            name = os.fsdecode(details[0])
+            file = unquote(urlsplit(name).path) if name.startswith("file:") else name
+            for path in (file, f"{file}-wal") if file not in ("", ":memory:") else ():
+                self._note_read(path)
         elif event in ("import", "ctypes.dlopen"):  # a compiled module or library
             self._note_path(state.STAMP, details[event == "import"])
         else:
@@ -243,7 +251,10 @@ class Watcher:
 
 
 _TAKE_A_COMMAND = ("subprocess.Popen", "os.posix_spawn", "os.exec")
-_EVENTS = ("open", "os.", "shutil.", "subprocess.", "import", "ctypes.dlopen", "socket.", "fcntl.")
+_EVENTS = (
+    *("open", "os.", "shutil.", "subprocess.", "import"),
+    *("ctypes.dlopen", "socket.", "fcntl.", "sqlite3.connect"),
+)
 
 
 def _absolute(path: object) -> str | None:

@@ -1,7 +1,9 @@
 """Sources that a project's own script writes."""
 
 import json
+import sqlite3
 import tarfile
+from contextlib import closing
 
 import pytest
 
@@ -139,3 +141,13 @@ def test_what_a_compiled_helper_reads_is_not_missed(project):
         project.write("hidden", str(value))
         project.rebuild()
         assert project.call() == 1 + value
+
+
+@pytest.mark.parametrize("name", ["'my.db'", "'file:my.db?mode=ro', uri=True"])
+def test_a_database_is_an_input(project, name):
+    query = f"sqlite3.connect({name}).execute('pragma user_version').fetchone()[0]"
+    project.edit("tools/generate.py", "for name,", f"import sqlite3\nextra += {query}\nfor name,")
+    for value in (10, 20):
+        with closing(sqlite3.connect(project.root / "my.db")) as database:
+            database.execute(f"pragma user_version = {value}")
+        assert rebuilt(project) == 1 + value
