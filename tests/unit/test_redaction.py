@@ -58,7 +58,10 @@ def test_other_text_stays(text):
     assert Redactor(VARIABLES).found_in(text) == {}
 
 
-@pytest.mark.parametrize("name", ["SECRETKEY", "MY_SECRETS", "API_TOKEN2", "SECRET_WEBHOOK_URL"])
+@pytest.mark.parametrize(
+    "name",
+    ["SECRETKEY", "MY_SECRETS", "API_TOKEN2", "SECRET_WEBHOOK_URL", "API_KEY_PROD", "DB_PWD"],
+)
 @pytest.mark.parametrize("value", ["made-up-token", "made2up"])
 def test_a_secret_variable_is_known_by_any_part_of_its_name(name, value):
     assert Redactor({name: value})(f"-DKEY={value}") == "-DKEY=****"

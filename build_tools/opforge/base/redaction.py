@@ -7,7 +7,8 @@ MASK = "****"
 
 _SECRET_NAME = (
     r"(?i)(?!.*((CACHE|PUBLIC)_KEY|_FILE|_PATH|_DIR|TOKEN\w*_UR[LI])$)"
-    r".*((TOKEN(?!IZ)|SECRET|PASSWORD|PASSWD|PASSPHRASE|APIKEY).*|_(KEY|AUTH|PAT|PASS|CREDENTIALS?))"
+    r".*((TOKEN(?!IZ)|SECRET|PASSWORD|PASSWD|PASSPHRASE|(API|ACCESS|PRIVATE)_?KEY).*"
+    r"|_(KEY|AUTH|PAT|PASS|PWD|CREDENTIALS?))"
 )
 _ORDINARY = r"[a-zA-Z]{0,7}|[\d.]{0,7}|.{0,4}"  # such as "true", which any text may have
 # A token may stand in the place of the user's name. Only ssh never has one there.
