@@ -107,7 +107,7 @@ def test_the_projects_own_build_code_brings_what_it_names(demo):
     demo.configure(cmake="CMakeLists.txt", generators={"made": ["generate.py", "{made}"]})
     track(demo.root)
     demo.write("more.cmake", "file(GLOB found extra/*.cpp)\n")
-    write(demo, "helper.py", "extra/a.cpp", "credentials.json", "keys.py")
+    write(demo, "helper.py", "extra/a.cpp", "credentials.json", "keys.py", "private/helper.py")
     assert added(demo) == {
         "CMakeLists.txt",
         "generate.py",

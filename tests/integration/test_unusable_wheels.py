@@ -151,6 +151,25 @@ def test_a_package_that_always_imports_a_library_which_is_off(demo):
         assert "demo/fast.py imports demo._fast, which this" in refusal(demo, *arguments)
 
 
+def test_a_setup_py_that_leaves_out_what_its_package_imports(with_setup_py):
+    with_setup_py.write("src/demo/sub/__init__.py", "")
+    with_setup_py.write("src/demo/__init__.py", "from . import sub")
+    assert "demo/__init__.py imports demo.sub, which" in refusal(with_setup_py)
+    with_setup_py.edit("setup.py", "# MORE", "extension.optional = True")
+    with_setup_py.write("csrc/answer.cpp", "#error")
+    with_setup_py.write("src/demo/__init__.py", "from . import _C")
+    assert "demo/__init__.py imports demo._C, which" in refusal(with_setup_py)
+
+
+@pytest.mark.parametrize("module", ["helpers", "formulas.misspelt"])
+def test_a_python_kernel_that_the_wheel_would_lack(copy_project, module):
+    project = copy_project("formulas")
+    project.write("src/helpers.py", "")
+    project.edit("ops.yaml", "formulas.kernels:cubic_and_number", f"{module}:f")
+    project.configure(packages=["src/formulas"])
+    assert f"the wheel lacks {module}, which has a Python kernel" in refusal(project)
+
+
 @on_x86
 @pytest.mark.parametrize("compiler", ["g++", "clang++"])
 def test_wide_code_that_would_run_at_load(demo, compiler):

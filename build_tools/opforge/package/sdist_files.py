@@ -41,7 +41,7 @@ def chosen(
 
     packed, asked_for = _in_the_wheel(project, placed)
     packed |= new & {*shipped}
-    scripts, in_reach = _reach_of_scripts(project, tracked | new)
+    scripts, in_reach = _reach_of_scripts(project, tracked | new, new)
     folders = tuple(f"{os.path.normpath(folder)}/" for folder in project.include_dirs)
     in_reach |= {n for n in new if n.startswith(folders) and n.endswith(HEADER_SUFFIXES)}
     # The build takes these for the folder that they are in. Only code surely belongs there.
@@ -62,13 +62,21 @@ def chosen(
     return names
 
 
-def refuse_untracked(root: Path, names: Collection[str], environ: Environ) -> None:
-    """For an sdist that another tool has filled with these files of the tree."""
+def refuse_untracked(
+    root: Path, names: Collection[str], built: Collection[str], environ: Environ
+) -> None:
+    """For an sdist that another tool has filled. `built` has the sources and the packages."""
     present = {name for name in names if (root / name).is_file() and ".egg-info/" not in name}
     tracked, new = _ask_git(root, present, environ) or (present, present)
-    harmless = {name for name in present if name.endswith(_C_CODE)}
-    harmless |= {name for name in new if name.endswith(_OTHER_CODE)}
+    own = {os.path.relpath(root / path, root) for path in ("setup.py", *built)}
+    harmless = present & own
+    harmless |= {name for name in new if name.endswith(_OTHER_CODE) and _is_among(name, own)}
     harmless |= {name for pattern in _PACKAGING_FILES for name in fnmatch.filter(new, pattern)}
+    readers = tracked | harmless
+    while readers and (rest := present - tracked - harmless):
+        texts = (includes.read(f"{root}/{name}") for name in readers if name.endswith(_C_CODE))
+        wanted = {os.path.basename(i.name) for text in texts for i in includes.included_by(text)}
+        harmless |= (readers := {name for name in rest if os.path.basename(name) in wanted})
     if doubtful := sorted(present - tracked - harmless):
         raise ConfigError(
             f"the sdist would hold files that git does not track: {some(doubtful)}",
@@ -159,7 +167,9 @@ def _scripts(project: Project) -> list[str]:
     return [os.path.normpath(name) for name in names if name and (project.root / name).is_file()]
 
 
-def _reach_of_scripts(project: Project, files: set[str]) -> tuple[set[str], set[str]]:
+def _reach_of_scripts(
+    project: Project, files: set[str], new: set[str]
+) -> tuple[set[str], set[str]]:
     """Of these files: the build code, and those that it names by themselves or by their folder."""
     arguments = (word for words in project.settings.generators.values() for word in words)
     words, scripts = {*re.findall(_WORD, " ".join(arguments))}, set[str]()
@@ -174,6 +184,9 @@ def _reach_of_scripts(project: Project, files: set[str]) -> tuple[set[str], set[
         called = modules | {word if word.endswith(".cmake") else f"{word}.cmake" for word in words}
         called |= {"CMakeLists.txt"} if "add_subdirectory" in text.lower() else set()
         waiting = {name for name in files - scripts if os.path.basename(name) in called}
+        # A file of that name in a folder that no script leads to is some other file.
+        known = words | {*re.findall(r"\w+", imports), *"/".join(scripts).split("/")}
+        waiting = {n for n in waiting if n not in new or known.issuperset(n.split("/")[:-1])}
     by_pattern = tuple(suffix for suffix in _C_CODE if f"*{suffix}" in words)
     return scripts, {n for n in files if words & {*n.split("/")} or n.endswith(by_pattern)}
 

@@ -78,6 +78,8 @@ class CompileService:
         self.lost: list[str] = []
         """Files that a compiler reports having read, and that cannot be found."""
         self.rows: set[state.Row] = set()
+        self.unknown: set[str] = set()
+        """The scripts around a compiler that go by variables of setup.py's own."""
         self.delivered: set[str] = set()
         self.by_products: set[Path] = set()
         """What compilers wrote beside their outputs, such as the notes for coverage."""
@@ -229,7 +231,7 @@ class CompileService:
             else:
                 self.failures.append((call, outcome))
         elif not is_ahead:
-            self._deliver(step, call.output)
+            self._deliver(step, call)
             self._times_served[key] += 1
         return outcome or (0, "")
 
@@ -256,6 +258,8 @@ class CompileService:
         key, step = self._step(call)
         record = Record.load(self._settings.record_file(step.main_output))
         is_known = record and record.key == key and step.main_output != call.output
+        if record and _answers_under_own_variables(call, record):
+            checker = state.Checker(self._settings.environ_for_records(call.environ))
         reason = steps.reason_to_run(step, record, checker) if record and is_known else UNFINISHED
         self._stale.update([step.main_output] if reason else [])
         return reason
@@ -288,8 +292,8 @@ class CompileService:
             self._timeline.add(self._narrator.title(step), started, time.monotonic(), step, notes)
         return result.returncode, messages
 
-    def _deliver(self, step: Step, requested: str) -> None:
-        record = Record.load(self._settings.record_file(step.main_output))
+    def _deliver(self, step: Step, call: CompilerCall) -> None:
+        record, requested = Record.load(self._settings.record_file(step.main_output)), call.output
         if step.main_output != requested:
             os.utime(os.path.dirname(step.main_output))  # when it was last used
             os.makedirs(os.path.dirname(requested), exist_ok=True)
@@ -298,8 +302,12 @@ class CompileService:
         else:
             stem = os.path.splitext(requested)[0]
             self.by_products.update(map(Path, {*glob.glob(f"{glob.escape(stem)}.*")} - {requested}))
+        rows = {*record.rows} if record else {state.outdated(step.main_output)}
+        answers = _answers_under_own_variables(call, record) if record else set()
+        is_unknown = bool(self._checker().changes(answers))
         with self._turn:
-            self.rows.update(record.rows if record else [state.outdated(step.main_output)])
+            self.rows |= rows - answers if is_unknown else rows
+            self.unknown.update(call.command.program[:1] if is_unknown else ())
             self.delivered.add(requested)
 
     @contextmanager
@@ -330,6 +338,11 @@ class CompileService:
 
     def _checker(self) -> state.Checker:
         return state.Checker(self._settings.environ_for_records(self._context.environ))
+
+
+def _answers_under_own_variables(call: CompilerCall, record: Record) -> set[state.Row]:
+    """Asked without the variables that setup.py has set, a wrapper may answer otherwise."""
+    return {row for row in record.rows if row.startswith(state.OUTPUT) and call.sets_variables}
 
 
 def _of_cmake(sent: dict[str, Any]) -> dict[str, Any]:

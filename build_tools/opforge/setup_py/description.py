@@ -62,8 +62,8 @@ class Description(NamedTuple):
     dependencies: tuple[str, ...] = ()
     packages: tuple[tuple[str, str], ...] = ()
     """Each top-level package or module, with where it lies."""
-    extensions: tuple[dict[str, str], ...] = ()
-    """Each with its "name", its "file" in a wheel, and its path "in_place"."""
+    extensions: tuple[dict[str, Any], ...] = ()
+    """Each with its "name", its "file" in a wheel, its path "in_place", and its "sources"."""
     calls: tuple[dict[str, Any], ...] = ()
     jobs: str = ""
     """MAX_JOBS, as setup.py has left it."""

@@ -112,6 +112,7 @@ class SetupRunner:
         known = {call.path(call.command.source) for call in calls if call.command.source}
         own = shard.share_of(known, root)
         self._is_wanted = lambda path: path in own if path in known else shard.takes(path, root)
+        files.remove(self._settings.records)  # the cache may lack what is up to date here
         with suppress(_ShareCompiledError):
             self.run(COMMANDS["wheel"])
 
@@ -190,6 +191,7 @@ class SetupRunner:
             answer = found.answer if found else {}
             of_cmake = [*service.cmake.rows(environ)]
             unknown = [*service.cmake.unknown(service.delivered, answer.get("cmake_words", ()))]
+            unknown += sorted(service.unknown)
             service.cmake.put_away(service.delivered)
             changed = scratch.restore(answer.get("used", ()), service.by_products)
         running.unlink()
@@ -300,6 +302,7 @@ class SetupRunner:
         try:
             status = process.stream([*driver, folder / "request.json"], on_line, cwd=root, env=real)
         finally:
+            files.remove(folder / "request.json")  # its words may have a credential
             files.write_if_changed(folder / "output.txt", log.redacted("\n".join(output)))
         found = scripts.ScriptReport(report, environ) if report.exists() else None
         if found:

@@ -12,7 +12,7 @@ from pathlib import Path
 from opforge.base import files
 from opforge.project.model import Project
 
-_USUAL = ("build/lib.*", "build/temp.*", "build/bdist.*", "build/scripts-*")
+_USUAL = ("build/lib.*", "build/temp.*", "build/bdist.*", "build/scripts-3.*")
 # The user's own stay in place, since an install may rely on them.
 _METADATA = ("*.egg-info", "*/*.egg-info")
 _ASIDE = ".opforge-aside"

@@ -108,7 +108,8 @@ def build_wheel(
         plan, members = every_python.widened(plan, members)
         members = torch_check.added_to(members, plan) | _own_files(plan, identity.name)
         copied = members.keys() - {library.file for library in plan.libraries}
-        packed.check(plan, members, (), context, tolerated=copied)
+        unbuilt = [e["name"] for e in result.description.extensions if e["file"] not in members]
+        packed.check(plan, members, unbuilt, context, tolerated=copied)
         members = dist_info.rewritten(members, identity, _requirements(plan))
         tags = wheel_writer.tags_of(only_file(result.out, "a wheel").name)
         members, tags = every_python.retagged(plan, members, tags)
@@ -120,8 +121,9 @@ def build_wheel(
 
 
 def compile_shard(request: BuildRequest, shard: Shard, context: Context) -> str:
-    with _started(request, "wheel", context) as (build, _, _):
+    with _started(request, "wheel", context) as (build, plan, _):
         build.runner.compile_shard(shard, build.description())
+        _show_timings(request, plan, build, context)
     return build.summary()
 
 
@@ -152,7 +154,11 @@ def build_sdist(request: BuildRequest, out: Path, identity: "Identity", context:
         with tarfile.open(made := only_file(result.out, "an sdist")) as archive:
             names = (name.partition("/")[2] for name in archive.getnames())
             found = [name for name in names if f"{root}/{name}" not in result.report.written]
-        sdist_files.refuse_untracked(root, found, context.environ)
+        built = [path for _, path in result.description.packages]
+        built += (
+            path for item in result.description.extensions for path in item.get("sources", ())
+        )
+        sdist_files.refuse_untracked(root, found, built, context.environ)
         files.copy(made, out / made.name)
     return out / made.name
 

@@ -282,7 +282,7 @@ def test_a_front_end_builds_it_from_an_sdist(plain, tmp_path):
     opforge("audit", wheel)
 
 
-def test_its_sdist_takes_no_untracked_data(plain, tmp_path):
+def test_its_sdist_takes_only_the_untracked_files_that_are_built(plain, tmp_path):
     plain.write("MANIFEST.in", "include *.txt")
     plain.write(".gitignore", "keys.txt")
     run("sh", "-c", "git init -q && git add .", cwd=plain.root)
@@ -293,6 +293,13 @@ def test_its_sdist_takes_no_untracked_data(plain, tmp_path):
         build_sdist(*arguments)
     run("git", "add", "--force", "keys.txt", cwd=plain.root)
     assert build_sdist(*arguments).exists()
+
+    plain.write("MANIFEST.in", "include *.py\ngraft csrc")
+    plain.write("csrc/new.c", '#include "new.h"\n')
+    for name in ("csrc/new.h", "src/plain/new.py", "csrc/keys.h", "keys.py"):
+        plain.write(name, "")
+    with pytest.raises(ConfigError, match=r"git does not track: csrc/keys\.h\W+(and )?keys\.py\n"):
+        build_sdist(*arguments)
 
 
 def test_a_torch_extension_is_pinned_and_follows_use_cuda(copy_project):
@@ -469,6 +476,9 @@ def test_no_compile_starts_early_without_the_variables_of_setup_py(plain, tmp_pa
         plain.write("csrc/module.c", MODULE.replace("ANSWER", answer).replace("(void)", "()"))
         plain.rebuild(CC=compiler.path)
     assert plain.evaluate(ASK) == "8 1"
+    plain.edit("setup.py", "'7'", "'9'")
+    plain.rebuild(CC=compiler.path)
+    assert plain.evaluate(ASK) == "10 1"
 
 
 def test_a_source_that_is_edited_during_the_build_is_compiled_again(plain, tmp_path):

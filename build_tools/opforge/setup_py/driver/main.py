@@ -151,6 +151,7 @@ class Driver:
                     "name": (name := builder.get_ext_fullname(extension.name)),
                     "file": builder.get_ext_filename(name),
                     "in_place": os.path.abspath(builder.get_ext_fullpath(extension.name)),
+                    "sources": [*map(os.path.abspath, extension.sources)],
                 }
                 for extension in distribution.ext_modules
             ]

@@ -1,14 +1,19 @@
-"""Whether Python can import the compiled modules that a wheel's Python code asks for."""
+"""Whether Python can import the modules that a wheel's Python code asks for."""
 
 import ast
+import os
 import warnings
 from collections.abc import Collection, Iterator
+from pathlib import Path
 
 from opforge import binary
+from opforge.project.model import Project
 from opforge.verify.loading.binaries import WheelBinaries
 from opforge.verify.loading.faults import Fault
 
 _INIT_FUNCTIONS = ("PyInit_", "PyInitU_", "PyModExport_")
+_CODE = (".py", ".pyc", ".so", ".pyd")
+_SHIP_IT = "check its name, and that `packages` has it and nothing excludes it"
 
 
 def without_init_function(wheel: WheelBinaries, promised: Collection[str]) -> Iterator[Fault]:
@@ -35,20 +40,45 @@ def without_init_function(wheel: WheelBinaries, promised: Collection[str]) -> It
 
 
 def left_out_imports(
-    wheel: WheelBinaries, package: str, left_out: Collection[str]
+    wheel: WheelBinaries, project: Project, members: Collection[str], off: Collection[str]
 ) -> Iterator[Fault]:
-    """Finds those of these modules that an import of the package always asks for."""
-    members = {_module_name(member): member for member in wheel.python}
-    reached = [package] if left_out and package in members else []
+    """What the package and its Python kernels always import, but lack. `off` has libraries."""
+    python = {_module_name(member): member for member in wheel.python}
+    present = {".".join(path.parts) for member in members for path in Path(member).parents}
+    present |= {_module_name(member) for member in members if member.endswith(_CODE)}
+    kernels = sorted(_modules_of_kernels(project))
+    for name in kernels:
+        is_own = name.partition(".")[0] == project.package or _is_in_the_tree(project, name)
+        if is_own and name not in present:
+            yield Fault(f"the wheel lacks {name}, which has a Python kernel", _SHIP_IT)
+    reached = [name for name in dict.fromkeys([project.package, *kernels]) if name in python]
     for module in reached:
-        for name in sorted(_imports(wheel, members[module], at_once=True)):
-            if name in members and name not in reached:
+        for name in sorted(_imports(wheel, python[module], at_once=True) - {*reached}):
+            said = f"{python[module]} imports {name}, which this build leaves out"
+            if name in python:
                 reached.append(name)
-            elif name in left_out and name not in members:
-                yield Fault(
-                    f"{members[module]} imports {name}, which this build leaves out",
-                    "turn that library on, or import it under `try` or `if`",
-                )
+            elif name in off and name not in present:
+                yield Fault(said, "build that library, or import it under `try` or `if`")
+            elif (
+                name.startswith(f"{project.package}.")
+                and name not in present
+                and _is_in_the_tree(project, name)
+            ):
+                yield Fault(said, _SHIP_IT)
+
+
+def _modules_of_kernels(project: Project) -> set[str]:
+    if not project.settings.ops:
+        return set()
+    from opforge.codegen.operators import spec
+
+    operators = spec.load(project.root / project.settings.ops).operators
+    return {name.partition(":")[0] for op in operators for name in op.python_kernels.values()}
+
+
+def _is_in_the_tree(project: Project, module: str) -> bool:
+    path = project.in_place(module.replace(".", "/"))
+    return os.path.isfile(f"{path}.py") or os.path.isfile(f"{path}/__init__.py")
 
 
 def _module_name(member: str) -> str:

@@ -109,9 +109,11 @@ def check(
         *search.faults(context.log),
         *(_unrequired_gpu_libraries(plan, found) if project.settings.cmake else ()),
         *modules.without_init_function(found, promised),
-        *modules.left_out_imports(found, project.package, left_out),
     ]
-    faults.require_none([*fatal(reasons)], f"a wheel of {project.name} could not be imported")
+    lacking = modules.left_out_imports(found, project, members, left_out)
+    faults.require_none(
+        [*fatal(reasons), *lacking], f"a wheel of {project.name} could not be imported"
+    )
 
 
 def _unrequired_gpu_libraries(plan: BuildPlan, wheel: binaries.WheelBinaries) -> Iterator[Fault]:
