@@ -27,6 +27,7 @@ Python_add_library(_C MODULE WITH_SOABI module.c made.h)
 target_include_directories(_C PRIVATE ${CMAKE_BINARY_DIR})
 target_compile_definitions(_C PRIVATE NUMBER=${number} FAST=$<BOOL:${FAST}>)
 target_link_libraries(_C PRIVATE parts)
+add_custom_command(TARGET _C POST_BUILD COMMAND ${CMAKE_STRIP} $<TARGET_FILE:_C>)
 install(TARGETS _C DESTINATION demo)
 install(FILES table.txt DESTINATION demo)
 # MORE

@@ -12,7 +12,7 @@ from opforge.plan.model import BuildPlan
 
 # These read only what they name. The others of `cmake -E` start a program, or enter folders.
 _PLAIN = re.compile(
-    r"cd .*|(.*/)?cmake -E "
+    r"cd .*|(\S*[/-])?strip .*|(.*/)?cmake -E "
     r"(copy|copy_if_different|cat|echo\w*|touch\w*|create_\w+|make_directory|rename|rm|remove\w*)"
 )
 
