@@ -47,7 +47,7 @@ PyMODINIT_FUNC PyInit_kernels() { return PyModuleDef_Init(&definition); }
 
 
 class Builds:
-    """Each build has a checkout of its own."""
+    """Each build has a fresh checkout, all at one path, since nvcc hashes that into names."""
 
     def __init__(self, scratch, python):
         self.scratch, self.python, self._numbers = scratch, python, itertools.count()
@@ -58,7 +58,9 @@ class Builds:
         (scratch / "template/module.cpp").write_text(MODULE)
 
     def checkout(self):
-        return shutil.copytree(self.scratch / "template", self.scratch / str(next(self._numbers)))
+        for used in ("checkout", "cache/opforge/projects"):
+            shutil.rmtree(self.scratch / used, ignore_errors=True)
+        return shutil.copytree(self.scratch / "template", self.scratch / "checkout")
 
     def own(self):
         """A command, and how to run it."""
@@ -68,18 +70,18 @@ class Builds:
         return [self.python, "setup.py", "bdist_wheel"], {"cwd": self.checkout(), **variables}
 
     def ours(self, *arguments, before=(), python=None, cache=None, **variables):
-        root = self.checkout()
+        root, cache = self.checkout(), cache or self.scratch / f"ccache{next(self._numbers)}"
         command = opforge_command("wheel", "--python", python or self.python, *arguments)
-        usual = {"TORCH_CUDA_ARCH_LIST": "8.0", "CCACHE_DIR": cache or f"{root}.ccache"}
+        usual = {"TORCH_CUDA_ARCH_LIST": "8.0", "CCACHE_DIR": cache}
         usual["XDG_CACHE_HOME"] = self.scratch / "cache"
         sample = measure(*before, *command, cwd=root, **usual | variables)
         print(f"{seconds(sample.wall)}: {sample.output.splitlines()[-1]}", flush=True)
-        return sample, root
+        return sample, libraries(root)
 
 
 def libraries(root):
-    (wheel,) = root.glob("wheels/*/*.whl")
-    return {name: data for name, data in members(wheel).items() if name.endswith(".so")}
+    files = (item for wheel in root.glob("wheels/*/*.whl") for item in members(wheel).items())
+    return {name: data for name, data in files if name.endswith(".so")}
 
 
 def misses(sample):
@@ -122,8 +124,9 @@ def in_shards(builds, whole, single):
     with serving(port, "redis-server", "--bind", "127.0.0.1", "--port", port, "--save", ""):
         shared = {"CCACHE_REMOTE_STORAGE": f"redis://127.0.0.1:{port}"}
         shares = [builds.ours("--shard", f"{k + 1}/{SHARDS}", **shared)[0] for k in range(SHARDS)]
-        last, root = builds.ours(**shared)
-    assert (misses(last), libraries(root)) == (0, libraries(single))
+        last, linked = builds.ours(**shared)
+    assert single
+    assert (misses(last), linked) == (0, single)
     longest = max(share.wall for share in shares)
     yield f"The longest of {SHARDS} shards", seconds(longest), f"{longest / whole.wall:.0%}"
     yield "The last build", seconds(last.wall), "no miss, and the same library"

@@ -23,6 +23,12 @@ pathlib.Path("made.h").write_text("")
 os.environ["LIBRARY_PATH"] = "/nowhere"
 setup(name="parts", version="1", ext_modules=[Extension("parts", [f"{n}.cpp" for n in "abcd"])])
 """
+CUDA_SETUP_PY = """
+from setuptools import setup
+from torch.utils.cpp_extension import BuildExtension, CUDAExtension
+extension = CUDAExtension("parts", ["d.cpp", "k.cu"])
+setup(name="parts", version="1", ext_modules=[extension], cmdclass={"build_ext": BuildExtension})
+"""
 
 
 @pytest.fixture
@@ -106,25 +112,31 @@ def test_another_python_compiles_only_what_reads_its_headers(parts, torch_python
 @pytest.mark.slow
 def test_another_environment_with_the_same_cuda_packages_hits(cuda_python, tmp_path):
     need("nvcc", "ccache")
-    setup_py = SETUP_PY.replace("Extension(", "CUDAExtension(").replace(
-        '"abcd"]', '"d"] + ["k.cu"]'
-    )
-    imports = "from torch.utils.cpp_extension import BuildExtension, CUDAExtension\n"
-    setup_py = imports + setup_py.replace(
-        "setup(", 'setup(cmdclass={"build_ext": BuildExtension}, '
-    )
     (site,), seen = Path(cuda_python).parents[1].glob("lib/*/site-packages"), []
     for name in ("one", "other"):
         run(cuda_python, "-m", "venv", "--without-pip", tmp_path / name)
         for path in site.iterdir():
             (tmp_path / name / path.relative_to(site.parents[2])).symlink_to(path)
         project = Project(tmp_path / f"{name}-checkout", tmp_path / name / "bin/python")
-        project.write("setup.py", setup_py)
+        project.write("setup.py", CUDA_SETUP_PY)
         project.write("d.cpp", "#include <Python.h>\nPyMODINIT_FUNC PyInit_parts() { return 0; }\n")
         project.write("k.cu", "#include <cublas_v2.h>\n__global__ void k() {}\n")
         said = project.opforge("wheel", TORCH_CUDA_ARCH_LIST="8.0", CCACHE_DIR=tmp_path / "cache")
         seen.append(counts(said.output))
     assert seen == [[0, 2], [2, 0]]
+
+
+@pytest.mark.slow
+def test_a_setup_pys_gpu_code_is_the_same_in_each_build(cuda_python, tmp_path):
+    need("nvcc")
+    project, made = Project(tmp_path / "parts", cuda_python), []
+    project.write("setup.py", CUDA_SETUP_PY)
+    project.write("d.cpp", "#include <Python.h>\nPyMODINIT_FUNC PyInit_parts() { return 0; }\n")
+    project.write("k.cu", "static __device__ int n;\n__global__ void k() { ++n; }\n")
+    for _ in range(2):
+        made.append(libraries(project.wheel(TORCH_CUDA_ARCH_LIST="8.0", USE_CCACHE=0)))
+        project.opforge("clean")
+    assert made[0] == made[1]
 
 
 @pytest.mark.slow

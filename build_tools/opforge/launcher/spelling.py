@@ -11,6 +11,14 @@ PATH_MAP = "-ffile-prefix-map="
 
 # Without it, GCC reports a system header by its real path, which hides the links that led there.
 _KEEP_SPELLING = "-fno-canonical-system-headers"
+_TEMPORARY_FILES = (
+    "--objdir-as-tempdir",
+    "-objtemp",
+    "--keep",
+    "-keep",
+    "--save-temps",
+    "-save-temps",
+)
 _SAFE_FOR_NVCC = re.compile(r"[\w./=+-]+", re.ASCII)  # it hands its options to a shell
 
 
@@ -42,9 +50,12 @@ class Spelling:
         maps += [f"{self._folder}/=", f"{self.torch}/=torch/"]
         maps += [f"{self.relative(path)}/=aten/" for path in [self._settings.aten_headers] if path]
         options = [PATH_MAP + mapping for mapping in maps] + [_KEEP_SPELLING] * (family == "gcc")
-        if command.is_nvcc:
-            return [f"-Xcompiler={word}" for word in options if _SAFE_FOR_NVCC.fullmatch(word)]
-        return options
+        if not command.is_nvcc:
+            return options
+        options = [f"-Xcompiler={word}" for word in options if _SAFE_FOR_NVCC.fullmatch(word)]
+        # Otherwise the object names a temporary file, with a process id in it.
+        is_needed = _SAFE_FOR_NVCC.fullmatch(command.output) and not command.has(*_TEMPORARY_FILES)
+        return [*options, "--objdir-as-tempdir"] if is_needed else options
 
     def portable(self, text: str) -> str:
         """For an absolute path, or a word with one: the same in every checkout."""
