@@ -89,6 +89,13 @@ def test_an_extension_needs_an_init_function_only_if_it_is_imported(with_setup_p
     assert "has no PyInit__C" in refusal(project)
 
 
+def test_a_declared_module_may_be_loaded_as_a_library(demo):
+    demo.configure("libraries", "demo._C", python_module=True)
+    assert "has no PyInit__C" in refusal(demo)
+    demo.write("src/demo/ops.py", "def f():\n    torch.ops.load_library(find('parts'))")
+    demo.wheel()
+
+
 def test_an_extension_that_another_tool_links_is_checked_too(with_setup_py):
     more = """
 import subprocess

@@ -17,7 +17,7 @@ _SHIP_IT = "check its name, and that `packages` has it and nothing excludes it"
 
 
 def without_init_function(wheel: WheelBinaries, promised: Collection[str]) -> Iterator[Fault]:
-    """`promised` are the members that have to be modules. Any other may be a plain library."""
+    """`promised` are declared as modules, but a package may load even those as plain libraries."""
     for item in (item for item in wheel.all if item.member in wheel.declared):
         module = _module_name(item.member)
         name, exports = module.rpartition(".")[2], binary.read_symbols(item).exports
@@ -27,7 +27,7 @@ def without_init_function(wheel: WheelBinaries, promised: Collection[str]) -> It
         users = (member for member, text in wheel.python.items() if name in text)
         is_imported = any(module in _imports(wheel, member, at_once=False) for member in users)
         if (
-            item.member in promised
+            (item.member in promised and (found or not wheel.names_in_python))
             or (found and not wheel.names_in_python)
             or (is_imported and not wheel.python_may_load(item.path.name))
         ):
