@@ -20,8 +20,9 @@ import torch
 
 __builtins__ = builtins  # for the imports that torch makes from C++
 Tensor = torch.Tensor
-Signature = tuple[str, list[tuple[Any, ...]], str]
-"""The codes of a function's types, each argument's name with perhaps its default, and its doc."""
+Signature = tuple[str, list[tuple[Any, ...]], str, int]
+"""A function's type codes, each argument's name with perhaps its default, its doc, and a bit for
+each argument that must be a tuple or a list."""
 
 _C: Any = torch._C
 # They serve only up to torch 2.13, and those releases no longer change.
@@ -434,12 +435,17 @@ def resolve(
     """The place of the overload that takes these arguments, and the values for it."""
     count = len(given) - len(keywords)
     for is_lenient in (False, True):
-        for place, (codes, declared, _) in enumerate(signatures):
+        for place, (codes, declared, _, sizes) in enumerate(signatures):
             named = dict(zip(keywords, given[count:], strict=True))
             try:
                 more = [named.pop(*argument) for argument in declared[count:]]
-                types_of_all = _split(codes)[0]
-                values = _converted(types_of_all, [*given[:count], *more], is_lenient)
+                values = [*given[:count], *more]
+                if any(
+                    sizes >> i & 1 and not isinstance(v, (tuple, list))
+                    for i, v in enumerate(values)
+                ):
+                    continue
+                values = _converted(_split(codes)[0], values, is_lenient)
             except (TypeError, ValueError, AttributeError, RuntimeError, KeyError):
                 continue
             if not named:

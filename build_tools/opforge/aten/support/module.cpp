@@ -154,7 +154,8 @@ module_& module_::add(const char* name, const Overload& overload) {
       const IValue name_and_default[] = {argument.name, argument.otherwise};
       arguments.append(tuple_of(name_and_default, argument.otherwise ? 2 : 1));
     }
-    const IValue parts[] = {item.function.codes, arguments, item.doc};
+    const IValue parts[] = {item.function.codes, arguments, item.doc,
+                            static_cast<int64_t>(item.function.sizes)};
     function->signatures.append(tuple_of(parts, std::size(parts)));
   }
   function->doc = bridge("document", {name, function->signatures}).text;

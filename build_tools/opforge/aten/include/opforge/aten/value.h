@@ -303,6 +303,7 @@ struct OPFORGE_APART Callable {
   std::string codes;  // as for `call_operator`
   IValue (*invoke)(void* state, const IValue* arguments);
   std::shared_ptr<void> state;
+  uint64_t sizes = 0;  // a bit for each IntArrayRef, for which Python must give a tuple or a list
 
  private:
   template <class Result, class... Arguments>
@@ -339,7 +340,9 @@ struct OPFORGE_APART Callable {
                    values, std::index_sequence_for<Arguments...>());
     };
     const auto destroy = [](void* state) { delete static_cast<Function*>(state); };
-    return {codes, invoke, own(new Function(function), destroy)};
+    [[maybe_unused]] uint64_t sizes = 0, bit = 1;
+    ((sizes |= std::is_same_v<std::decay_t<Arguments>, c10::IntArrayRef> * bit, bit <<= 1), ...);
+    return {codes, invoke, own(new Function(function), destroy), sizes};
   }
 
   static std::shared_ptr<void> own(void* state, void (*destroy)(void*));
