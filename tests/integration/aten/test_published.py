@@ -2,6 +2,7 @@
 
 OPFORGE_TEST_OTHER_PYTHONS lists interpreters with other releases of torch, and with pytest.
 OPFORGE_TEST_CHECKOUTS is a folder with NAME/test for each project whose sdist lacks its tests.
+It is on their path, for the package fast_soft_sort that torchsort compares itself with.
 """
 
 import os
