@@ -251,6 +251,7 @@ def test_work_grows_in_proportion_to_the_headers(project):
                 project.write(f"public/{number}.h", text)
             yield calls(action)
 
+    list(costs(1))  # the first round also pays for imports
     few, some, many = ([*costs(headers)] for headers in (1, 21, 101))
     for base, for_20, for_100 in zip(few, some, many, strict=True):
         assert for_100 - base < 5.3 * (for_20 - base)
