@@ -82,11 +82,11 @@ def test_the_cache_tag_follows_all_that_the_package_can_trace(copy):
     copy.write("elsewhere/site-packages/installed.py", "")
     copy.write("elsewhere/site-packages/installed-1.dist-info/RECORD", "installed.py,sha256=a,0\n")
     copy.write("src/formulas/fakes.py", "import direct, installed\n")
-    copy.write("shared/linked.py", "")
-    (copy.root / "src/formulas/shared").symlink_to("../../shared")
-    (copy.root / "shared/circle").symlink_to(".")
+    copy.write("common/linked.py", "")
+    (copy.root / "src/formulas/common").symlink_to("../../common")
+    (copy.root / "common/circle").symlink_to(".")
     edits = {
-        "shared/linked.py": True,
+        "common/linked.py": True,
         "src/formulas/kernels.py": True,
         "src/formulas/fakes.py": True,
         "src/formulas/_C.so": True,

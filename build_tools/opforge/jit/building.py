@@ -67,9 +67,10 @@ class Build:
 
     def give_up_stable_abi(self) -> bool:
         """False if there is no other way left."""
-        may = self._is_stable and not self._forced
-        self._is_stable &= not may
-        return may
+        if self._forced or not self._is_stable:
+            return False
+        self._is_stable = False
+        return True
 
     def remember_misfit(self, reason: str) -> None:
         """Once ATen has done better, this name goes straight to it."""

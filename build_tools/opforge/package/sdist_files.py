@@ -41,7 +41,7 @@ def chosen(
 
     packed, asked_for = _in_the_wheel(project, placed)
     packed |= new & {*shipped}
-    scripts, in_reach = _reach_of_scripts(project, tracked | new, new)
+    scripts, in_reach = _reach_of_scripts(project, tracked, new)
     folders = tuple(f"{os.path.normpath(folder)}/" for folder in project.include_dirs)
     in_reach |= {n for n in new if n.startswith(folders) and n.endswith(HEADER_SUFFIXES)}
     # The build takes these for the folder that they are in. Only code surely belongs there.
@@ -168,12 +168,12 @@ def _scripts(project: Project) -> list[str]:
 
 
 def _reach_of_scripts(
-    project: Project, files: set[str], new: set[str]
+    project: Project, tracked: set[str], new: set[str]
 ) -> tuple[set[str], set[str]]:
     """Of these files: the build code, and those that it names by themselves or by their folder."""
     arguments = (word for words in project.settings.generators.values() for word in words)
     words, scripts = {*re.findall(_WORD, " ".join(arguments))}, set[str]()
-    waiting = {*_scripts(project)}
+    files, waiting = tracked | new, {*_scripts(project)}
     while waiting:
         scripts |= waiting
         text = "\n".join(includes.read(f"{project.root}/{script}") for script in waiting)

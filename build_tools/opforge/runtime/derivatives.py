@@ -150,7 +150,7 @@ class FormulaKernel:
         if watcher.has_masked and not is_screened:
             self._masking.add(formula)
             return self._evaluate(formula, given)
-        if is_screened:  # a tangent meets the trouble on its way out
+        if is_screened:  # in forward mode, the NaN shows only in the result's tangent
             value = replace(value, self._screen)
         if not watcher.lost:
             return value

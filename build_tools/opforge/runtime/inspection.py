@@ -43,7 +43,7 @@ _LINEAR = _IMITATE | _names("""H T as_strided bfloat16 broadcast_to chunk clone 
     roll select split squeeze sum sum_to_size swapaxes t take take_along_dim tensor_split tile trace
     transpose tril triu true_divide truediv type unbind unflatten unfold unsqueeze view
     view_as_complex view_as_real""")
-# Their result does not depend on some values, which may thus be infinite unseen.
+# These ignore some input values, so an infinity there shows only in a derivative.
 _DROP_VALUES = _names("""as_strided chunk clamp clamp_max clamp_min clip copy diag diagonal
     fill_diagonal fmax fmin gather getitem index_copy index_fill index_put index_select masked_fill
     masked_scatter masked_select maximum minimum nan_to_num nanmean nansum narrow pad relu scatter
