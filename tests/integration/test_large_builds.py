@@ -127,12 +127,16 @@ def test_another_environment_with_the_same_cuda_packages_hits(cuda_python, tmp_p
 
 
 @pytest.mark.slow
-def test_a_setup_pys_gpu_code_is_the_same_in_each_build(cuda_python, tmp_path):
+@pytest.mark.parametrize("head", ["", "template <class> "], ids=["kernel", "only a template"])
+def test_a_setup_pys_gpu_code_is_the_same_in_each_build(head, cuda_python, tmp_path):
     need("nvcc")
     project, made = Project(tmp_path / "parts", cuda_python), []
     project.write("setup.py", CUDA_SETUP_PY)
     project.write("d.cpp", "#include <Python.h>\nPyMODINIT_FUNC PyInit_parts() { return 0; }\n")
-    project.write("k.cu", "static __device__ int n;\n__global__ void k() { ++n; }\n")
+    instance = "template __global__ void k<int>();\n" if head else ""
+    project.write(
+        "k.cu", f"static __device__ int n;\n{head}__global__ void k() {{ ++n; }}\n{instance}"
+    )
     for _ in range(2):
         made.append(libraries(project.wheel(TORCH_CUDA_ARCH_LIST="8.0", USE_CCACHE=0)))
         project.opforge("clean")
@@ -190,7 +194,8 @@ def test_ninja_starts_the_longest_compile_first(demo, tmp_path):
 def test_with_sccache_another_architecture_compiles_only_that_one(demo, tmp_path):
     need("nvcc", "micromamba", "cuobjdump")
     program = environments.from_conda("sccache", ["sccache>=0.9"], context()) / "bin/sccache"
-    demo.write("csrc/kernel.cu", "__global__ void fill(float* x) { *x = 1; }\n")
+    kernel = "#include <thrust/complex.h>\n__global__ void fill(float* x) { *x = 1; }\n"
+    demo.write("csrc/kernel.cu", kernel)
     demo.configure("libraries", "demo._C_cuda", sources=["csrc/*.cu"])
     with only_sccache(tmp_path / "sccache", program) as env:
         for names in ("8.0", "8.0;9.0"):
@@ -201,6 +206,26 @@ def test_with_sccache_another_architecture_compiles_only_that_one(demo, tmp_path
         assert {"PTX": 1, "CUBIN": 1}.items() <= stats["stats"][kind]["counts"].items(), stats
     listed = run("cuobjdump", "--list-elf", *demo.root.glob("src/demo/_C_cuda*.so")).stdout
     assert sorted(re.findall(r"sm_\d+", listed)) == ["sm_80", "sm_90"]
+
+
+@pytest.mark.slow
+def test_with_sccache_thrusts_code_keeps_the_namespace_of_its_architectures(demo, tmp_path):
+    """One file has an algorithm, and calls another that has only a type."""
+    need("nvcc", "micromamba")
+    program = environments.from_conda("sccache", ["sccache>=0.9"], context()) / "bin/sccache"
+    head = "#include <thrust/complex.h>\nfloat real(thrust::complex<float> z)"
+    demo.write("csrc/type.cu", head + " { return z.real(); }\n")
+    body = "void fill(float* x) { thrust::fill(thrust::device, x, x + 9, real(1)); }\n"
+    demo.write(
+        "csrc/algorithm.cu",
+        f"#include <thrust/execution_policy.h>\n#include <thrust/fill.h>\n{head};\n{body}",
+    )
+    demo.configure("libraries", "demo._C_cuda", sources=["csrc/*.cu"])
+    with only_sccache(tmp_path / "sccache", program) as env:
+        demo.rebuild(USE_CUDA=1, USE_CCACHE=1, TORCH_CUDA_ARCH_LIST="8.0", **env)
+    symbols = run("nm", "-C", *demo.root.glob("src/demo/_C_cuda*.so")).stdout
+    assert re.search(r"[tT] real\(thrust::\w+_SM_800_NS::complex", symbols)
+    assert not re.search(r"\bcub::(?!CUB_)", symbols)
 
 
 def test_sizes_by_architecture(tmp_path):

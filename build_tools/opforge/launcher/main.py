@@ -14,11 +14,11 @@ from opforge.base.context import Context, Environ
 from opforge.base.errors import OpforgeError
 from opforge.base.log import COLOUR_CODE
 from opforge.cxx import depfile
-from opforge.cxx.command import ARCHITECTURE_OPTIONS, Command, is_sccache, words_of
+from opforge.cxx.command import ARCHITECTURE_OPTIONS, Command, is_sccache
 from opforge.inputs import state
 from opforge.inputs.probe_cache import ProbeCache
 from opforge.inputs.record import Record
-from opforge.launcher import aten, caches, inputs, lerp
+from opforge.launcher import aten, caches, inputs, lerp, nvcc
 from opforge.launcher.inputs import CompileInputs
 from opforge.launcher.memory import Admission
 from opforge.launcher.settings import (
@@ -37,7 +37,6 @@ _WRITES_MORE_FILES = re.compile(
     r"--?(coverage|save-temps|keep|gsplit-dwarf|f(test-coverage|profile-|time-trace|stack-usage"
     r"|dump-)|Map).*"
 )
-_CHOOSES_COMPRESSION = re.compile("compress-mode|no-compress|compress=false")
 _PLACE_IN_A_MESSAGE = re.compile(
     rf"(?m)^((?:(?:In file included)? +from )?(?:{COLOUR_CODE.pattern})*)([^\s:/][^:(\n]*)"
 )
@@ -117,7 +116,7 @@ class Launch:
             self._compiler = compiler.ABSENT._replace(programs=[*filter(None, programs)])
 
     def _link(self) -> None:
-        command, options = self._command, self._compression()
+        command, options = self._command, self._nvcc_options()
         if self._compiler.lists_link_inputs and not command.is_nvcc:
             options = ["-Xlinker", f"--dependency-file={self._depfile}"]
         self._status, self.messages = self._execute_link(Command([*command.words, *options]))
@@ -213,18 +212,23 @@ class Launch:
         options.append(self._spelling.relative(str(self._depfile)))
         if self._environ.get(COLOUR) and not command.is_nvcc:
             options.append("-fdiagnostics-color=always")
-        words = [*command.words, *options, *self._compression()]
+        words, for_nvcc = [*command.words, *options], self._nvcc_options(self._seed())
         admission = Admission(command, self._absolute(command.source), settings)
 
         def run(words: list[str]) -> tuple[int, str]:
             if not prefix:
                 return admission.run(words, self._execute)
-            if is_sccache(prefix[0]):
-                return self._execute(caches.through_sccache(prefix[0], words))
-            return self._execute([*prefix, *words])
+            if not is_sccache(prefix[0]):
+                return self._execute([*prefix, *words])
+            if command.is_nvcc:
+                return nvcc.compile_for_reuse(words, through_sccache, self._execute)
+            return through_sccache(words)
+
+        def through_sccache(words: list[str]) -> tuple[int, str]:
+            return self._execute(caches.through_sccache(prefix[0], words))
 
         def execute(words: list[str]) -> Outcome:
-            outcome = lerp.compile_despite_clash(words, run, settings.folder)
+            outcome = lerp.compile_despite_clash([*words, *for_nvcc], run, settings.folder)
             return *outcome, depfile.of_compiler(self._depfile)
 
         compile_: Callable[[list[str]], Outcome] = execute
@@ -249,13 +253,14 @@ class Launch:
         self._read = [*dict.fromkeys(map(self._absolute, read))]
         return self._observe() if self._status == 0 else None
 
-    def _compression(self) -> list[str]:
-        """Code from any CUDA 12 runs on the drivers before 550, which cannot read this mode."""
-        if self._compiler.cuda_release < 13:
-            return []
-        given = words_of(self._command.expanded(self._folder))
-        given += [self._environ.get(name, "") for name in COMPILER_VARIABLES]
-        return [] if _CHOOSES_COMPRESSION.search(" ".join(given)) else ["--compress-mode=size"]
+    def _nvcc_options(self, seed: str = "") -> list[str]:
+        release = self._compiler.cuda_release
+        return nvcc.default_options(self._command, self._folder, self._environ, release, seed)
+
+    def _seed(self) -> str:
+        """One source may be compiled with several sets of macros, into one library."""
+        words = [self._command.source, *self._command.values("-D", "-include")]
+        return state.fingerprint([*map(self._spelling.portable, words)])
 
     def _observe(self) -> CompileInputs:
         """A file that the compiler names, and that cannot be found, counts as edited."""

@@ -11,15 +11,7 @@ PATH_MAP = "-ffile-prefix-map="
 
 # Without it, GCC reports a system header by its real path, which hides the links that led there.
 _KEEP_SPELLING = "-fno-canonical-system-headers"
-_TEMPORARY_FILES = (
-    "--objdir-as-tempdir",
-    "-objtemp",
-    "--keep",
-    "-keep",
-    "--save-temps",
-    "-save-temps",
-)
-_SAFE_FOR_NVCC = re.compile(r"[\w./=+-]+", re.ASCII)  # it hands its options to a shell
+SAFE_FOR_NVCC = re.compile(r"[\w./=+-]+", re.ASCII)  # it hands its options to a shell
 
 
 class Spelling:
@@ -52,10 +44,7 @@ class Spelling:
         options = [PATH_MAP + mapping for mapping in maps] + [_KEEP_SPELLING] * (family == "gcc")
         if not command.is_nvcc:
             return options
-        options = [f"-Xcompiler={word}" for word in options if _SAFE_FOR_NVCC.fullmatch(word)]
-        # Otherwise the object names a temporary file, with a process id in it.
-        is_needed = _SAFE_FOR_NVCC.fullmatch(command.output) and not command.has(*_TEMPORARY_FILES)
-        return [*options, "--objdir-as-tempdir"] if is_needed else options
+        return [f"-Xcompiler={word}" for word in options if SAFE_FOR_NVCC.fullmatch(word)]
 
     def portable(self, text: str) -> str:
         """For an absolute path, or a word with one: the same in every checkout."""

@@ -122,7 +122,6 @@ class Cuda(Accelerator):
             *(f"-Xcompiler={option}" for option in host_options),
             *archs.nvcc_flags(architectures),
             "-Xfatbin=-compress-all",
-            "--objdir-as-tempdir",  # or the object names a temporary file, with a process id in it
             *(_ATEN_OPTIONS if uses_aten else ()),
         ]
 
@@ -134,7 +133,7 @@ class Cuda(Accelerator):
         self, architectures: Iterable[str], options: Sequence[str]
     ) -> list[str]:
         found = spelling.for_device_link([*archs.nvcc_flags(architectures), *options])
-        return [*found, "-Xfatbin=-compress-all", "--objdir-as-tempdir"]
+        return [*found, "-Xfatbin=-compress-all"]
 
     def defines(self, *, uses_aten: bool) -> list[str]:
         # torch's C headers declare their CUDA functions under this macro.
