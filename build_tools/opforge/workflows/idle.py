@@ -15,7 +15,7 @@ from opforge.base.errors import OpforgeError
 from opforge.base.log import Logger
 from opforge.inputs import programs, state
 from opforge.inputs.record import Record
-from opforge.inputs.watcher import Watcher
+from opforge.inputs.watcher import Watcher, is_installed
 
 
 class _NotIdleError(BaseException):
@@ -45,10 +45,17 @@ def watched(rebuild: Callable[[Context], object], context: Context) -> Record | 
         asked = [(state.STAMP, str(file)) for file in tool]
         for folder, command, own in watcher.programs:
             asked += programs.inputs_of(command, folder, context.environ, own) or ()
-        rows = [*watcher.rows.values(), *(state.describe(*item, context.environ) for item in asked)]
+        rows = [row for key, row in watcher.rows.items() if not _is_implied(*key, watcher)]
+        rows += [state.describe(*item, context.environ) for item in asked]
         if not any(map(state.is_unsettled, rows)):
             return Record("", rows, out=out.getvalue(), err=err.getvalue())
     return None
+
+
+def _is_implied(kind: str, path: str, watcher: Watcher) -> bool:
+    """Importing torch asks whether a thousand of its modules exist, which their stamps tell too."""
+    is_stamped = kind == state.PRESENCE and (state.STAMP, path) in watcher.rows
+    return is_stamped and is_installed(path) and os.path.isfile(path) and not os.path.islink(path)
 
 
 def _stop_before_work(event: str, subject: Any) -> None:

@@ -96,6 +96,16 @@ def test_the_link_to_a_src_layout_makes_nothing_stale(plain):
     assert "Up to date" in plain.opforge("rebuild", USE_CCACHE=0).output
 
 
+def test_a_no_op_notices_that_an_installed_file_is_gone(plain):
+    file = next(plain.python.parents[1].glob("lib/python*/site-packages")) / "bonus.txt"
+    file.write_text("1")
+    more = f"value += int(open('{file}').read()) if os.path.exists('{file}') else 20"
+    plain.edit("setup.py", "sources = ", f"{more}\nsources = ")
+    assert [answer_after(plain) for _ in range(3)] == ["102 2"] * 3
+    file.unlink()
+    assert answer_after(plain) == "121 21"
+
+
 def test_its_own_variables_arrive_unchanged_and_its_warnings_show(plain):
     more = (
         "print('seen', *map(os.getenv, ('DEBUG', 'USE_CUDA', 'MAX_JOBS'))); print('WARNING: slow')"
