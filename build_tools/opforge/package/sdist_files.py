@@ -3,7 +3,7 @@
 import fnmatch
 import os
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from opforge.base.context import Context, Environ
@@ -63,21 +63,27 @@ def chosen(
 
 
 def refuse_untracked(
-    root: Path, names: Collection[str], built: Collection[str], environ: Environ
+    root: Path,
+    names: Collection[str],
+    built: Collection[str],
+    include_dirs: Sequence[str],
+    environ: Environ,
 ) -> None:
     """For an sdist that another tool has filled. `built` has the sources and the packages."""
     present = {name for name in names if (root / name).is_file() and ".egg-info/" not in name}
     tracked, new = _ask_git(root, present, environ) or (present, present)
     own = {os.path.relpath(root / path, root) for path in ("setup.py", *built)}
-    harmless = present & own
+    harmless = tracked | (present & own)
     harmless |= {name for name in new if name.endswith(_OTHER_CODE) and _is_among(name, own)}
     harmless |= {name for pattern in _PACKAGING_FILES for name in fnmatch.filter(new, pattern)}
-    readers = tracked | harmless
-    while readers and (rest := present - tracked - harmless):
-        texts = (includes.read(f"{root}/{name}") for name in readers if name.endswith(_C_CODE))
-        wanted = {os.path.basename(i.name) for text in texts for i in includes.included_by(text)}
-        harmless |= (readers := {name for name in rest if os.path.basename(name) in wanted})
-    if doubtful := sorted(present - tracked - harmless):
+    waiting = [f"{root}/{name}" for name in harmless if name.endswith(_C_CODE)]
+    while waiting and present - harmless:
+        for item in includes.included_by(includes.read(file := waiting.pop())):
+            path = item.find(file, include_dirs)
+            if path and (name := os.path.relpath(path, root)) in present and name not in harmless:
+                harmless.add(name)
+                waiting.append(path)
+    if doubtful := sorted(present - harmless):
         raise ConfigError(
             f"the sdist would hold files that git does not track: {some(doubtful)}",
             fix="`git add --force` those that it is to publish; move the others away",

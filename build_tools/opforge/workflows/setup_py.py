@@ -155,10 +155,9 @@ def build_sdist(request: BuildRequest, out: Path, identity: "Identity", context:
             names = (name.partition("/")[2] for name in archive.getnames())
             found = [name for name in names if f"{root}/{name}" not in result.report.written]
         built = [path for _, path in result.description.packages]
-        built += (
-            path for item in result.description.extensions for path in item.get("sources", ())
-        )
-        sdist_files.refuse_untracked(root, found, built, context.environ)
+        built += (path for item in result.description.extensions for path in item["sources"])
+        folders = result.report.answer.get("include_dirs", [])
+        sdist_files.refuse_untracked(root, found, built, folders, context.environ)
         files.copy(made, out / made.name)
     return out / made.name
 

@@ -302,6 +302,24 @@ def test_its_sdist_takes_only_the_untracked_files_that_are_built(plain, tmp_path
         build_sdist(*arguments)
 
 
+def test_its_sdist_takes_an_untracked_header_only_from_where_it_is_included(plain, tmp_path):
+    plain.write("MANIFEST.in", "graft csrc\ngraft include\ngraft private")
+    plain.edit("setup.py", "setup(", 'setup(include_dirs=["include"],')
+    plain.write("csrc/new.c", '#include <string.h>\n#include "near.h"\n#include "lib/far.h"\n')
+    run("sh", "-c", "git init -q && git add .", cwd=plain.root)
+    plain.write("include/lib/far.h", '#include "farther.h"\n')
+    for name in ("csrc/near.h", "include/lib/farther.h"):
+        plain.write(name, "")
+    arguments = (BuildRequest(plain.root, plain.python, {}), tmp_path, Identity(), context())
+    assert build_sdist(*arguments).exists()
+
+    namesakes = ["csrc/far.h", "include/near.h", "private/near.h", "private/string.h"]
+    for name in namesakes:
+        plain.write(name, "")
+    with pytest.raises(ConfigError, match=f"git does not track: {', '.join(namesakes)}\n"):
+        build_sdist(*arguments)
+
+
 def test_a_torch_extension_is_pinned_and_follows_use_cuda(copy_project):
     legacy = copy_project("legacy")
     legacy.edit("setup.py", ', "-march=native"', "")

@@ -155,6 +155,14 @@ class Driver:
                 }
                 for extension in distribution.ext_modules
             ]
+            searched = [
+                f for item in (*distribution.ext_modules, builder) for f in item.include_dirs
+            ]
+            answer["include_dirs"] = [
+                os.path.abspath(folder)
+                for folder in searched
+                if isinstance(folder, (str, os.PathLike))
+            ]
         folder_of = distribution.get_command_obj("build_py")
         folder_of.package_dir = distribution.package_dir or {}
         for top in dict.fromkeys(name.partition(".")[0] for name in distribution.packages or ()):
