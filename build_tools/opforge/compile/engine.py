@@ -15,14 +15,11 @@ from opforge.project import named_folders
 from opforge.project.loading import with_sources
 
 
-def build(plan: BuildPlan, context: Context, *, explain: bool, timings: bool) -> BuildResult:
+def build(plan: BuildPlan, context: Context, *, explain: bool) -> BuildResult:
     plan, generated, rows = _prepared(plan, timeline := Timeline(), context, explain)
     project, passes = plan.project, Passes(plan, timeline, context, explain=explain)
     passes.run()
-    steps, cache = passes.steps_run, passes.cache_counts
-    steps["generate"] += generated
-    if timings:
-        _show_timings(plan, timeline, passes, context)
+    timeline.steps["generate"] += generated
     folder.publish_compile_commands(plan)
     outputs = {library.file: lists.output_of(library) for library in plan.libraries}
     for edge in edges.of(project):
@@ -31,25 +28,14 @@ def build(plan: BuildPlan, context: Context, *, explain: bool, timings: bool) ->
     return BuildResult(
         files=sibling_links.made_relative(plan, built | helper_libraries.find(plan), context),
         source_digests=digests_below(project, [*rows, *passes.rows]),
-        steps=steps,
-        cache=cache,
+        timeline=timeline,
     )
 
 
-def compile_shard(
-    plan: BuildPlan, shard: Shard, context: Context, *, explain: bool, timings: bool
-) -> BuildResult:
+def compile_shard(plan: BuildPlan, shard: Shard, context: Context, *, explain: bool) -> Timeline:
     plan, _, _ = _prepared(plan, timeline := Timeline(), context, explain)
-    (passes := Passes(plan, timeline, context, explain=explain)).run_for(shard)
-    if timings:
-        _show_timings(plan, timeline, passes, context)
-    return BuildResult({}, {}, passes.steps_run, passes.cache_counts)
-
-
-def _show_timings(plan: BuildPlan, timeline: Timeline, passes: Passes, context: Context) -> None:
-    from opforge.compile.timings import Timings
-
-    Timings(plan, timeline, passes.cache_counts).show(context.log)
+    Passes(plan, timeline, context, explain=explain).run_for(shard)
+    return timeline
 
 
 def _prepared(

@@ -3,13 +3,13 @@
 import os
 import threading
 import time
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from opforge.base.context import Context
 from opforge.compile.narration import Narrator
+from opforge.compile.timeline import Timeline
 from opforge.launcher import caches
 from opforge.launcher.settings import COLOUR, STARTED
 from opforge.plan.model import BuildPlan
@@ -19,7 +19,7 @@ _LONG_SECONDS = 2
 
 @contextmanager
 def attended(
-    plan: BuildPlan, narrator: Narrator, cache_counts: Counter[str], context: Context
+    plan: BuildPlan, narrator: Narrator, timeline: Timeline, context: Context
 ) -> Iterator[dict[str, str]]:
     """Yields variables for the launcher. Only sccache's counts are added: ccache's are recorded."""
     toolkit, cache = plan.toolchain.toolkit, plan.toolchain.cache_program or ""
@@ -31,7 +31,7 @@ def attended(
             variables[STARTED] = str(plan.build_dir / "started")
             stack.enter_context(_showing_the_longest(Path(variables[STARTED]), narrator))
         yield variables
-    cache_counts.update(caches.sccache_totals(cache, context.environ) - before)
+    timeline.cache.update(caches.sccache_totals(cache, context.environ) - before)
 
 
 @contextmanager

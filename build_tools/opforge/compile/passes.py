@@ -2,7 +2,6 @@
 
 import os
 import time
-from collections import Counter
 
 from opforge.base import files
 from opforge.base.context import Context
@@ -12,7 +11,7 @@ from opforge.compile.graph import Graph
 from opforge.compile.narration import Narrator
 from opforge.compile.records import StepRecords
 from opforge.compile.shards import Shard, longest_first
-from opforge.compile.steps import UNFINISHED, Reason, Step, StepKind
+from opforge.compile.steps import UNFINISHED, Reason, Step
 from opforge.compile.timeline import Timeline
 from opforge.inputs import state
 from opforge.inputs.record import Record
@@ -40,8 +39,6 @@ class Passes:
         self._settings = folder.launch_settings(plan)
         self._graph = Graph(plan, self._settings, context.environ)
         self._records = StepRecords(plan, self._settings, context.environ)
-        self.steps_run: Counter[StepKind] = Counter()
-        self.cache_counts: Counter[str] = Counter()
 
     @property
     def rows(self) -> set[state.Row]:
@@ -130,7 +127,7 @@ class Passes:
                 stale = records.stale(graph.steps, self._checker())
                 self._discard([item for item in stale if item[0].kind == "compile"])
             records.spare_touched(graph.steps)
-            with launching.attended(plan, self._narrator, self.cache_counts, self._context) as more:
+            with launching.attended(plan, self._narrator, self._timeline, self._context) as more:
                 self._build(self._targets(), started, self._context.with_variables(more))
         except BuildError as failure:
             return failure
@@ -181,8 +178,6 @@ class Passes:
             record, (start, end) = self._records.of(step), times[step.main_output]
             notes = record.notes if record else {}
             self._timeline.add(narrator.title(step), begun + start, begun + end, step, notes)
-            self.steps_run[step.kind] += 1
-            self.cache_counts.update(filter(None, [notes.get("cache")]))
             if notes.get("lost"):
                 context.log.warn(
                     f"{narrator.name(step.source)} will compile every time, because a file that "

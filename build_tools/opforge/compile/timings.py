@@ -3,7 +3,6 @@
 import html
 import os
 import string
-from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -22,8 +21,8 @@ _REMEDIES = {
 
 
 class Timings:
-    def __init__(self, plan: BuildPlan, timeline: Timeline, cache: Counter[str]) -> None:
-        self._plan, self._cache, self._total = plan, cache, timeline.seconds
+    def __init__(self, plan: BuildPlan, timeline: Timeline) -> None:
+        self._plan, self._cache, self._total = plan, timeline.cache, timeline.seconds
         self._spans = sorted(timeline.spans, key=lambda span: span.start)
         self._steps = [span for span in self._spans if span.step]
         self._critical = self._critical_path()

@@ -10,7 +10,6 @@ from opforge.base.context import Context
 from opforge.base.errors import BuildError
 from opforge.base.ownership import Remover
 from opforge.compile import folder, scripts
-from opforge.compile.result import BuildResult
 from opforge.compile.steps import Reason
 from opforge.inputs import state
 from opforge.inputs.record import Record
@@ -118,9 +117,6 @@ class SetupBuild:
     def link_members(self) -> Contents:
         """Those of the editable wheel that setuptools made."""
         return members_in(self._link)
-
-    def summary(self) -> str:
-        return BuildResult({}, {}, self.runner.steps_run, self.runner.cache_counts).summary()
 
     @property
     def command(self) -> str:

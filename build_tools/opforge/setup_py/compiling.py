@@ -23,7 +23,7 @@ from opforge.base import files, process
 from opforge.base.context import Context
 from opforge.compile import launching, programs, shards, steps
 from opforge.compile.narration import Narrator
-from opforge.compile.steps import UNFINISHED, Step, StepKind
+from opforge.compile.steps import UNFINISHED, Step
 from opforge.compile.timeline import Timeline
 from opforge.cxx import depfile
 from opforge.cxx.command import Command
@@ -62,7 +62,7 @@ class CompileService:
         self._early, self._early_runs = ThreadPoolExecutor(self._jobs), list[Future[None]]()
         self._failed_ahead: dict[str, Outcome] = {}
         self._compile_commands: dict[str, dict[str, str]] = {}
-        self._stale: set[str] = set()
+        self._stale, self._done = set[str](), 0
         self._times_served: Counter[str] = Counter()
         self.cmake = CMakeFolders(plan, settings, context)
         self.cmake_calls: list[dict[str, Any]] = []
@@ -83,8 +83,6 @@ class CompileService:
         self.delivered: set[str] = set()
         self.by_products: set[Path] = set()
         """What compilers wrote beside their outputs, such as the notes for coverage."""
-        self.steps_run: Counter[StepKind] = Counter()
-        self.cache_counts: Counter[str] = Counter()
 
     @contextmanager
     def serving(self) -> Iterator[str]:
@@ -101,9 +99,7 @@ class CompileService:
             tempfile.TemporaryDirectory(prefix="opforge-") as private,
             _short_path(private) as short,
             socketserver.ThreadingUnixStreamServer(f"{short}/socket", Handler) as server,
-            launching.attended(
-                self._plan, self._narrator, self.cache_counts, self._context
-            ) as more,
+            launching.attended(self._plan, self._narrator, self._timeline, self._context) as more,
         ):
             self._variables = {**more, programs.OWNER: str(folder)}
             threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
@@ -281,10 +277,8 @@ class CompileService:
         record = Record.load(self._settings.record_file(output))
         notes = record.notes if record else {}
         with self._turn:
-            self.steps_run[step.kind] += 1
-            self.cache_counts.update(filter(None, [notes.get("cache")]))
             self.lost += notes.get("lost", ())
-            done = self.steps_run.total()
+            done = self._done = self._done + 1
             if not self.problem:
                 self._narrator.end(f"{done}/{max(done, len(self._stale))}", step, shlex.join(words))
                 for line in messages.splitlines():

@@ -3,7 +3,6 @@
 import json
 import re
 import shlex
-from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -16,7 +15,6 @@ from opforge.compile import programs, scripts
 from opforge.compile.diagnosis import diagnose
 from opforge.compile.narration import Narrator
 from opforge.compile.shards import Shard
-from opforge.compile.steps import StepKind
 from opforge.compile.timeline import Timeline
 from opforge.inputs import state
 from opforge.inputs.programs import inputs_of_failure
@@ -80,8 +78,6 @@ class SetupRunner:
         self._before_compiling, self.machine = before_compiling, machine
         self._narrator, self.timeline = Narrator(plan, context.log, explain=explain), Timeline()
         self._corrections: set[str] = set()
-        self.steps_run: Counter[StepKind] = Counter()
-        self.cache_counts: Counter[str] = Counter()
         self._occupied: set[str] = set()  # the unusual folders that setup.py builds in
         self._is_wanted: Callable[[str], bool] | None = None
         self._builder = plan.project.builder
@@ -195,8 +191,6 @@ class SetupRunner:
             service.cmake.put_away(service.delivered)
             changed = scratch.restore(answer.get("used", ()), service.by_products)
         running.unlink()
-        self.steps_run += service.steps_run
-        self.cache_counts += service.cache_counts
         if service.problem:
             raise service.problem
         if occupied := {*answer.get("occupied", ())} - self._occupied:

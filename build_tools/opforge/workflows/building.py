@@ -13,6 +13,7 @@ from opforge.base.errors import ConfigError, MissingInputError, OpforgeError
 from opforge.base.locks import locked
 from opforge.base.log import Logger, size_text
 from opforge.base.versions import release_of
+from opforge.compile.timeline import Timeline
 from opforge.package.contents import Contents
 from opforge.plan import report
 from opforge.plan.abi import Abi
@@ -108,6 +109,13 @@ def write_wheel(
 def _torch_folder(abi: Abi, torch: str, variant: str) -> str:
     release = "".join(map(str, release_of(torch)))
     return f"torch{release}." * abi.uses_aten + re.sub(r"\W", "", variant)
+
+
+def show_timings(request: BuildRequest, plan: BuildPlan, timeline: Timeline, log: Logger) -> None:
+    if request.timings:
+        from opforge.compile.timings import Timings
+
+        Timings(plan, timeline).show(log)
 
 
 def report_wheel(wheel: Path, plan: BuildPlan, work: str, started: float, log: Logger) -> None:

@@ -52,7 +52,7 @@ def in_place(request: BuildRequest, context: Context) -> Iterator[InPlace]:
         built, placed = _build_in_place(plan, request, context)
         pack_link = partial(_pack_link, plan, version, context=context)
         yield InPlace(
-            plan, built.summary(placed), editable.path_file_text(plan, version), pack_link
+            plan, built.timeline.summary(placed), editable.path_file_text(plan, version), pack_link
         )
 
 
@@ -97,16 +97,15 @@ def build_wheel(
         wheel = building.write_wheel(plan, members, tags, folder, context)
         if "dependencies" in project.document["project"] or project.settings.protos:
             resolvers.warn_of_static_lists(project, metadata.requirements, context.log)
-    building.report_wheel(wheel, plan, built.summary(), started, context.log)
+    building.report_wheel(wheel, plan, built.timeline.summary(), started, context.log)
     return wheel
 
 
 def compile_shard(request: BuildRequest, shard: Shard, context: Context) -> str:
     with _planned_build(request, "wheel", context) as plan:
-        explain, timings = request.explain, request.timings
-        return engine.compile_shard(
-            plan, shard, context, explain=explain, timings=timings
-        ).summary()
+        timeline = engine.compile_shard(plan, shard, context, explain=request.explain)
+        building.show_timings(request, plan, timeline, context.log)
+        return timeline.summary()
 
 
 def write_metadata(
@@ -209,7 +208,8 @@ def _compile(plan: BuildPlan, request: BuildRequest, context: Context) -> BuildR
             return Findings({}, [ops_yaml])
 
         ProbeCache(project.build_root).get((ops_yaml, plan.abi), check)
-    built = engine.build(plan, context, explain=request.explain, timings=request.timings)
+    built = engine.build(plan, context, explain=request.explain)
+    building.show_timings(request, plan, built.timeline, context.log)
     if project.settings.cmake:
         from opforge.compile.cmake.checks import refuse_empty_libraries
 

@@ -60,18 +60,15 @@ def in_place(request: BuildRequest, context: Context) -> Iterator[InPlace]:
                 n for n in read if f"{plan.project.root}/{n}" not in result.report.written
             ]
             files.save_state(plan.project.state_root / _LAST_BUILT, _FORMAT, known)
-        _show_timings(request, plan, build, context)
+        building.show_timings(request, plan, build.runner.timeline, context.log)
         members = build.link_members()
         listing = (
             files.content(file) for name, file in members.items() if name.endswith("/RECORD")
         )
         pointer = editable.banner(*listing, *_requirements(plan))
         earlier_link = editable.installed_files(plan) if result else []
-        work = (
-            ", ".join(filter(None, [f"{plan.project.builder} ran", build.summary()]))
-            if result
-            else ""
-        )
+        done = [f"{plan.project.builder} ran", build.runner.timeline.summary()] if result else []
+        work = ", ".join(filter(None, done))
         yield InPlace(
             plan, work, pointer, partial(_pack_link, plan, members, pointer, context=context)
         )
@@ -97,7 +94,7 @@ def build_wheel(
         building.wheel_folder(first_plan, out)
         result = build.run()
         announce(plan := planning.completed(first_plan, result.description))
-        _show_timings(request, plan, build, context)
+        building.show_timings(request, plan, build.runner.timeline, context.log)
         members = result.members
         # setup.py may have moved a library, or have had another tool link it.
         unseen = _unseen_libraries(plan, result.description.extensions)
@@ -116,15 +113,15 @@ def build_wheel(
         resolvers.refuse_uninstallable(members, tags, plan.target)
         wheel = building.write_wheel(plan, members, tags, building.wheel_folder(plan, out), context)
         files.remove(result.out)
-    building.report_wheel(wheel, plan, build.summary(), started, context.log)
+    building.report_wheel(wheel, plan, build.runner.timeline.summary(), started, context.log)
     return wheel
 
 
 def compile_shard(request: BuildRequest, shard: Shard, context: Context) -> str:
     with _started(request, "wheel", context) as (build, plan, _):
         build.runner.compile_shard(shard, build.description())
-        _show_timings(request, plan, build, context)
-    return build.summary()
+        building.show_timings(request, plan, build.runner.timeline, context.log)
+    return build.runner.timeline.summary()
 
 
 def write_metadata(
@@ -237,15 +234,6 @@ def _move_records_out_of_the_tree(project: Project, context: Context) -> None:
             files.copy(file, project.state_root / file.name)
         unused = [*leftovers.caches(inside), *leftovers.state(inside)]
         Remover(project.root, context.environ).remove(unused)
-
-
-def _show_timings(
-    request: BuildRequest, plan: BuildPlan, build: SetupBuild, context: Context
-) -> None:
-    if request.timings:
-        from opforge.compile.timings import Timings
-
-        Timings(plan, build.runner.timeline, build.runner.cache_counts).show(context.log)
 
 
 def _pack_link(
