@@ -22,7 +22,7 @@ def record_of(folder, code):
 
 
 def reason(record):
-    return scripts.reason_to_run(record, "key", os.environ)
+    return scripts.reason_to_run(record, "key", state.Checker(os.environ))
 
 
 def shell(folder, text):

@@ -56,7 +56,7 @@ class _Generator:
         self._key = state.fingerprint(self.command, self._declared)
 
     def reason_to_run(self) -> Reason | None:
-        return scripts.reason_to_run(self.record, self._key, self._environ)
+        return scripts.reason_to_run(self.record, self._key, state.Checker(self._environ))
 
     def discard(self) -> None:
         """What comes out the same compiles nothing, because content decides that."""

@@ -47,14 +47,14 @@ class ScriptReport:
         return os.path.isdir(path) and any(name.startswith(f"{path}/") for name in self.written)
 
 
-def reason_to_run(record: Record | None, key: str, environ: Environ) -> Reason | None:
+def reason_to_run(record: Record | None, key: str, checker: state.Checker) -> Reason | None:
     if record is None:
         return Reason("it has no finished result yet")
     if record.key != key:
         return Reason("its command changed")
     if started := record.notes["programs"]:
         return Reason(f"it runs `{started[0]:.60}`, whose inputs cannot be known")
-    changed = state.Checker(environ).changes(record.rows)
+    changed = checker.changes(record.rows)
     return Reason("changed", changed[0]) if changed else None
 
 

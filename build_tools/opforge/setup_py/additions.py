@@ -26,9 +26,12 @@ def links_torch(command: Command) -> bool:
     return any(map(_OF_TORCH.fullmatch, command.words))
 
 
-def corrected(call: CompilerCall, toolchain: Toolchain, origin: str) -> tuple[Command, list[str]]:
+def corrected(written: list[str], toolchain: Toolchain, origin: str) -> tuple[Command, list[str]]:
     """With a sentence for each change."""
-    command, headers = call.command, os.path.realpath(f"{toolchain.target.torch.prefix}/include")
+    command, headers = (
+        Command(written),
+        os.path.realpath(f"{toolchain.target.torch.prefix}/include"),
+    )
     sees_torch = headers in map(os.path.realpath, command.values("-I", "-isystem"))
     is_stable = re.search("TORCH_(TARGET_VERSION|STABLE_ONLY)", " ".join(command.values("-D")))
     words, notes = corrections.corrected(

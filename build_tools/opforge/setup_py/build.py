@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
 
 from opforge.base import files, ownership
@@ -39,7 +40,7 @@ class SetupBuild:
         explain: bool,
     ) -> None:
         """`plan` comes from `planning.before_running`."""
-        self._plan, self._announce, self._context, self._explain = plan, announce, context, explain
+        self.plan, self.announce, self._context, self._explain = plan, announce, context, explain
         project, self._has_announced = plan.project, False
         settings = folder.launch_settings(plan)._replace(torch=plan.target.torch.prefix)
         folder.mark_as_used(plan.build_dir)
@@ -73,10 +74,10 @@ class SetupBuild:
         expected = self._same_as_last_time()
         for _ in range(_MOST_RUNS):
             if self._explain and reason:
-                name = reason.path.removeprefix(f"{self._plan.project.root}/")
-                log.say(f"  run {self._plan.project.builder}: {f'{name} {reason.text}'.strip()}")
+                name = reason.path.removeprefix(f"{self.plan.project.root}/")
+                log.say(f"  run {self.plan.project.builder}: {f'{name} {reason.text}'.strip()}")
             else:
-                log.progress(f"run {self._plan.project.builder}")
+                log.progress(f"run {self.plan.project.builder}")
             try:
                 result = self.runner.run(self.command, expected=expected)
             finally:
@@ -84,7 +85,7 @@ class SetupBuild:
             result.report.written |= published
             record = result.report.as_record("", [])
             environ = self.runner.environ(self.runner.machine)
-            edited = scripts.changed_meanwhile(record, self._plan.project.root, environ)
+            edited = scripts.changed_meanwhile(record, self.plan.project.root, environ)
             if edited is None:
                 return result
             reason, expected = Reason("changed during the build", edited), None
@@ -120,39 +121,44 @@ class SetupBuild:
 
     @property
     def command(self) -> str:
-        return COMMANDS[self._plan.purpose]
+        return COMMANDS[self.plan.purpose]
 
     def _reason_to_run(self) -> Reason | None:
         runner, record, usual = self.runner, self._record, self.runner.machine
-        if self._plan.purpose == "wheel" or self._plan.choices.requested(flags.RERUN_SETUP):
+        if self.plan.purpose == "wheel" or self.plan.choices.requested(flags.RERUN_SETUP):
             return Reason("it was asked for")
         # It took a run to learn that this setup.py needs them so.
         if record and record.key == self._key and record.notes["at_zero"] and usual.is_without_gpus:
             runner.machine = usual.with_switches_at_zero()
-        reason = scripts.reason_to_run(record, self._key, runner.environ(runner.machine))
+        reason = scripts.reason_to_run(record, self._key, self._checker)
         if reason and reason.path.endswith(".py"):
             runner.machine = usual
         return reason
 
     def _same_as_last_time(self) -> Description | None:
         """The last run, if only sources and headers have changed since, and it wrote none."""
-        record, environ = self._record, self.runner.environ(self.runner.machine)
+        record = self._record
         is_usable = record and record.key == self._key and not record.notes.get("writes_code", True)
-        if record and is_usable and self._plan.purpose == "rebuild":
-            changed = state.Checker(environ).changes(record.rows)
+        if record and is_usable and self.plan.purpose == "rebuild":
+            changed = self._checker.changes(record.rows)
             if changed and all(p.endswith(_CODE) for p in changed):
                 return Description.of(record.notes["description"])
         return None
 
+    @cached_property
+    def _checker(self) -> state.Checker:
+        """For the record of the last run, before setup.py runs again."""
+        return state.Checker(self.runner.environ(self.runner.machine))
+
     def _before_compiling(self, so_far: Description) -> None:
         if not self._has_announced and any(item.name for item in so_far.built()):
             self._has_announced = True
-            self._announce(planning.completed(self._plan, so_far, is_whole=False))
+            self.announce(planning.completed(self.plan, so_far, is_whole=False))
 
     def _publish_compile_commands(self) -> set[str]:
         """Returns the paths that this may have changed."""
-        listed = self._plan.build_dir / "compile_commands.json"
-        file = self._plan.project.root / "build" / listed.name
+        listed = self.plan.build_dir / "compile_commands.json"
+        file = self.plan.project.root / "build" / listed.name
         is_new_folder = not file.parent.exists()
         if listed.exists():
             ownership.offer(file, listed.read_bytes())

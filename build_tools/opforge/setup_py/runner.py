@@ -3,7 +3,7 @@
 import json
 import re
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,6 +16,7 @@ from opforge.compile.diagnosis import diagnose
 from opforge.compile.narration import Narrator
 from opforge.compile.shards import Shard
 from opforge.compile.timeline import Timeline
+from opforge.cxx.command import Command
 from opforge.inputs import state
 from opforge.inputs.programs import inputs_of_failure
 from opforge.launcher import aten
@@ -125,10 +126,8 @@ class SetupRunner:
             may_turn_off = self.machine.is_without_gpus and at_zero != self.machine
             try:
                 if result := run():
-                    calls = self._prepare([*result.description.calls], is_final=True)
-                    sent = zip(result.description.calls, calls, strict=True)
-                    widened = tuple(old | {"words": new.command.words} for old, new in sent)
-                    return result._replace(description=result.description._replace(calls=widened))
+                    calls = self._put_right(result.description.calls)
+                    return result._replace(description=result.description._replace(calls=calls))
             except SecondOpinionNeededError:
                 self._learn_what_follows_the_gpu()
             except (_WantsGpuError, SetupFailedError) as problem:
@@ -148,8 +147,7 @@ class SetupRunner:
         beside_another, other = self.machine.with_gpu(self._widening.wanted[0]), None
         with suppress(SetupFailedError):
             other = self._run_on_a_copy(COMMANDS[self._plan.purpose], beside_another)
-        calls = map(self._corrected, map(CompilerCall.of, other.description.calls if other else ()))
-        self._widening.learn(call.command for call in calls)
+        self._widening.learn(map(self._corrected, other.description.calls if other else ()))
 
     def _run_once(
         self, command: str, only_metadata: bool, expected: Description | None
@@ -315,26 +313,27 @@ class SetupRunner:
         environ |= variables.defaults(self._plan, environ)
         return self._settings.environ_for_records(environ | {programs.OWNER: self._settings.folder})
 
-    def _prepare(self, sent: list[dict[str, Any]], is_final: bool = False) -> list[CompilerCall]:
-        """With `is_final`, the calls have been made, and only their architectures are put right."""
-        calls = [self._corrected(CompilerCall.of(item)) for item in sent]
-        for_gpus = {call.command.language for call in calls if call.command.source} & {"cu", "hip"}
+    def _prepare(self, sent: list[dict[str, Any]]) -> list[CompilerCall]:
+        calls = self._put_right(sent)
+        self._before_compiling(Description(calls=calls))
+        return additions.applied_to([*map(CompilerCall.of, calls)], self._plan)
+
+    def _put_right(self, sent: Sequence[dict[str, Any]]) -> tuple[dict[str, Any], ...]:
+        """The driver's calls, with outdated options corrected and all the wanted architectures."""
+        commands = [self._corrected(item) for item in sent]
+        for_gpus = {command.language for command in commands if command.source} & {"cu", "hip"}
         if for_gpus and self.machine.is_without_gpus:
             raise _WantsGpuError("USE_CUDA" if "cu" in for_gpus else "USE_ROCM")
-        if widening := self._widening:
-            calls = [call._replace(command=widening.applied_to(call.command)) for call in calls]
-        if is_final:
-            return calls
-        widened = (old | {"words": new.command.words} for old, new in zip(sent, calls, strict=True))
-        self._before_compiling(Description(calls=tuple(widened)))
-        return additions.applied_to(calls, self._plan)
+        if self._widening:
+            commands = [*map(self._widening.applied_to, commands)]
+        return tuple(old | {"words": new.words} for old, new in zip(sent, commands, strict=True))
 
-    def _corrected(self, call: CompilerCall) -> CompilerCall:
-        command, notes = additions.corrected(call, self._plan.toolchain, self._builder)
+    def _corrected(self, sent: dict[str, Any]) -> Command:
+        command, notes = additions.corrected(sent["words"], self._plan.toolchain, self._builder)
         for note in sorted({*notes} - self._corrections):
             self._corrections.add(note)
             self._context.log.warn(note)
-        return call._replace(command=command)
+        return command
 
     def _failure(self, output: list[str], service: CompileService | None = None) -> BuildError:
         is_last = service and (service.has_last_call_failed or service.has_passed_over)

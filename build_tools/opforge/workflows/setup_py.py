@@ -41,17 +41,16 @@ _LAST_BUILT, _FORMAT = "setup-py.json", 1
 
 
 def plan(request: BuildRequest, context: Context) -> BuildPlan:
-    with _started(request, "rebuild", context._replace(log=context.log.aside())) as started:
-        build, first_plan, _ = started
-        return planning.completed(first_plan, build.description())
+    with _started(request, "rebuild", context._replace(log=context.log.aside())) as build:
+        return planning.completed(build.plan, build.description())
 
 
 @contextmanager
 def in_place(request: BuildRequest, context: Context) -> Iterator[InPlace]:
-    with _started(request, "rebuild", context) as (build, first_plan, announce):
+    with _started(request, "rebuild", context) as build:
         result = build.run() if build.reason else None
-        plan = planning.completed(first_plan, result.description if result else build.description())
-        announce(plan)
+        plan = planning.completed(build.plan, result.description if result else build.description())
+        build.announce(plan)
         if result:
             build.keep_in_place(plan, result)
             read = digests_below(plan.project, result.report.rows).keys()
@@ -90,10 +89,10 @@ def build_wheel(
             fix=f"{natively}run `opforge migrate` and build on the stable ABI",
         )
     started = time.monotonic()
-    with _started(request, "wheel", context) as (build, first_plan, announce):
-        building.wheel_folder(first_plan, out)
+    with _started(request, "wheel", context) as build:
+        building.wheel_folder(build.plan, out)
         result = build.run()
-        announce(plan := planning.completed(first_plan, result.description))
+        build.announce(plan := planning.completed(build.plan, result.description))
         building.show_timings(request, plan, build.runner.timeline, context.log)
         members = result.members
         # setup.py may have moved a library, or have had another tool link it.
@@ -118,9 +117,9 @@ def build_wheel(
 
 
 def compile_shard(request: BuildRequest, shard: Shard, context: Context) -> str:
-    with _started(request, "wheel", context) as (build, plan, _):
+    with _started(request, "wheel", context) as build:
         build.runner.compile_shard(shard, build.description())
-        building.show_timings(request, plan, build.runner.timeline, context.log)
+        building.show_timings(request, build.plan, build.runner.timeline, context.log)
     return build.runner.timeline.summary()
 
 
@@ -129,15 +128,15 @@ def write_metadata(
 ) -> Path:
     from opforge.package import dist_info, resolvers
 
-    with _started(request, purpose, context) as (build, first_plan, _):
+    with _started(request, purpose, context) as build:
         result = build.runner.run(build.command, only_metadata=True)
         found = result.description
         if not result.report.answer.get("is_described"):
             with suppress(SetupFailedError):  # its extensions then count as tied to this torch
                 found = build.description()
-        needed = _requirements(planning.completed(first_plan, found))
+        needed = _requirements(planning.completed(build.plan, found))
         members = dist_info.rewritten(dist_info.only(result.members), identity, needed)
-        resolvers.refuse_uninstallable(members, "py3-none-any", first_plan.target)  # no tags yet
+        resolvers.refuse_uninstallable(members, "py3-none-any", build.plan.target)  # no tags yet
         return dist_info.write(members, out)
 
 
@@ -146,8 +145,8 @@ def build_sdist(request: BuildRequest, out: Path, identity: "Identity", context:
 
     from opforge.package import sdist_files
 
-    with _started(request, "wheel", context) as (build, plan, _):
-        result, root = build.runner.run("sdist"), plan.project.root
+    with _started(request, "wheel", context) as build:
+        result, root = build.runner.run("sdist"), build.plan.project.root
         with tarfile.open(made := only_file(result.out, "an sdist")) as archive:
             names = (name.partition("/")[2] for name in archive.getnames())
             found = [name for name in names if f"{root}/{name}" not in result.report.written]
@@ -170,7 +169,7 @@ def for_release(project: Project, is_nightly: bool, context: Context) -> tuple[P
             fix="have it compute a .dev version and leave out --nightly, or migrate",
         )
     if project.builder == SCIKIT_BUILD:
-        with _started(BuildRequest(project.root, None, {}), "wheel", context) as (build, _, _):
+        with _started(BuildRequest(project.root, None, {}), "wheel", context) as build:
             sdist = only_file(build.runner.run("sdist").out, "an sdist")
             return outline.of_sdist(project, sdist, build.runner.asked_for)
     target = target_choice.target_installing_if_needed(project, None, context, ProbeCache())
@@ -208,9 +207,7 @@ class _Announcer:
 
 
 @contextmanager
-def _started(
-    request: BuildRequest, purpose: Purpose, context: Context
-) -> Iterator[tuple[SetupBuild, BuildPlan, _Announcer]]:
+def _started(request: BuildRequest, purpose: Purpose, context: Context) -> Iterator[SetupBuild]:
     """Holds the project's lock until the block ends."""
     with building.locked_project(request, "rebuild", context) as project:  # setup.py writes there
         _move_records_out_of_the_tree(project, context)
@@ -222,8 +219,7 @@ def _started(
             target = target_choice.target_installing_if_needed(project, target, context, cache)
         project = with_chosen_abi(project, choices)
         plan = planning.before_running(project, choices, target, purpose, context.environ)
-        announce = _Announcer(context)
-        yield SetupBuild(plan, announce, context, explain=request.explain), plan, announce
+        yield SetupBuild(plan, _Announcer(context), context, explain=request.explain)
 
 
 def _move_records_out_of_the_tree(project: Project, context: Context) -> None:

@@ -126,9 +126,13 @@ class Driver:
 
     def _describe(self, distribution: Any) -> None:
         """A bdist_wheel of the project's own may download a wheel, so it does not run."""
+        if any(extension.sources for extension in distribution.ext_modules or ()):
+            self._build(distribution.run_command, "build_ext")
+
+    def _build(self, function: Any, argument: object) -> None:
+        """Runs a part of the build until its extensions are described."""
         try:
-            if any(extension.sources for extension in distribution.ext_modules or ()):
-                distribution.run_command("build_ext")
+            function(argument)
         except Described:
             pass
         except (Exception, SystemExit):

@@ -17,7 +17,7 @@ from opforge.cxx.command import Command
 from opforge.inputs import state
 from opforge.inputs.watcher import is_called_by_project, is_project_code
 from opforge.setup_py.driver import pretence
-from opforge.setup_py.driver.interception import Described, Interception, Outcome, wrap
+from opforge.setup_py.driver.interception import Interception, Outcome, wrap
 from opforge.setup_py.driver.main import Driver
 
 TOOLKIT_FILE = b"This file stands for one of the CUDA toolkit.\n"
@@ -123,15 +123,6 @@ class SimulatedDriver(Driver):
         with self.watcher.paused():
             self._note_losses(distribution, own_code)
             self._note_contents(distribution)
-
-    def _build(self, function: Any, argument: object) -> None:
-        try:
-            function(argument)
-        except Described:
-            pass
-        except (Exception, SystemExit):
-            if not self.interception.has_skipped:  # otherwise it misses what was not built
-                raise
 
     def _copy_unless_linked(self, original: Any, *arguments: Any, **options: Any) -> Any:
         """A link in the project's copy may stand for a large file."""
