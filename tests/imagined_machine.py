@@ -4,9 +4,10 @@ from harness import context
 from opforge.plan.planning import make_plan
 from opforge.project import flags
 from opforge.project.loading import load
-from opforge.toolchain import accelerators, platforms
+from opforge.toolchain import accelerators
 from opforge.toolchain.accelerators.interface import GpuLibraries, Toolkit
 from opforge.toolchain.compiler import Compiler
+from opforge.toolchain.platforms.linux import Linux
 from opforge.toolchain.resources import Resources
 from opforge.toolchain.survey import Toolchain
 from opforge.toolchain.target import Python, Target, Torch
@@ -36,14 +37,13 @@ def plan_for(
     project, purpose="rebuild", *, given=None, machine="x86_64", target_torch=None, **parts
 ):
     """`given` holds flags, and `parts` replace fields of the toolchain."""
-    platform = platforms.of_python(f"linux-{machine}", machine)
+    platform = Linux(f"linux-{machine}", machine)
     toolkit = parts.get("toolkit")
     automatic = {
         item.flag: flags.Switch(toolkit is not None and toolkit.accelerator is item, "imagined")
         for item in accelerators.ALL
     }
     toolchain = Toolchain(
-        host=platforms.host(),
         target=Target(PYTHON, target_torch or torch(), platform, "imagined"),
         cxx=GCC,
         cc=None,

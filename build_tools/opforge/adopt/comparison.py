@@ -22,7 +22,7 @@ from opforge.project.model import Project
 from opforge.setup_py.simulation.setup_run import SetupFailure, SetupRun
 from opforge.setup_py.simulation.simulator import TOOLKIT_AS_SHOWN
 from opforge.setup_py.simulation.world import PRETENDED, USUAL_GPU, World
-from opforge.toolchain import accelerators, compiler, platforms
+from opforge.toolchain import accelerators, compiler
 from opforge.toolchain.accelerators.cuda import Cuda
 from opforge.toolchain.accelerators.interface import GpuLibraries, Toolkit
 from opforge.toolchain.resources import Resources
@@ -158,7 +158,6 @@ class Comparison(NamedTuple):
         versions = {cuda.torch_version_name: world.version} if toolkit else {}
         gcc = compiler.ABSENT._replace(family="gcc")
         toolchain = Toolchain(
-            host=platforms.host(),
             target=target._replace(torch=target.torch._replace(build_versions=versions)),
             cxx=gcc,
             cc=gcc,

@@ -9,10 +9,9 @@ from opforge.base.log import Logger
 from opforge.base.redaction import without_login
 
 
-def requirement(extras: str = "") -> str:
-    name = f"opforge[{extras}]" if extras else "opforge"
+def requirement() -> str:
     url = _url()
-    return f"{name} @ {url}" if url else f"{name}=={opforge.__version__}"
+    return f"opforge @ {url}" if url else f"opforge=={opforge.__version__}"
 
 
 def warn_if_local(log: Logger) -> None:

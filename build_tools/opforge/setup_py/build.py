@@ -45,7 +45,6 @@ class SetupBuild:
         settings = folder.launch_settings(plan)._replace(torch=plan.target.torch.prefix)
         folder.mark_as_used(plan.build_dir)
         settings.save()
-        self._settings = settings
         folder.link_aten_headers(plan, context.environ)
         seen = machine.describe(
             project, plan.choices, plan.toolchain, plan.purpose, context.environ

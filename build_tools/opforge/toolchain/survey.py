@@ -10,10 +10,9 @@ from opforge.cxx.command import CACHE_PROGRAMS
 from opforge.inputs.probe_cache import ProbeCache
 from opforge.project.flags import Choices, Switch
 from opforge.project.model import Project
-from opforge.toolchain import accelerators, compiler, packages, platforms, resources
+from opforge.toolchain import accelerators, compiler, packages, resources
 from opforge.toolchain.accelerators.interface import Accelerator, GpuLibraries, Toolkit
 from opforge.toolchain.compiler import Compiler
-from opforge.toolchain.platforms.interface import Platform
 from opforge.toolchain.resources import Resources
 from opforge.toolchain.target import Target
 
@@ -35,7 +34,6 @@ class Compilers(NamedTuple):
 
 
 class Toolchain(NamedTuple):
-    host: Platform
     target: Target
     cxx: Compiler
     cc: Compiler | None
@@ -110,7 +108,6 @@ def survey(
             automatic[accelerator.flag] = Switch(False, problem.message)
     compiler_cache = _find_compiler_cache(choices.requested("USE_CCACHE"), environ)
     return Toolchain(
-        host=platforms.host(),
         target=target,
         cxx=compilers.cxx,
         cc=compilers.cc,

@@ -14,8 +14,8 @@ from opforge.base.context import Environ
 from opforge.base.errors import ConfigError
 from opforge.base.versions import release_of
 from opforge.inputs.probe_cache import Findings, ProbeCache
-from opforge.toolchain import platforms
 from opforge.toolchain.platforms.interface import Platform
+from opforge.toolchain.platforms.linux import Linux
 
 
 class Torch(NamedTuple):
@@ -129,7 +129,7 @@ def not_yet_installed(executable: Path, origin: str, environ: Environ) -> Target
 
 def _target(answer: dict[str, Any], torch: Torch, origin: str) -> Target:
     python = Python(*(answer[name] for name in Python._fields))
-    return Target(python, torch, platforms.of_python(answer["platform"], answer["machine"]), origin)
+    return Target(python, torch, Linux(answer["platform"], answer["machine"]), origin)
 
 
 def _describe(executable: str, environ: Environ) -> Findings:

@@ -140,7 +140,8 @@ def smoke(
         _install(wheel, target, environment, context)
         site, version = environment.site_packages, target.torch.version
         isolation.link_neighbours(wheel.binaries, target, site)
-        faults.require_loadable(wheel.binaries, isolation.load_site(target, site), _WOULD_NOT_LOAD)
+        load_site = isolation.load_site(target, site)
+        faults.require_none(faults.of_loading(wheel.binaries, load_site), _WOULD_NOT_LOAD)
         inside = context._replace(environ=isolation.variables(environment.python, context.environ))
         command: process.Command = [*emulator, environment.python]
         installed = _Installed(command, site, Path(scratch), version, inside)
@@ -173,7 +174,7 @@ def smoke_emulated(
             environment.install([*_keeping_torch(version, environment.folder), *wanted])
         environment.install(["--no-deps", str(wheel.path.resolve())])
         load_site = faults.LoadSite([str(site_packages), str(environment.shared)])
-        faults.require_loadable(wheel.binaries, load_site, _WOULD_NOT_LOAD)
+        faults.require_none(faults.of_loading(wheel.binaries, load_site), _WOULD_NOT_LOAD)
         inside = context._replace(environ=environment.variables)
         command: process.Command = [*environment.emulator, environment.python]
         installed = _Installed(command, site_packages, Path(scratch), version, inside)

@@ -64,7 +64,7 @@ class _Binutils:
     """Those that belong to the plan's compiler."""
 
     def __init__(self, plan: BuildPlan, environ: Environ) -> None:
-        self._plan, self._compiler, self._environ = plan, plan.toolchain.cxx.command, environ
+        self._compiler, self._environ = plan.toolchain.cxx.command, environ
 
     def wide_functions_run_at_load(self, objects: Sequence[str]) -> list[str]:
         """A library that exports nothing keeps only its initializers, and what those reach."""

@@ -43,11 +43,6 @@ def host() -> Linux:
     return Linux(f"linux-{machine}", machine)
 
 
-def of_python(name: str, machine: str) -> Platform:
-    """From a Python's `sysconfig.get_platform()` and `platform.machine()`."""
-    return Linux(name, machine)
-
-
 def named(name: str) -> Platform | None:
     """Looks up a platform. None for `ANY`."""
     known = {platform.name: platform for platform in (*ALL, host())} | {ANY: None}

@@ -34,10 +34,6 @@ def of_loading(wheel: WheelBinaries, site: LoadSite) -> list[Fault]:
     return [*found, *executable_stacks(wheel)]
 
 
-def require_loadable(wheel: WheelBinaries, site: LoadSite, failure: str) -> None:
-    require_none(of_loading(wheel, site), failure)
-
-
 def require_none(faults: list[Fault], failure: str) -> None:
     if faults:
         raise BuildError(failure, *(fault.text for fault in faults), fix=fixes_of(faults))

@@ -7,6 +7,7 @@ from opforge.base import defaults
 from opforge.base.errors import ConfigError, near_match
 from opforge.base.versions import release_of
 from opforge.cxx.command import ARCHITECTURE_OPTIONS, CompilerArgument, words_of
+from opforge.runtime.gpus import runs_on
 from opforge.toolchain.accelerators.interface import Toolkit
 
 _GENERATIONS = {
@@ -43,9 +44,9 @@ def fit(own: Sequence[str], wanted: Sequence[str], toolkit: Toolkit) -> tuple[st
     possible = [arch for arch in own if arch.removesuffix(PTX) in supported]
     chosen = set()
     families = [arch.removesuffix(PTX) for arch in wanted if "f" in arch]
-    members = [arch for arch in supported if any(_runs_on(f, release_of(arch)) for f in families)]
+    members = [arch for arch in supported if any(runs_on(f, release_of(arch)) for f in families)]
     for gpu in map(release_of, (*wanted, *members)):
-        running = [arch for arch in possible if _runs_on(arch, gpu)]
+        running = [arch for arch in possible if runs_on(arch, gpu)]
         chosen |= {arch for arch in running if release_of(arch) == max(map(release_of, running))}
     return tuple(ordered(chosen))
 
@@ -70,13 +71,6 @@ def without_dropped(
         return words_of(items), []
     ptx = nvcc_flags([ordered(toolkit.architectures)[0] + PTX])[1:] if had_ptx else []
     return [*words_of(kept), *ptx], ordered({*dropped})
-
-
-def _runs_on(arch: str, gpu: tuple[int, ...]) -> bool:
-    built = release_of(arch)
-    if "a" in arch:
-        return gpu == built
-    return gpu >= built and (gpu[0] == built[0] or (arch.endswith(PTX) and "f" not in arch))
 
 
 def read(text: str, where: str, every: tuple[str, ...]) -> tuple[str, ...]:
