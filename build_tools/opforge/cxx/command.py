@@ -26,6 +26,7 @@ _ALIASES = {
     "--system-include": "-isystem",
     "--pre-include": "-include",
     "--define-macro": "-D",
+    "--undefine-macro": "-U",
     "--library-path": "-L",
     "--output-file": "-o",
     "--dependency-output": "-MF",

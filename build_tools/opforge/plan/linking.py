@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from opforge.cxx import flag_paths
+from opforge.cxx.command import arguments
 from opforge.plan.abi import Abi
 from opforge.plan.external import ExternalFolders
 from opforge.plan.model import Linking, PackageFolder
@@ -19,7 +20,6 @@ _ALSO_FOR_LINKS = re.compile(
     r"-[fmOg].*|-pg?|-pthread|--?coverage|-static-lib.+|-[BL].+|-Wl,.+"
     r"|--?(stdlib|rtlib|sysroot|specs|target|gcc-toolchain|gcc-install-dir|param)=.+"
 )
-_PASSES_THE_NEXT_WORD = re.compile(r"-X\w+|-mllvm")
 _WITH_THE_NEXT_WORD = ("-B", "-L", "-Xlinker", "--param", "--sysroot", "-target")
 # In a link, these add code that changes the rounding of the whole process that loads the library.
 _CHANGES_ROUNDING = re.compile(r"-ffast-math|-funsafe-math-optimizations|-mdaz-ftz|-mpc\d\d")
@@ -121,14 +121,10 @@ class Linker(NamedTuple):
 
 def _also_for_links(words: Iterable[str]) -> Iterator[str]:
     """Without -fopenmp, since the runtime is chosen apart."""
-    remaining = iter(words)
-    for word in remaining:
-        if word in _WITH_THE_NEXT_WORD:
-            yield from (word, next(remaining, ""))
-        elif _PASSES_THE_NEXT_WORD.fullmatch(word):
-            next(remaining, "")
-        elif _ALSO_FOR_LINKS.fullmatch(word) and word != "-fopenmp":
-            yield word
+    for first, *value in (item.words for item in arguments(words)):
+        is_wanted = first in _WITH_THE_NEXT_WORD if value else _ALSO_FOR_LINKS.fullmatch(first)
+        if is_wanted and first != "-fopenmp":
+            yield from (first, *value)
 
 
 def without_fast_math(words: Iterable[str]) -> list[str]:

@@ -3,10 +3,9 @@
 import re
 from collections.abc import Sequence
 
+from opforge.cxx.command import arguments
+
 _SHARED_WITH_GCC = ("-D", "-U", "-I", "-isystem", "-include")
-_RELOCATABLE = re.compile(
-    r"(?:^| )(?:(?:-rdc|--relocatable-device-code)[= ](\w+)|-dc\b|--device-c\b)"
-)
 _FOR_THE_DEVICE_LINK = re.compile(
     r"(?:^| )(-G\b|--device-debug|-dlto|--dlink-time-opt|-lineinfo|--generate-line-info"
     r"|--?allow-unsupported-compiler"
@@ -32,7 +31,8 @@ def for_preprocessor(words: Sequence[str]) -> list[str]:
 
 
 def is_relocatable(words: Sequence[str]) -> bool:
-    choices = _RELOCATABLE.findall(" ".join(words))
+    items = arguments(" ".join(words).split())  # one word may be a whole variable
+    choices = [item.value for item in items if item.name in ("-rdc", "-dc")]
     return bool(choices) and choices[-1] != "false"
 
 

@@ -3,17 +3,9 @@
 import re
 from collections.abc import Iterator, Sequence
 
-_WITH_A_VALUE = {
-    **{name: name for name in ("-D", "-U", "-I", "-isystem", "-include")},
-    "--define-macro": "-D",
-    "--undefine-macro": "-U",
-    "--include-path": "-I",
-    "--system-include": "-isystem",
-    "--pre-include": "-include",
-    "-std": "-std=",
-    "--std": "-std=",
-}
-_FOR_ANOTHER_PROGRAM = re.compile(r"-X\w+|--\w+-options")
+from opforge.cxx.command import arguments
+
+_WITH_A_VALUE = ("-D", "-U", "-I", "-isystem", "-include", "-std")
 _SAME_MEANING = re.compile(r"-O[0-3]|-g|-w")
 _LIBRARIES = {
     **dict.fromkeys(("cuda", "cudart", "cudart_static", "cudadevrt"), "amdhip64"),
@@ -31,17 +23,11 @@ _LIBRARIES = {
 
 def shared_with_nvcc(words: Sequence[str]) -> Iterator[str]:
     """Those that decide what the code means. The others tune code for NVIDIA's GPUs."""
-    remaining = iter(words)
-    for word in remaining:
-        name, equals, value = word.partition("=")
+    for name, value, _ in arguments(words):
         if name in _WITH_A_VALUE:
-            yield from _spelled(_WITH_A_VALUE[name], value if equals else next(remaining, ""))
-        elif word.startswith(("-D", "-U", "-I")):
-            yield from _spelled(word[:2], word[2:])
-        elif _FOR_ANOTHER_PROGRAM.fullmatch(word):
-            next(remaining, "")
-        elif _SAME_MEANING.fullmatch(word):
-            yield word
+            yield from _spelled("-std=" if name == "-std" else name, value)
+        elif _SAME_MEANING.fullmatch(name):
+            yield name
 
 
 def with_amds_libraries(words: Sequence[str]) -> list[str]:
