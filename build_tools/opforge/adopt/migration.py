@@ -141,8 +141,7 @@ def read_pyproject(root: Path) -> str:
         return ""
     document = documents.read_toml(file)
     check_types(file, document)
-    tools = document.get("tool")
-    if isinstance(tools, dict) and "opforge" in tools:
+    if documents.value_at(document, "tool.opforge") is not None:
         raise ConfigError(
             f"{file} already has [tool.opforge]", fix="to migrate again, remove its tables first"
         )

@@ -64,3 +64,10 @@ def _parse(
         raise limits.long_number(path) from None
     limits.check_document(path, document)
     return document
+
+
+def value_at(document: Any, key: str) -> Any:
+    """The value under a dotted key; None if it is missing, or a table on the way is no table."""
+    for name in key.split("."):
+        document = document.get(name) if isinstance(document, dict) else None
+    return document

@@ -13,7 +13,6 @@ from opforge.cxx.command import Command, standard_in
 from opforge.inputs.probe_cache import ProbeCache
 from opforge.jit.request import CUDA_ENDINGS, Request
 from opforge.plan.architectures import architectures_of_build
-from opforge.project import flags
 from opforge.project.model import Project
 from opforge.project.settings import Settings
 from opforge.toolchain import accelerators, survey, target
@@ -28,10 +27,8 @@ class Commands:
         project = Project(folder, {"project": {"name": request.name}}, settings, {})
         given = {"USE_CUDA": str(int(bool(request.cuda)))}
         heeded = {name: text for name, text in context.environ.items() if name.endswith(_HEEDED)}
-        built_in = accelerators.built_in_flags()
-        self.choices = flags.read(
-            project, given, "the call", built_in, context._replace(environ=heeded)
-        )
+        context_for_flags = context._replace(environ=heeded)
+        self.choices = accelerators.read_flags(project, given, "the call", context_for_flags)
         # This process may have found its torch in a way that a new one would not.
         environ = {**context.environ, "PYTHONPATH": str(Path(torch.__file__).parents[1])}
         environ |= {"CUDA_HOME": request.cuda.home} if request.cuda else {}

@@ -102,8 +102,7 @@ def load_settings(root: Path) -> Project:
 
 def _uses_scikit_build(document: dict[str, Any], has_setup_py: bool) -> bool:
     """Directly, or behind opforge's backend."""
-    table = document.get("build-system")
-    backend = table.get("build-backend") if isinstance(table, dict) else None
+    backend = documents.value_at(document, "build-system.build-backend")
     is_required = "scikit_build_core" in map(requirements.name_of, requirements.declared(document))
     is_behind = backend == "opforge.backend" and is_required and not has_setup_py
     return backend == "scikit_build_core.build" or is_behind

@@ -49,10 +49,7 @@ class _Directive:
 
 def check_types(file: Path, document: dict[str, Any]) -> None:
     for key, kind in _TYPES.items():
-        value: Any = document
-        for name in key.split("."):
-            value = value.get(name) if isinstance(value, dict) else None
-        if value is not None:
+        if (value := documents.value_at(document, key)) is not None:
             tables.read_table(kind, value, file, key)
 
 

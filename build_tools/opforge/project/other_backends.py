@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from opforge.base import documents
 from opforge.base.errors import ConfigError
 from opforge.project import metadata
 
@@ -45,9 +46,7 @@ def refuse_dropped_metadata(file: Path, document: dict[str, Any]) -> None:
 def _places(root: Path, tools: dict[str, Any]) -> Iterator[tuple[str, str]]:
     for key, tables in _TABLES.items():
         for table in tables:
-            value: Any = tools
-            for name in table.split("."):
-                value = value.get(name) if isinstance(value, dict) else None
+            value = documents.value_at(tools, table)
             if isinstance(value, dict | list) and {*map(str, value)} - _NEVER_DROPPED:
                 yield key, f"[tool.{table}]"
     for name, (listing, item) in _FILES.items():

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from opforge.base import defaults
+from opforge.base import defaults, documents
 from opforge.base.versions import release_of
 from opforge.project.model import Project, underscored
 
@@ -47,8 +47,7 @@ def portable(document: Mapping[str, Any]) -> list[str]:
 
 def declared(document: Mapping[str, Any]) -> list[str]:
     """build-system.requires. What is not even text is left to the checks of the settings."""
-    table = document.get("build-system")
-    listed = table.get("requires") if isinstance(table, dict) else None
+    listed = documents.value_at(document, "build-system.requires")
     return [text for text in listed if isinstance(text, str)] if isinstance(listed, list) else []
 
 

@@ -47,7 +47,7 @@ class VariantPlan:
 
 
 def plan(project: Project, settings: ReleaseSettings, context: Context) -> Iterator[VariantPlan]:
-    choices = _read_flags(project, {}, "command line", context)
+    choices = accelerators.read_flags(project, {}, "command line", context)
     overrides = _flags_in_environment(choices, context)
     toolkits = {name: _toolkit_of(variant) for name, variant in settings.variants.items()}
     for name, toolkit in (toolkits or _default_variants(project, choices)).items():
@@ -61,12 +61,8 @@ def plan(project: Project, settings: ReleaseSettings, context: Context) -> Itera
 
 def accelerators_with_code(project: Project, context: Context) -> list[Accelerator]:
     """The accelerators that the project has code for, whether or not it releases that."""
-    choices = _read_flags(project, {}, "command line", context)
+    choices = accelerators.read_flags(project, {}, "command line", context)
     return [item for item in accelerators.ALL if _has_code_for(project, choices, item)]
-
-
-def _read_flags(project: Project, given: dict[str, str], origin: str, context: Context) -> Choices:
-    return flags.read(project, given, origin, accelerators.built_in_flags(), context)
 
 
 def _toolkit_of(variant: Variant) -> ToolkitChoice | None:
@@ -130,7 +126,9 @@ def _variant_flags(
 ) -> dict[str, str]:
     origin = f"{TABLE}.variants.{name}"
     written = {flag: str(value) for flag, value in variant.flags.items()}
-    own = _set_by(_read_flags(project, written, origin, context._replace(environ={})), origin)
+    own = _set_by(
+        accelerators.read_flags(project, written, origin, context._replace(environ={})), origin
+    )
     for accelerator in accelerators.ALL:
         if accelerator.flag in own:
             fix = f"set or leave out the key {accelerator.name}, the version of its toolkit"

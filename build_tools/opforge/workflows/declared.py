@@ -25,7 +25,6 @@ from opforge.plan import checks
 from opforge.plan.abi import abi_of, with_chosen_abi
 from opforge.plan.model import BuildPlan, Purpose
 from opforge.plan.planning import make_plan
-from opforge.project import flags
 from opforge.project.loading import load, load_settings
 from opforge.project.model import Project
 from opforge.toolchain import accelerators, platforms, survey, target_choice
@@ -66,9 +65,8 @@ def build_wheel(
 
     written = load_settings(request.root)  # a plan for `any` has lost the libraries
     if request.platform:
-        checks.refuse_for_other_platform(
-            _as_flags_make_it(written, request, context), request.platform
-        )
+        choices = accelerators.read_flags(written, request.flags, request.flags_origin, context)
+        checks.refuse_for_other_platform(with_chosen_abi(written, choices), request.platform)
     started, environ = time.monotonic(), context.environ
     with _planned_build(request, "wheel", context) as plan:
         project, folder = plan.project, building.wheel_folder(plan, out)
@@ -159,8 +157,8 @@ def _plan(
     choose_target: Callable[[Project, str | None, Context, ProbeCache], Target],
     context: Context,
 ) -> BuildPlan:
-    built_in, cache = accelerators.built_in_flags(), ProbeCache(project.build_root)
-    choices = flags.read(project, request.flags, request.flags_origin, built_in, context)
+    cache = ProbeCache(project.build_root)
+    choices = accelerators.read_flags(project, request.flags, request.flags_origin, context)
     choices = choices._replace(is_for_this_machine=request.is_for_this_machine)
     project, python = with_chosen_abi(project, choices), request.python
     if request.platform and not isinstance(python, Target):
@@ -174,12 +172,6 @@ def _plan(
     )
     toolchain = survey.survey(project, choices, target, compilers, context.environ, cache)
     return make_plan(project, choices, toolchain, purpose)
-
-
-def _as_flags_make_it(project: Project, request: BuildRequest, context: Context) -> Project:
-    built_in = accelerators.built_in_flags()
-    choices = flags.read(project, request.flags, request.flags_origin, built_in, context)
-    return with_chosen_abi(project, choices)
 
 
 def _metadata(

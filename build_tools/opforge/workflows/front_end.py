@@ -41,9 +41,8 @@ class HookCall:
         self._project, self._settings, self._context = load_settings(root), settings, context
         self._identity = Identity(*(settings.get(key) or None for key in _IDENTITY_KEYS))
         self._route = route_of(root)
-        built_in = accelerators.built_in_flags()
         with suppress(ConfigError):  # a build reports it, and an sdist needs no flags
-            choices = flags.read(self._project, self._flags, _ORIGIN, built_in, context)
+            choices = accelerators.read_flags(self._project, self._flags, _ORIGIN, context)
             self._project = with_chosen_abi(self._project, choices)
         self._search = TorchSearch(self._project, context)
 
@@ -106,7 +105,7 @@ class HookCall:
         project, context = self._project, self._context
         if "index" not in project.settings.release or self._identity != Identity():
             return None
-        choices = flags.read(project, self._flags, _ORIGIN, accelerators.built_in_flags(), context)
+        choices = accelerators.read_flags(project, self._flags, _ORIGIN, context)
         if choices.requested(flags.USE_RELEASED_WHEEL) is False:
             return None
         note = release_note.read(project.root)

@@ -20,7 +20,7 @@ from opforge.package import packing, release_note, sdist
 from opforge.package.dist_info import Identity
 from opforge.package.release_note import NotedWheel, WheelSource
 from opforge.plan.abi import with_chosen_abi
-from opforge.project import flags, metadata, requirements, work_folders
+from opforge.project import metadata, requirements, work_folders
 from opforge.project.loading import load
 from opforge.project.model import Project
 from opforge.release import pypi, settings, summary, tags, variants
@@ -60,7 +60,7 @@ def release(request: ReleaseRequest, context: Context) -> None:
     context = context._replace(log=output.aside()) if request.only_list else context
     log, shard = context.log, None if request.shard is None else Shard.parse(request.shard)
     project = work_folders.with_writable_folders(load(request.root), environ)
-    choices = flags.read(project, {}, "command line", accelerators.built_in_flags(), context)
+    choices = accelerators.read_flags(project, {}, "command line", context)
     project = with_chosen_abi(project, choices)
     project, shipped = route_of(project.root).for_release(project, request.nightly, context)
     table = settings.read(project)

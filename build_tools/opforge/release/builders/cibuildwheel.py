@@ -44,8 +44,7 @@ def defaults() -> dict[str, Any]:
 
 def for_project(project: Project, settings: ReleaseSettings) -> dict[str, Any]:
     file = project.root / settings.cibuildwheel if settings.cibuildwheel else project.file
-    tools = documents.read_toml(file).get("tool")
-    own = tools.get("cibuildwheel") if isinstance(tools, dict) else None
+    own = documents.value_at(documents.read_toml(file), "tool.cibuildwheel")
     if not isinstance(own, dict) and (settings.cibuildwheel or own is not None):
         raise ConfigError(f"{file} has no [tool.cibuildwheel] table", fix="add one")
     return defaults() | (own or {})

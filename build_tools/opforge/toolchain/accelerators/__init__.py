@@ -1,6 +1,11 @@
 """The kinds of GPU that opforge builds for: one module each, behind `interface.Accelerator`."""
 
+from collections.abc import Mapping
+
+from opforge.base.context import Context
+from opforge.project import flags
 from opforge.project.flags import GENERAL_FLAGS, BuiltIn, Choices
+from opforge.project.model import Project
 from opforge.project.settings import Flag
 from opforge.toolchain import platforms
 from opforge.toolchain.accelerators.cuda import Cuda
@@ -21,6 +26,12 @@ def built_in_flags() -> BuiltIn:
     switches = {item.flag: Flag(help=f"Build the {item.title} sources") for item in ALL}
     options = ("MAX_JOBS", *(item.architectures_option for item in ALL))
     return BuiltIn(switches | GENERAL_FLAGS, options, tuple(item.name for item in platforms.ALL))
+
+
+def read_flags(
+    project: Project, given: Mapping[str, str], origin: str, context: Context
+) -> Choices:
+    return flags.read(project, given, origin, built_in_flags(), context)
 
 
 def worth_naming(choices: Choices, torch: Torch) -> list[Accelerator]:
