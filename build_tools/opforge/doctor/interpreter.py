@@ -2,12 +2,11 @@
 
 import json
 import signal
-import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from opforge.base import process
+from opforge.base import files, process
 from opforge.base.context import Environ
 from opforge.base.errors import ConfigError
 from opforge.runtime.installation import Installation, InstalledTorch
@@ -100,12 +99,12 @@ class Interpreter(NamedTuple):
 
     def try_import(self, module: str | None, libraries: Iterable[Path] = ()) -> ImportTrial:
         """Imports the module and then torch, and loads each library that is not loaded yet."""
-        files = [str(path.resolve()) for path in libraries]
-        trial = self._import(module, files)
+        paths = [str(path.resolve()) for path in libraries]
+        trial = self._import(module, paths)
         is_absent = isinstance(why := trial.torch_failure, ImportFailure) and why.missing == "torch"
         if module and (isinstance(trial.failure, Crash) or (why and not is_absent)):
             # A process in which an import has gone so wrong can tell nothing of torch.
-            again = self._import(None, files)
+            again = self._import(None, paths)
             return again._replace(failure=trial.failure, attempts=trial.attempts)
         return trial
 
@@ -135,8 +134,8 @@ class Interpreter(NamedTuple):
         )
 
     def _run_script(self, **question: object) -> tuple[dict[str, Any], int, str]:
-        with tempfile.TemporaryDirectory(prefix="opforge-") as scratch:
-            asked, answer, output = (Path(scratch, n) for n in ("question", "answer", "output"))
+        with files.scratch_folder() as scratch:
+            asked, answer, output = (scratch / n for n in ("question", "answer", "output"))
             asked.write_text(json.dumps({**question, "without": self.without}))
             output.touch()
             script = Path(__file__).with_name("observe_import.py")

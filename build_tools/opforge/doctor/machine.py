@@ -1,7 +1,6 @@
 """Whether this machine can build an extension. The searches are those of a build."""
 
 import os
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
@@ -87,14 +86,14 @@ def _compilers(target: Target, environ: Environ, report: Report) -> Compiler | N
 def _build_library(cxx: Compiler, standard: int, environ: Environ) -> None:
     variables = [name for name in ("CPPFLAGS", "CXXFLAGS", "LDFLAGS") if environ.get(name)]
     options = [word for name in variables for word in compiler.split_words(name, environ)]
-    with tempfile.TemporaryDirectory(prefix="opforge-") as scratch:
-        Path(scratch, "trial.cpp").write_text(_SOURCE)
+    with files.scratch_folder() as scratch:
+        (scratch / "trial.cpp").write_text(_SOURCE)
         command = [*cxx.command, f"-std=c++{standard}", "-shared", "-fPIC", "trial.cpp"]
-        result = process.attempt([*command, *options], env=environ, cwd=Path(scratch))
+        result = process.attempt([*command, *options], env=environ, cwd=scratch)
         if result.returncode == 0:
             return
         fix = "install a newer GCC or Clang with its C++ library, and set CXX to it"
-        if options and process.attempt(command, env=environ, cwd=Path(scratch)).returncode == 0:
+        if options and process.attempt(command, env=environ, cwd=scratch).returncode == 0:
             fix = f"correct or unset {' or '.join(variables)}"
     problem = f"it cannot build a small library as C++{standard}"
     raise ConfigError(problem, *result.stderr.strip().splitlines()[-3:], fix=fix)

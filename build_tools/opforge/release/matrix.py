@@ -9,19 +9,12 @@ from opforge.base.context import Context, Environ
 from opforge.base.errors import ConfigError
 from opforge.release import environments, torch_builds
 from opforge.release.jobs import Job, torch_requirement
-from opforge.release.publish.manifest import Coverage, SmokeTest
+from opforge.release.publish.manifest import SmokeTest
 from opforge.release.settings import NEWEST, MatrixEntry
 from opforge.toolchain import emulation, platforms
 from opforge.verify import smoke
 
 NATIVE = "native"
-
-_COVERAGE: dict[smoke.GpuState, Coverage] = {
-    "absent": "not built",
-    "not loaded": "not loaded",
-    "loaded": "loaded only",
-    "ran": "ran",
-}
 
 
 def processors(job: Job, entry: MatrixEntry) -> tuple[str, ...]:
@@ -68,7 +61,7 @@ def run(job: Job, wheel: Path, entry: MatrixEntry, processor: str, context: Cont
         processor=processor if processor == NATIVE else f"{processor} (emulated)",
         isa=result.isa,
         cpu="ran" if result.ran_script else "loaded only",
-        gpus={accelerator: _COVERAGE[state] for accelerator, state in result.gpus.items()},
+        gpus=result.gpus,
     )
 
 

@@ -2,15 +2,14 @@
 
 import json
 import re
-import tempfile
 import time
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from opforge.base import defaults, process
+from opforge.base import defaults, files, process
 from opforge.base.context import Context
 from opforge.base.errors import BuildError, ConfigError
 from opforge.base.log import Logger, counted
@@ -25,21 +24,19 @@ from opforge.toolchain.emulation import EmulatedEnvironment
 from opforge.toolchain.environments import VirtualEnvironment
 from opforge.toolchain.platforms.interface import Platform
 from opforge.toolchain.target import Target
-from opforge.verify import isolation
+from opforge.verify import Coverage, isolation
 from opforge.verify.contract import rules
 from opforge.verify.loading import faults
 from opforge.verify.loading.binaries import WheelBinaries
 from opforge.verify.wheel import unpacked
 
-GpuState = Literal["absent", "not loaded", "loaded", "ran"]
-
 _IMPORTABLE = re.compile(r"(\w+)(?:/__init__)?\.py|([\w/]+)\.(?:cpython-[\w-]+|abi3)\.so")
 _OBSERVED = "observed.json"
 _WOULD_NOT_LOAD = "the wheel would not load on another machine"
-_GPU_WORDS: dict[GpuState, str] = {
-    "absent": "not in this wheel",
+_GPU_WORDS: dict[Coverage, str] = {
+    "not built": "not in this wheel",
     "not loaded": "not loaded, because this torch is a CPU build, or it needs a missing driver",
-    "loaded": "loaded, but no smoke script used a GPU",
+    "loaded only": "loaded, but no smoke script used a GPU",
     "ran": "loaded, and the smoke script used the GPU",
 }
 
@@ -51,7 +48,7 @@ class SmokeResult(NamedTuple):
     """Whether a library was loaded."""
     ran_script: bool
     """False if the project has no smoke script, so that its kernels were only loaded."""
-    gpus: dict[Accelerator, GpuState]
+    gpus: dict[Accelerator, Coverage]
 
 
 class _Installed(NamedTuple):
@@ -134,8 +131,8 @@ def smoke(
     target = targets.require(python, "--python", context.environ, ProbeCache())
     log.heading(f"Smoke test of {wheel.path.name}")
     log.field("torch", f"{target.torch.version} on Python {target.python.version}")
-    with tempfile.TemporaryDirectory(prefix="opforge-smoke-") as scratch:
-        environment = VirtualEnvironment(Path(scratch, "env"))
+    with files.scratch_folder() as scratch:
+        environment = VirtualEnvironment(scratch / "env")
         environment.create_over(target, context.environ)
         _install(wheel, target, environment, context)
         site, version = environment.site_packages, target.torch.version
@@ -144,7 +141,7 @@ def smoke(
         faults.require_none(faults.of_loading(wheel.binaries, load_site), _WOULD_NOT_LOAD)
         inside = context._replace(environ=isolation.variables(environment.python, context.environ))
         command: process.Command = [*emulator, environment.python]
-        installed = _Installed(command, site, Path(scratch), version, inside)
+        installed = _Installed(command, site, scratch, version, inside)
         found = _inspect(wheel, installed)
         isolation.refuse_outside_files(found["loaded_files"], wheel.name, target)
         result = _exercise(wheel, installed, found)
@@ -166,8 +163,8 @@ def smoke_emulated(
     started, log = time.monotonic(), context.log
     log.heading(f"Smoke test of {wheel.path.name}")
     log.field("platform", f"{platform.name}, emulated by {platform.emulator}")
-    with tempfile.TemporaryDirectory(prefix="opforge-smoke-") as scratch:
-        environment = EmulatedEnvironment(Path(scratch, "env"), platform, python, torch, context)
+    with files.scratch_folder() as scratch:
+        environment = EmulatedEnvironment(scratch / "env", platform, python, torch, context)
         version, site_packages = environment.torch_version, environment.site_packages
         log.field("torch", f"{version} on Python {python}")
         if wanted := _requirements(wheel, version):
@@ -177,7 +174,7 @@ def smoke_emulated(
         faults.require_none(faults.of_loading(wheel.binaries, load_site), _WOULD_NOT_LOAD)
         inside = context._replace(environ=environment.variables)
         command: process.Command = [*environment.emulator, environment.python]
-        installed = _Installed(command, site_packages, Path(scratch), version, inside)
+        installed = _Installed(command, site_packages, scratch, version, inside)
         result = _exercise(wheel, installed, _inspect(wheel, installed))
     _report(wheel, result, ", emulated", log, require_gpu=require_gpu)
     log.done("Smoke test passed (emulated)", started)
@@ -277,9 +274,9 @@ def _exercise(wheel: BuiltWheel, installed: _Installed, found: dict[str, Any]) -
         has_used_gpu = answers.get("has_used_gpu", False)
     elif script:
         installed.run(installed.site_packages / script, failure=failure)
-    gpus: dict[Accelerator, GpuState] = {accelerators.USUAL: "absent"}
+    gpus: dict[Accelerator, Coverage] = {accelerators.USUAL: "not built"}
     if record.accelerator and found["gpu_code_loaded"]:
-        gpus[record.accelerator] = "ran" if has_used_gpu else "loaded"
+        gpus[record.accelerator] = "ran" if has_used_gpu else "loaded only"
     elif record.accelerator:
         gpus[record.accelerator] = "not loaded"
     return SmokeResult(installed.torch, found["isa"], found["has_code"], bool(script), gpus)

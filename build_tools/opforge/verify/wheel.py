@@ -1,13 +1,13 @@
 """An unpacked wheel, with all that the audit and the smoke test ask about it."""
 
 import os
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from opforge.base import files
 from opforge.package import wheel_reader
 from opforge.package.record import BuildRecord
 from opforge.package.wheel_reader import WheelFile
@@ -24,19 +24,18 @@ class UnpackedWheel(NamedTuple):
 
 @contextmanager
 def unpacked(path: Path) -> Iterator[UnpackedWheel]:
-    with wheel_reader.opened(path) as file, tempfile.TemporaryDirectory() as scratch:
-        folder, record = Path(scratch), file.build_record()
-        file.unpack(folder)
+    with wheel_reader.opened(path) as file, files.scratch_folder() as folder:
+        record = file.build_record()
         found = binaries.read(
-            {member: folder / member for member in file.members},
+            file.unpack(folder),
             file.requirements(),
             [library.file for library in record.libraries] if record else [],
             for_windows=file.is_for_windows,
         )
-        required = [*map(os.path.basename, record.required_libraries if record else ())]
-        found = replace(
-            found,
-            required_libraries=required,
-            system_libraries=record.system_libraries if record else (),
-        )
+        if record:
+            required, of_system = (
+                map(os.path.basename, record.required_libraries),
+                record.system_libraries,
+            )
+            found = replace(found, required_libraries=[*required], system_libraries=of_system)
         yield UnpackedWheel(file, folder, record, found)

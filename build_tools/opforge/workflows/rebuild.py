@@ -2,8 +2,8 @@
 
 import os
 import time
-from pathlib import Path
 
+from opforge.base import files
 from opforge.base.context import Context
 from opforge.inputs.probe_cache import ProbeCache
 from opforge.package import editable
@@ -46,10 +46,8 @@ def _link_into_target(built: InPlace, context: Context) -> bool:
     editable.remember(plan)
     if editable.is_current(plan, built.pointer):
         return False
-    import tempfile
-
-    with tempfile.TemporaryDirectory(prefix="opforge-") as scratch:
-        editable.install(plan, built.pack_link(Path(scratch)), context)
+    with files.scratch_folder() as scratch:
+        editable.install(plan, built.pack_link(scratch), context)
     # The install changed site-packages; probing again now spares the next run.
     target.find(python.executable, "", context.environ, ProbeCache(plan.project.build_root))
     return True

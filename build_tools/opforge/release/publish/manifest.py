@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypedDict
+from typing import TYPE_CHECKING, Any, NamedTuple, TypedDict
 
 from packaging.utils import parse_wheel_filename
 from packaging.version import Version
@@ -15,6 +15,7 @@ from opforge.package.record import BuildRecord
 from opforge.release.settings import RECORDS_FOLDER
 from opforge.toolchain import accelerators
 from opforge.toolchain.accelerators.interface import Accelerator
+from opforge.verify import Coverage
 
 if TYPE_CHECKING:
     from typing_extensions import NotRequired
@@ -22,9 +23,6 @@ if TYPE_CHECKING:
 FORMAT = 1
 FILE_NAME = "manifest.json"
 DAMAGE = (ValueError, KeyError, TypeError, AttributeError)
-
-Coverage = Literal["ran", "loaded only", "not loaded", "not built"]
-"""How far a smoke test got with the CPU code, or with an accelerator's."""
 
 
 class SmokeTest(NamedTuple):

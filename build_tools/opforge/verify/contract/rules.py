@@ -1,14 +1,13 @@
 """The operator contract: what an installed package declares, against the live dispatcher."""
 
 import json
-import tempfile
 import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from opforge.base import process
+from opforge.base import files, process
 from opforge.base.context import Context, Environ
 from opforge.base.errors import BuildError
 from opforge.base.log import counted
@@ -85,8 +84,8 @@ def judge(observed: dict[str, Any], package: str, context: Context) -> None:
 
 
 def observe(python: Path, package: str, environ: Environ) -> dict[str, Any]:
-    with tempfile.TemporaryDirectory(prefix="opforge-contract-") as folder:
-        output = Path(folder, "observed.json")  # not stdout: importing the package may print
+    with files.scratch_folder() as folder:
+        output = folder / "observed.json"  # not stdout: importing the package may print
         process.capture(
             [python, *observer(package, output)],
             failure=f"cannot load the operators of {package} to check their contract",

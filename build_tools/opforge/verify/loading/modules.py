@@ -1,12 +1,15 @@
 """Whether Python can import the modules that a wheel's Python code asks for."""
 
 import ast
+import json
 import os
 import warnings
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from opforge import binary
+from opforge.base import files
+from opforge.package.contents import Contents
 from opforge.project.model import Project
 from opforge.verify.loading.binaries import WheelBinaries
 from opforge.verify.loading.faults import Fault
@@ -40,13 +43,13 @@ def without_init_function(wheel: WheelBinaries, promised: Collection[str]) -> It
 
 
 def left_out_imports(
-    wheel: WheelBinaries, project: Project, members: Collection[str], off: Collection[str]
+    wheel: WheelBinaries, project: Project, members: Contents, off: Collection[str]
 ) -> Iterator[Fault]:
     """What the package and its Python kernels always import, but lack. `off` has libraries."""
     python = {_module_name(member): member for member in wheel.python}
     present = {".".join(path.parts) for member in members for path in Path(member).parents}
     present |= {_module_name(member) for member in members if member.endswith(_CODE)}
-    kernels = sorted(_modules_of_kernels(project))
+    kernels = sorted(_modules_of_kernels(project, members))
     for name in kernels:
         is_own = name.partition(".")[0] == project.package or _is_in_the_tree(project, name)
         if is_own and name not in present:
@@ -67,13 +70,11 @@ def left_out_imports(
                 yield Fault(said, _SHIP_IT)
 
 
-def _modules_of_kernels(project: Project) -> set[str]:
+def _modules_of_kernels(project: Project, members: Contents) -> set[str]:
     if not project.settings.ops:
         return set()
-    from opforge.codegen.operators import spec
-
-    operators = spec.load(project.root / project.settings.ops).operators
-    return {name.partition(":")[0] for op in operators for name in op.python_kernels.values()}
+    operators = json.loads(files.content(members[f"{project.package}/_ops.json"]))["operators"]
+    return {name.partition(":")[0] for op in operators for name in op["python"].values()}
 
 
 def _is_in_the_tree(project: Project, module: str) -> bool:
