@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypedDict
 
 from opforge.base import files
-from opforge.package.contents import Contents
 from opforge.package.sdist import new_archive
 from opforge.project.globs import walk
 
@@ -64,11 +63,6 @@ def read(root: Path) -> ReleaseNote | None:
     return ReleaseNote(state["stem"], WheelSource(*state["source"]))
 
 
-def written(stem: str, source: WheelSource, members: Contents) -> dict[str, bytes]:
-    state = {"stem": stem, "source": source, "digest": _digest(members)}
-    return {_FILE_NAME: json.dumps({"version": _FORMAT, "state": state}).encode()}
-
-
 def source_in(sdist: Path) -> WheelSource | None:
     """What the note in this archive says, if it lists wheels."""
     if not (sdist.name.endswith(".tar.gz") and sdist.exists() and tarfile.is_tarfile(sdist)):
@@ -85,7 +79,9 @@ def add(sdist: Path, source: WheelSource, out: Path) -> None:
     wheels = {wheel["file"]: wheel for wheel in known}
     source = source._replace(wheels=[wheels[name] for name in sorted(wheels)])
     entries = [(entry, data) for entry, data in _entries(sdist) if _name(entry) != _FILE_NAME]
-    (note,) = written(stem, source, {_name(entry): data for entry, data in entries}).values()
+    digest = _digest({_name(entry): data for entry, data in entries})
+    state = {"stem": stem, "source": source, "digest": digest}
+    note = json.dumps({"version": _FORMAT, "state": state}).encode()
     own = tarfile.TarInfo(f"{stem}/{_FILE_NAME}")
     own.size, own.mtime = len(note), entries[0][0].mtime
     with new_archive(out) as tar:

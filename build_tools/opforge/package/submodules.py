@@ -67,7 +67,10 @@ def _empty(
     """Those that the build needs, and the others in the project."""
     root, git = project.root, Git(project.root, environ)
     top = git.top_level()
-    empty = [*_empty_in(top, environ)] if top else [*_empty_without_git(root)]
+    if top:
+        empty = [*_empty_in(top, environ)]
+    else:
+        empty = [_EmptySubmodule(root / name, None) for name in listed_and_empty(root)]
     if not empty:
         return [], []
     named, words = _named_paths(project, git), _words_in_build_files(project)
@@ -109,11 +112,10 @@ def _empty_in(repository: Path, environ: Environ) -> Iterator[_EmptySubmodule]:
             yield from _empty_in(folder, environ)
 
 
-def _empty_without_git(root: Path) -> Iterator[_EmptySubmodule]:
+def listed_and_empty(root: Path) -> list[str]:
     """The submodules in .gitmodules whose folders are empty, as in a repository's archive."""
-    for name in re.findall(r"(?m)^\s*path\s*=\s*(.+?)\s*$", _text(root / ".gitmodules")):
-        if os.path.isdir(root / name) and _is_empty(root / name):
-            yield _EmptySubmodule(root / name, None)
+    names = re.findall(r"(?m)^\s*path\s*=\s*(.+?)\s*$", _text(root / ".gitmodules"))
+    return [name for name in names if os.path.isdir(root / name) and _is_empty(root / name)]
 
 
 def _is_empty(folder: Path) -> bool:

@@ -1,10 +1,13 @@
 """What a release must know of a project's own build before it builds, in the form of settings."""
 
-import email
 import re
 import tarfile
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
+
+from packaging.metadata import parse_email
 
 import opforge
 from opforge.base.errors import ConfigError
@@ -44,18 +47,11 @@ def of_sdist(project: Project, sdist: Path, asked_for: list[str]) -> tuple[Proje
     with tarfile.open(sdist) as archive:
         members = {item.name.partition("/")[2]: item for item in archive if item.isfile()}
         listing = archive.extractfile(members.pop("PKG-INFO"))
-        stated = email.message_from_bytes(listing.read() if listing else b"")
-    table = {
-        "name": stated["Name"],
-        "version": stated["Version"].partition("+")[0],
-        "description": stated.get("Summary", ""),
-        "requires-python": stated.get("Requires-Python", ""),
-    }
+        stated, _ = parse_email(listing.read() if listing else b"")
     needed = [*requirements.declared(project.document), *asked_for, "setuptools"]
-    build_system = project.document["build-system"] | {"requires": needed}
     outlined = replace(
         project,
-        document=project.document | {"project": table, "build-system": build_system},
+        document=_document(project, stated, needed),
         settings=replace(project.settings, libraries=_built_by_cmake(project)),
         matches={(): (), _SETTINGS: _SETTINGS},
     )
@@ -110,18 +106,23 @@ def outline(project: Project, simulator: Simulator) -> tuple[Project, list[str]]
         min_torch="{}.{}".format(*max(filter(None, floors))) if is_stable else None,
     )
     stated = next(iter(runs.values())).metadata
+    needed = [*requirements.declared(project.document), *simulator.tools.asked_for, "wheel"]
+    needed += [] if "setuptools" in map(requirements.name_of, needed) else ["setuptools"]
+    document = _document(project, stated, needed)
+    shipped = {path for run in runs.values() for path in run.files.values()}
+    matches: dict[tuple[str, ...], tuple[str, ...]] = {(): (), _SOURCES: _SOURCES}
+    read = tuple(sorted({name for result in results.values() for name in result.variables}))
+    outlined = replace(project, document=document, settings=settings, matches=matches)
+    return replace(outlined, variables_read=read), sorted(shipped)
+
+
+def _document(project: Project, stated: Mapping[str, Any], needed: list[str]) -> dict[str, Any]:
+    """Its pyproject.toml, with the metadata that its build has stated, and what that needs."""
     table = {
         "name": stated.get("name", project.name),
         "version": stated["version"].partition("+")[0],
         "description": stated.get("summary", ""),
         "requires-python": stated.get("requires_python", ""),
     }
-    needed = [*requirements.declared(project.document), *simulator.tools.asked_for, "wheel"]
-    needed += [] if "setuptools" in map(requirements.name_of, needed) else ["setuptools"]
     build_system = project.document["build-system"] | {"requires": needed}
-    document = project.document | {"project": table, "build-system": build_system}
-    shipped = {path for run in runs.values() for path in run.files.values()}
-    matches: dict[tuple[str, ...], tuple[str, ...]] = {(): (), _SOURCES: _SOURCES}
-    read = tuple(sorted({name for result in results.values() for name in result.variables}))
-    outlined = replace(project, document=document, settings=settings, matches=matches)
-    return replace(outlined, variables_read=read), sorted(shipped)
+    return project.document | {"project": table, "build-system": build_system}

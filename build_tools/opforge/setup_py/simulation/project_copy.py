@@ -1,7 +1,6 @@
 """Makes the copy of a project that its setup.py runs in, and may change. Large data is linked."""
 
 import os
-import re
 import shutil
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -36,13 +35,6 @@ class ProjectCopy:
         """The folders that programs may write to, without reaching the project through a link."""
         repository_copy.make(original, self.folder, links, environ)
         self.signatures = self._listing()
-
-    @property
-    def empty_submodules(self) -> list[str]:
-        root, listing = self.original, self.original / ".gitmodules"
-        text = listing.read_text(errors="replace") if listing.is_file() else ""
-        paths = re.findall(r"(?m)^\s*path\s*=\s*(.*\S)", text) if (root / ".git").exists() else []
-        return [path for path in paths if (root / path).is_dir() and not os.listdir(root / path)]
 
     def with_original_paths(self, value: Any) -> Any:
         """For text or JSON. What lies around the copy is named by way of the project."""

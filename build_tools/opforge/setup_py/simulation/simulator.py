@@ -13,6 +13,7 @@ from opforge.base import files, process
 from opforge.base.context import Context
 from opforge.base.errors import BuildError, ConfigError
 from opforge.base.versions import release_of
+from opforge.package import submodules
 from opforge.setup_py.description import Description
 from opforge.setup_py.driver.simulated import TOOLKIT_FILE
 from opforge.setup_py.machine import is_cuda_switch
@@ -60,8 +61,8 @@ class Simulator:
 
     def require_success(self, results: Results) -> None:
         root, fetches = self.copy.original, re.compile(r"\bsubmodule\b.* (update|init)\b")
-        if any(map(fetches.search, self.noted["programs"])) and self.copy.empty_submodules:
-            missing = ", ".join(self.copy.empty_submodules)
+        would_fetch = any(map(fetches.search, self.noted["programs"])) and (root / ".git").exists()
+        if would_fetch and (missing := ", ".join(submodules.listed_and_empty(root))):
             raise ConfigError(
                 f"setup.py fetches git submodules, and these are not there yet: {missing}",
                 fix="run `git submodule update --init --recursive` first",
