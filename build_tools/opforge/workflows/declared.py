@@ -25,7 +25,6 @@ from opforge.plan import checks
 from opforge.plan.abi import abi_of, with_chosen_abi
 from opforge.plan.model import BuildPlan, Purpose
 from opforge.plan.planning import make_plan
-from opforge.project import flags
 from opforge.project.loading import load, load_settings
 from opforge.project.model import Project
 from opforge.toolchain import accelerators, platforms, survey, target_choice
@@ -52,7 +51,7 @@ def in_place(request: BuildRequest, context: Context) -> Iterator[InPlace]:
         built, placed = _build_in_place(plan, request, context)
         pack_link = partial(_pack_link, plan, version, context=context)
         yield InPlace(
-            plan, built.summary(placed), editable.path_file_text(plan, version), pack_link
+            plan, built.timeline.summary(placed), editable.path_file_text(plan, version), pack_link
         )
 
 
@@ -66,9 +65,8 @@ def build_wheel(
 
     written = load_settings(request.root)  # a plan for `any` has lost the libraries
     if request.platform:
-        checks.refuse_for_other_platform(
-            _as_flags_make_it(written, request, context), request.platform
-        )
+        choices = accelerators.read_flags(written, request.flags, request.flags_origin, context)
+        checks.refuse_for_other_platform(with_chosen_abi(written, choices), request.platform)
     started, environ = time.monotonic(), context.environ
     with _planned_build(request, "wheel", context) as plan:
         project, folder = plan.project, building.wheel_folder(plan, out)
@@ -97,16 +95,15 @@ def build_wheel(
         wheel = building.write_wheel(plan, members, tags, folder, context)
         if "dependencies" in project.document["project"] or project.settings.protos:
             resolvers.warn_of_static_lists(project, metadata.requirements, context.log)
-    building.report_wheel(wheel, plan, built.summary(), started, context.log)
+    building.report_wheel(wheel, plan, built.timeline.summary(), started, context.log)
     return wheel
 
 
 def compile_shard(request: BuildRequest, shard: Shard, context: Context) -> str:
     with _planned_build(request, "wheel", context) as plan:
-        explain, timings = request.explain, request.timings
-        return engine.compile_shard(
-            plan, shard, context, explain=explain, timings=timings
-        ).summary()
+        timeline = engine.compile_shard(plan, shard, context, explain=request.explain)
+        building.show_timings(request, plan, timeline, context.log)
+        return timeline.summary()
 
 
 def write_metadata(
@@ -160,8 +157,8 @@ def _plan(
     choose_target: Callable[[Project, str | None, Context, ProbeCache], Target],
     context: Context,
 ) -> BuildPlan:
-    built_in, cache = accelerators.built_in_flags(), ProbeCache(project.build_root)
-    choices = flags.read(project, request.flags, request.flags_origin, built_in, context)
+    cache = ProbeCache(project.build_root)
+    choices = accelerators.read_flags(project, request.flags, request.flags_origin, context)
     choices = choices._replace(is_for_this_machine=request.is_for_this_machine)
     project, python = with_chosen_abi(project, choices), request.python
     if request.platform and not isinstance(python, Target):
@@ -175,12 +172,6 @@ def _plan(
     )
     toolchain = survey.survey(project, choices, target, compilers, context.environ, cache)
     return make_plan(project, choices, toolchain, purpose)
-
-
-def _as_flags_make_it(project: Project, request: BuildRequest, context: Context) -> Project:
-    built_in = accelerators.built_in_flags()
-    choices = flags.read(project, request.flags, request.flags_origin, built_in, context)
-    return with_chosen_abi(project, choices)
 
 
 def _metadata(
@@ -209,7 +200,8 @@ def _compile(plan: BuildPlan, request: BuildRequest, context: Context) -> BuildR
             return Findings({}, [ops_yaml])
 
         ProbeCache(project.build_root).get((ops_yaml, plan.abi), check)
-    built = engine.build(plan, context, explain=request.explain, timings=request.timings)
+    built = engine.build(plan, context, explain=request.explain)
+    building.show_timings(request, plan, built.timeline, context.log)
     if project.settings.cmake:
         from opforge.compile.cmake.checks import refuse_empty_libraries
 

@@ -126,9 +126,13 @@ class Driver:
 
     def _describe(self, distribution: Any) -> None:
         """A bdist_wheel of the project's own may download a wheel, so it does not run."""
+        if any(extension.sources for extension in distribution.ext_modules or ()):
+            self._build(distribution.run_command, "build_ext")
+
+    def _build(self, function: Any, argument: object) -> None:
+        """Runs a part of the build until its extensions are described."""
         try:
-            if any(extension.sources for extension in distribution.ext_modules or ()):
-                distribution.run_command("build_ext")
+            function(argument)
         except Described:
             pass
         except (Exception, SystemExit):
@@ -154,6 +158,14 @@ class Driver:
                     "sources": [*map(os.path.abspath, extension.sources)],
                 }
                 for extension in distribution.ext_modules
+            ]
+            searched = [
+                f for item in (*distribution.ext_modules, builder) for f in item.include_dirs
+            ]
+            answer["include_dirs"] = [
+                os.path.abspath(folder)
+                for folder in searched
+                if isinstance(folder, (str, os.PathLike))
             ]
         folder_of = distribution.get_command_obj("build_py")
         folder_of.package_dir = distribution.package_dir or {}
