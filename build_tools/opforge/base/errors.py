@@ -103,6 +103,6 @@ def near_match(word: str, known: Iterable[str], cutoff: float = 0.6) -> str | No
 
 def suggest(word: str, known: Iterable[str]) -> str:
     """The fix for an unknown name: its near match, or else all the choices."""
-    choices = sorted(known)
+    choices = sorted({*known})
     match = near_match(word, choices)
     return f"did you mean '{match}'?" if match else f"use one of: {', '.join(choices)}"

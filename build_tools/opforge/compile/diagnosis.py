@@ -99,7 +99,7 @@ def _cause(failed: list[str], output: str) -> BuildError | None:
     if re.search(f"error.*(TORCH_TARGET_VERSION|TORCH_STABLE_ONLY|{lacks.MARK})", output):
         return BuildError(
             "the sources use parts of torch that the stable ABI lacks",
-            fix="replace those, or build for one torch: unset USE_STABLE_ABI, or $for_aten",
+            fix="replace those, or build for one torch: turn USE_STABLE_ABI off, or $for_aten",
         )
     if re.search("Python.h.*(No such file|not found)", output):
         return BuildError(

@@ -15,7 +15,7 @@ _SLOWEST_SHOWN = 5
 _SLOW_SECONDS = 10
 _AXIS_STEPS = (0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 30, 60, 120, 300, 600, 1800, 3600)
 _REMEDIES = {
-    "partly lean": "it uses pybind11 or TorchScript; keep that code in a small file of its own.",
+    "partly lean": "it uses pybind11 or TorchScript; keep all other code out of such a file.",
     "whole": "it reads all of torch's headers; include only the ones that it uses.",
 }
 
@@ -32,7 +32,8 @@ class Timings:
             log.say("No step ran, so there are no timings.")
             return
         log.heading("Slowest steps")
-        for span in sorted(self._spans, key=lambda span: -span.seconds)[:_SLOWEST_SHOWN]:
+        own = (span for span in self._spans if not self._waits_for_steps(span))
+        for span in sorted(own, key=lambda span: -span.seconds)[:_SLOWEST_SHOWN]:
             log.say(f"  {duration(span.seconds):>10}  {span.title}{self._how(span)}")
         log.heading(f"Critical path: {self._critical_summary}")
         for span in self._critical:
@@ -78,6 +79,10 @@ class Timings:
             chains |= {path: [*before, span] for path in outputs}
         return max(chains.values(), key=length, default=[])
 
+    def _waits_for_steps(self, span: Span) -> bool:
+        """As a run of setup.py does for its compiles."""
+        return not span.step and any(span.start <= s.start < span.end for s in self._steps)
+
     def _kind(self, span: Span) -> str:
         is_hit = span.notes.get("cache") == "hit"
         return "cached" if is_hit else span.step.kind if span.step else "other"
@@ -93,6 +98,8 @@ class Timings:
         slow = [s for s in self._steps if self._kind(s) == "compile" and s.seconds > _SLOW_SECONDS]
         if not plan.toolchain.cache_program:
             yield "Install ccache: a clean build or a second checkout would reuse these objects."
+        if slow and plan.abi.uses_aten:
+            yield "Try USE_STABLE_ABI=1, whose headers compile several times quicker than torch's."
         if slow and plan.abi.uses_aten and plan.header_savings != plan.abi.header_savings:
             yield "Leave USE_LEAN_HEADERS and USE_PCH on."
         for kind, remedy in _REMEDIES.items():

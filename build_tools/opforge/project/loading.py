@@ -118,7 +118,7 @@ def _of_own_build(root: Path, document: dict[str, Any], builder: str) -> Project
         raise ConfigError(f"{file} has no [tool.opforge] table", fix=f"rename [tool.{typo}]")
     for key in sorted(table.keys() - {*_KEYS_BESIDE_OWN_BUILD}):
         raise ConfigError(
-            f"{file}: [tool.opforge] has no libraries, so {builder} is used, and '{key}' is not",
+            f"{file}: [tool.opforge] has no libraries, so {builder} builds and ignores '{key}'",
             fix=f"add the libraries, or keep only these keys: {', '.join(_KEYS_BESIDE_OWN_BUILD)}",
         )
     fixed = {"packages": [], "libraries": {}, "libraries-optional": True, "abi": "aten"}

@@ -87,6 +87,6 @@ def _resolve(
 def _not_found(requirement: str, python: str) -> ConfigError:
     return ConfigError(
         f"cannot find {requirement} for Python {python}",
-        fix="check that this torch has wheels for this Python, and the network; "
-        "name a mirror in PIP_INDEX_URL",
+        fix="name other Pythons under `python` in [tool.opforge.release], check the network, "
+        "or name a mirror in PIP_INDEX_URL",
     )

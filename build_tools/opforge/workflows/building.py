@@ -124,6 +124,10 @@ def report_wheel(wheel: Path, plan: BuildPlan, work: str, started: float, log: L
     libraries = sizes.of_libraries(wheel) if plan.toolchain.toolkit else ()
     for library in (item for item in libraries if item.architectures):
         log.field("size", f"{library.member}: {sizes.described(library.by_part)}")
+    name, version, *_, abi, platform = wheel.name.split("-")
+    for_one_python = wheel.parent.glob(f"{name}-{version}-cp3*-cp3*-{platform}")
+    for other in sorted(for_one_python) if abi == "abi3" else ():
+        log.warn(f"pip prefers {other.name}, which is in the same folder; delete it if it is old")
     size = size_text(wheel.stat().st_size)
     log.done(f"Built {wheel} ({size}; {work or 'nothing compiled'})", started)
 

@@ -33,6 +33,13 @@ def test_its_cuda_kernel_builds(started):
     assert (started.root / "src/my_ops/_C_cuda.so").is_file()
 
 
+def test_its_noxfile_finds_opforge_among_other_requirements(started, tmp_path):
+    (tmp_path / "noxfile.py").write_text((started.root / "noxfile.py").read_text())
+    (tmp_path / "pyproject.toml").write_text('build-system.requires = ["torch", "opforge @ URL"]')
+    script = "import noxfile; print(noxfile.OPFORGE)"
+    assert run(sys.executable, "-c", script, cwd=tmp_path).stdout == "opforge @ URL\n"
+
+
 def test_its_noxfile_has_the_public_sessions(started):
     listed = run(sys.executable, "-m", "nox", "--list", cwd=started.root).stdout
     public = {

@@ -71,6 +71,24 @@ def test_the_stable_abi_has_atens_spelling_without_the_flag(small):
     assert run(small.python, "-c", USE, cwd=small.root).stdout == USED
 
 
+def test_a_wheel_that_pip_would_prefer_is_pointed_out(small):
+    assert "pip prefers" not in small.opforge("wheel", **STABLE).output
+    (made,) = small.root.glob("wheels/cpu/*.whl")
+    (older := made.with_name(made.name.replace("abi3", "cp311"))).touch()
+    assert f"pip prefers {older.name}" in small.opforge("wheel", **STABLE).output
+    assert older.exists()
+
+
+def test_a_release_needs_no_pyproject_toml(small):
+    active = {"VIRTUAL_ENV": small.python.parents[1], "USE_STABLE_ABI": 1}
+    assert small.opforge("release", "--list", **active).stdout == '["cpu"]\n'
+
+
+def test_timings_leave_out_the_run_of_setup_py_that_waited(small):
+    slowest = small.rebuild("--timings", **STABLE).stdout.partition("Slowest steps")[2]
+    assert ("compile twice.cpp" in slowest, "run setup.py" in slowest) == (True, False)
+
+
 @pytest.mark.slow
 def test_a_release_has_one_wheel_for_every_torch(small):
     matrix = 'matrix = [{ python = "3.11", torch = "2.13.0+cpu" }]'
@@ -113,7 +131,7 @@ def test_all_that_is_missing_is_told_at_once(small):
         "twice.cpp:12: error: the stable ABI lacks from_blob with a deleter; let at::empty",
     ):
         assert line in said
-    assert "unset USE_STABLE_ABI" in said
+    assert "turn USE_STABLE_ABI off" in said
     assert len(said.splitlines()) < 20
 
 

@@ -44,7 +44,8 @@ def defaults() -> dict[str, Any]:
 
 def for_project(project: Project, settings: ReleaseSettings) -> dict[str, Any]:
     file = project.root / settings.cibuildwheel if settings.cibuildwheel else project.file
-    own = documents.value_at(documents.read_toml(file), "tool.cibuildwheel")
+    is_there = settings.cibuildwheel or file.exists()  # a setup.py needs no pyproject.toml
+    own = documents.value_at(documents.read_toml(file) if is_there else {}, "tool.cibuildwheel")
     if not isinstance(own, dict) and (settings.cibuildwheel or own is not None):
         raise ConfigError(f"{file} has no [tool.cibuildwheel] table", fix="add one")
     return defaults() | (own or {})
