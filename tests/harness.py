@@ -17,6 +17,7 @@ from opforge.inputs.record import Record
 
 REPOSITORY = Path(__file__).resolve().parent.parent
 PROJECTS = REPOSITORY / "tests" / "projects"
+CMAKE = Path(sys.executable).with_name("cmake")
 
 
 def need(*programs):

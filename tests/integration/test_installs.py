@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from harness import PROJECTS, REPOSITORY, Project, members, need, opforge, run
+from harness import CMAKE, PROJECTS, REPOSITORY, Project, members, need, opforge, run
 
 pytestmark = pytest.mark.slow
 
@@ -59,9 +59,8 @@ def test_a_wheel_from_the_sdist_serves_python_and_cpp(clone, own_target, tmp_pat
     (tmp_path / "CMakeLists.txt").write_text(CONSUMER)
     shutil.copy(clone / "extension/tests/cpp/layer.cpp", tmp_path)
     prefixes = run(own_target, "-c", "import sys; print(*sys.path[1:], sep=';', end='')").stdout
-    cmake = [sys.executable, "-m", "cmake"]
-    run(*cmake, "-S.", "-Bbuild", f"-DCMAKE_PREFIX_PATH={prefixes}", cwd=tmp_path)
-    run(*cmake, "--build", "build", cwd=tmp_path)
+    run(CMAKE, "-S.", "-Bbuild", f"-DCMAKE_PREFIX_PATH={prefixes}", cwd=tmp_path)
+    run(CMAKE, "--build", "build", cwd=tmp_path)
     run(tmp_path / "build/server")
     assert "libpython" not in run("ldd", tmp_path / "build/server").stdout
 

@@ -5,13 +5,12 @@ import json
 import os
 import re
 import shutil
-import sys
 import textwrap
 
 import pytest
 
 from compatibility.stored import torch_folder
-from harness import Project, context, opforge, run
+from harness import CMAKE, Project, context, opforge, run
 from opforge.base.errors import BuildError, ConfigError
 from opforge.codegen.operators import python, schema, spec
 from opforge.verify.contract import rules
@@ -121,8 +120,8 @@ def test_a_cpp_caller_that_was_compiled_with_another_schema_is_refused(installed
         target_link_libraries(caller PRIVATE {PACKAGE}::{PACKAGE})
     """)
     prefixes = f"-DCMAKE_PREFIX_PATH={installed.root / 'src'};{torch_folder(installed.python)}"
-    run(sys.executable, "-m", "cmake", "-S.", "-Bbuild", prefixes, cwd=tmp_path)
-    run(sys.executable, "-m", "cmake", "--build", "build", cwd=tmp_path)
+    run(CMAKE, "-S.", "-Bbuild", prefixes, cwd=tmp_path)
+    run(CMAKE, "--build", "build", cwd=tmp_path)
     filled, problem, fix = run(tmp_path / "build/caller").stdout.splitlines()
     assert filled == "filled"
     assert problem.startswith("the loaded library no longer has demo::scale(")

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import REPOSITORY, members, opforge, run
+from harness import CMAKE, REPOSITORY, members, opforge, run
 
 SHIPPED = {
     *("__init__.py", "table.txt", "_C.so", "_opforge.py", "_opforge.json", "_opforge_smoke.py"),
@@ -136,8 +136,8 @@ def test_cmake_finds_an_installed_wheel(full, wheel, tmp_path):
     """)
     with_torch = with_tool(full.python)["PYTHONPATH"].replace(os.pathsep, ";")
     prefixes = f"-DCMAKE_PREFIX_PATH={tmp_path / 'site packages'};{with_torch}"
-    run(sys.executable, "-m", "cmake", "-S.", "-Bbuild", prefixes, cwd=tmp_path)
-    run(sys.executable, "-m", "cmake", "--build", "build", cwd=tmp_path)
+    run(CMAKE, "-S.", "-Bbuild", prefixes, cwd=tmp_path)
+    run(CMAKE, "--build", "build", cwd=tmp_path)
     run(tmp_path / "build/consumer", expect=128)
 
 
