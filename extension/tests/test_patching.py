@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import random
 import types
 
 import pytest
@@ -39,6 +40,8 @@ PATCHES = {
     "its code": lambda _: (Norm.forward, "__code__", (lambda self, x: x).__code__),
     "an inherited method": lambda _: (Base, "unit", lambda self, x: x),
     "an override": lambda _: (Norm, "unit", lambda self, x: x),
+    "an override in the converted class": lambda layer: (type(layer), "unit", lambda self, x: x),
+    "a new parameter": lambda layer: (layer, "boost", torch.nn.Parameter(torch.tensor(2.0))),
     "a method of the instance": lambda layer: (layer, "unit", lambda x: x),
     "a class attribute": lambda _: (Base, "factor", 2),
     "an attribute": lambda layer: (layer, "offset", 0),
@@ -96,3 +99,68 @@ def test_a_layer_that_reads_a_plain_tensor_is_skipped():
     layer.scale = torch.ones(())
     assert type(convert(layer, report=reports.append)) is OtherNorm
     assert "`scale`" in reports[0].reason
+
+
+@pytest.mark.parametrize("declare", ["__setattr__", "register_parameter", "register_module"])
+def test_what_takes_the_place_of_none_takes_effect(declare):
+    class WithRoom(Norm):
+        def forward(self, x):
+            y = super().forward(x)
+            return y if self.more is None else y + 1
+
+    layer, x = WithRoom(), torch.randn(2, 8)
+    getattr(layer, declare)("more", None)
+    assert uses_kernel(convert(layer))
+    before = layer(x)
+    layer.more = torch.nn.ReLU() if "module" in declare else torch.nn.Parameter(torch.ones(1))
+    torch.testing.assert_close(layer(x), before + 1)
+
+
+def test_a_class_that_is_derived_from_the_converted_one_counts():
+    layer, x = convert(Norm()), torch.randn(2, 8)
+    before = layer(x)
+
+    class Doubled(type(layer)):
+        factor = 2
+
+    layer.__class__ = Doubled
+    for same in layer, copy.deepcopy(layer), convert(copy.deepcopy(layer)):
+        assert isinstance(same, Doubled)
+        torch.testing.assert_close(same(x), 2 * before)
+
+
+SEEN = []
+
+
+def fill_buffer(self, x):
+    self.scale = x.square().mean()
+    return x
+
+
+def fill_entry(self, x):
+    self.entries["last"] = x.sum()
+    return x
+
+
+def collect(self, x):
+    SEEN.append(x.sum())
+    return x
+
+
+def draw(self, x):
+    return x.sum() * x if random.random() < 0.5 else x
+
+
+def tell(self, x):
+    print("called")
+    return x
+
+
+@pytest.mark.parametrize("forward", [fill_buffer, fill_entry, collect, draw, tell])
+def test_another_layer_keeps_no_trace_of_being_examined(forward, capsys):
+    layer = type("Other", (torch.nn.Module,), {"forward": forward})()
+    layer.register_buffer("scale", None)
+    layer.entries, numbers = {}, random.getstate()
+    convert(layer)
+    assert (layer.scale, layer.entries, SEEN, capsys.readouterr().out) == (None, {}, [], "")
+    assert random.getstate() == numbers

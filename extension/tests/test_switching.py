@@ -106,6 +106,37 @@ def test_no_python_code_runs_in_a_call_that_is_handed_back():
     assert calls == []
 
 
+INTERRUPTED = {
+    "a switch": "with normkernels.enable(): pass",
+    "a refused call": "with contextlib.suppress(RuntimeError): torch.layer_norm(x, [4], x.int())",
+}
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it needs a timer's signal")
+@pytest.mark.parametrize("during", INTERRUPTED)
+def test_ctrl_c_is_never_lost_and_breaks_nothing(during):
+    script = f"""
+        import contextlib, ctypes, signal, time, torch, normkernels
+        libc, x, empty = ctypes.CDLL(None), torch.ones(4), torch.ones(0, 4, requires_grad=True)
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        # A timer of C's sends SIGINT at any moment, without waiting for the interpreter.
+        event, timer = (ctypes.c_int * 16)(0, 0, signal.SIGINT), ctypes.c_void_p()
+        libc.timer_create(time.CLOCK_MONOTONIC, event, ctypes.byref(timer))
+        for trial in range(100):
+            normkernels.enable() if "refused" in {during!r} else normkernels.disable()
+            with contextlib.suppress(KeyboardInterrupt):
+                end = time.monotonic() + 10
+                libc.timer_settime(timer, 0, (ctypes.c_long * 4)(0, 0, 0, 29_000 * trial + 1), None)
+                while time.monotonic() < end:
+                    {INTERRUPTED[during]}
+                raise SystemExit("lost")
+            normkernels.disable()
+            torch.layer_norm(empty, [4]).sum().backward()
+            torch.group_norm(empty[:, :, None], 2).sum().backward()
+    """
+    assert run_python(script) == (0, "", "")
+
+
 def test_norms_run_while_python_exits():
     script = """
         import atexit

@@ -45,6 +45,31 @@ def assert_trains_alike(way, gradients, dtype=torch.float32):
 
 
 @pytest.mark.parametrize("way", ["enable", "convert", "nn"])
+@pytest.mark.parametrize("order", [(0, 2, 1, 3), (0, 3, 1, 2)], ids=["heads", "channels last"])
+def test_a_result_with_other_strides_is_no_view(way, order):
+    x = torch.randn(2, WIDTH, WIDTH, WIDTH).permute(order)
+
+    def gradients(norm):
+        with torch.no_grad():
+            h = norm(x)
+        h += norm.weight
+        norm(x).detach_()
+        return torch.autograd.grad(h.square().sum(), norm.weight)
+
+    assert_trains_alike(way, gradients)
+
+
+def test_an_instance_norms_weight_may_change_before_backward():
+    x, found = torch.randn(3, 4, WIDTH, requires_grad=True), []
+    for library in torch.nn, normkernels.nn:
+        norm = library.InstanceNorm1d(4, affine=True)
+        loss = norm(x).sin().sum()
+        norm.weight.detach().add_(1)
+        found.append(torch.autograd.grad(loss, [x, norm.weight]))
+    torch.testing.assert_close(*found)
+
+
+@pytest.mark.parametrize("way", ["enable", "convert", "nn"])
 @each_type([torch.float32, torch.bfloat16, torch.float16])
 @pytest.mark.parametrize("is_frozen", [False, True], ids=["trained input", "frozen input"])
 def test_what_torch_does_not_save_may_change(way, dtype, is_frozen):

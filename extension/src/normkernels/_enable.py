@@ -4,6 +4,7 @@ import atexit
 import contextlib
 import ctypes
 import functools
+import signal
 import threading
 import warnings
 from collections.abc import Iterator
@@ -74,13 +75,29 @@ def _check_cuda() -> None:
 
 def _switch(keys: set[str]) -> set[str]:
     """Makes exactly these dispatch keys ours, and returns those that were."""
-    with _lock:
+    with _ctrl_c_deferred(), _lock:
         before = set(_enabled)
         for key in before - keys:
             _enabled.pop(key).close()
         for key in keys - before:
             _enabled[key] = _replace_kernels(key)
         return before
+
+
+@contextlib.contextmanager
+def _ctrl_c_deferred() -> Iterator[None]:
+    """Half a switch would leave a kernel of ours with no way to reach ATen's."""
+    handler, frames = signal.getsignal(signal.SIGINT), []
+    if not callable(handler) or threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    signal.signal(signal.SIGINT, lambda _, frame: frames.append(frame))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+        if frames:
+            handler(signal.SIGINT, frames[0])
 
 
 def _replace_kernels(key: str) -> contextlib.ExitStack:

@@ -8,6 +8,10 @@ from torch import Tensor
 from . import _served
 
 
+class NotRecognized(Exception):
+    """Says why a module is not taken for an RMS norm."""
+
+
 class Casts(NamedTuple):
     """As in `(rms_norm(x.float()).to(normalized) * (weight.to(gain) + offset)).to(output)`."""
 

@@ -15,11 +15,11 @@ from torch.nn.utils import parametrize
 from torch.overrides import has_torch_function_unary
 
 from . import _layouts, _private
-from ._dispatch import may_be_repeated
-from ._form import Casts, Form, compute
+from ._dispatch import is_eager, may_be_repeated
+from ._form import Casts, Form, NotRecognized, compute
 from ._native import normalize_rows
 from ._private import are_transforms_active, count_dispatch_modes, has_tracing_state
-from ._recognition import NotRecognized, recognize
+from ._recognition import recognize
 from ._served import are_plain
 from ._snapshot import Snapshot
 
@@ -97,7 +97,9 @@ def _run_any(module: torch.nn.Module, x: Any) -> Tensor | None:
     if order[-1] != x.dim() - 1 or 0 in x.stride():
         return None
     output = compute(x.permute(order), weight, form.offset, eps, casts)
-    return output.permute([order.index(dim) for dim in range(x.dim())])
+    view = output.permute([order.index(dim) for dim in range(x.dim())])
+    # A view could not always be changed in place, as the layer's own result can.
+    return view.detach() if is_eager(view, None, None) and not view.requires_grad else view.clone()
 
 
 @functools.cache
@@ -116,15 +118,21 @@ def converted_class(original: Any) -> Any:
         if _FORM in vars(self) and vars(self).get(_SNAPSHOT) is None:
             adopt(self)  # it comes from a pickle, and the class may have changed since
 
+    def reduce(self: Any, protocol: int) -> Any:
+        if type(self) is not converted:  # the user has derived a class from this one
+            return original.__reduce_ex__(self, protocol)
+        return new_converted, (original,), self.__getstate__()
+
     members = {
         "__module__": __name__,
         "_normkernels_original": original,
         "forward": forward,
-        "__reduce_ex__": lambda self, _: (new_converted, (original,), self.__getstate__()),
+        "__reduce_ex__": reduce,
         "__setstate__": set_state,
         "__prepare_scriptable__": restore,  # TorchScript compiles only the layer's own code
     }
-    return type(original)(original.__name__, (original,), members)
+    converted = type(original)(original.__name__, (original,), members)
+    return converted
 
 
 def new_converted(original: Any) -> Any:
@@ -145,8 +153,9 @@ def adopt(module: Any) -> str:
         return ""
     try:
         form = recognize(restore(module))
-        snapshot = Snapshot(module, live={form.weight, form.eps, "training"})
-        module.__class__ = converted_class(module.__class__)
+        converted = converted_class(module.__class__)
+        snapshot = Snapshot(module, {form.weight, form.eps, "training"}, converted)
+        module.__class__ = converted
     except NotRecognized as reason:
         return str(reason)
     except Exception as error:  # a class may refuse to be copied or subclassed
@@ -159,6 +168,6 @@ def restore(module: Any) -> Any:
     own_class = parametrize.type_before_parametrizations(module)
     if original := vars(own_class).get("_normkernels_original"):
         set_class(module, original)
-        for name in _FORM, _SNAPSHOT:
-            vars(module).pop(name, None)
+    for name in _FORM, _SNAPSHOT:
+        vars(module).pop(name, None)
     return module

@@ -55,9 +55,11 @@ def memory_order(tensor: Tensor) -> list[int]:
 
 
 def in_order(tensor: Tensor, order: list[int]) -> Tensor:
-    """A copy that has its dimensions in this order in memory."""
-    stored = tensor.permute(order).clone(memory_format=torch.contiguous_format)
-    return stored.permute([order.index(dim) for dim in range(len(order))])
+    """A copy, and no view of one, that has its dimensions in this order in memory."""
+    strides, step = [0] * len(order), 1
+    for dim in reversed(order):
+        strides[dim], step = step, step * torch.sym_max(tensor.shape[dim], 1)
+    return tensor.new_empty_strided(tensor.shape, strides).copy_(tensor)
 
 
 def is_row_major(tensor: Tensor) -> bool:

@@ -15,7 +15,8 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from ._form import Casts, Form, compute
+from ._form import Casts, Form, NotRecognized, compute
+from ._snapshot import Snapshot
 
 # Not float64, which most of these layers round to float32 on the way.
 _TYPES = (torch.float32, torch.bfloat16, torch.float16)
@@ -25,11 +26,10 @@ _ALLOWED = {
     *("sqrt", "rsqrt", "reciprocal", "to", "float", "type", "type_as", "contiguous"),
     *("dtype", "device", "is_floating_point", "shape", "size"),
 }
+_REDUCTIONS = {"mean", "sum", "norm", "vector_norm", "rms_norm"}
+_CONTAINERS = (dict, list, set)
+_CHANGES = "it changes its input or its own state"
 _DIFFERENT = "its results are not those of an RMS norm over the last dimension"
-
-
-class NotRecognized(Exception):
-    """Says why the module is not taken for an RMS norm."""
 
 
 class _LastSize:
@@ -75,6 +75,8 @@ class _Probe:
     def run(self, x: Tensor, weight: Tensor | None, **attributes: Any) -> Tensor:
         """Calls a copy of the module, so no hook runs and its own weight may be anywhere."""
         twin = copy.copy(self.module)
+        shared = {n: value for n, value in vars(twin).items() if isinstance(value, _CONTAINERS)}
+        vars(twin).update({name: copy.copy(value) for name, value in shared.items()})
         vars(twin).update(attributes, **{self.weight_name: weight} if self.weight_name else {})
         state, tensors = dict(vars(twin)), [x] if weight is None else [x, weight]
         values = [tensor.clone() for tensor in tensors]
@@ -88,12 +90,17 @@ class _Probe:
         if (
             vars(twin).keys() != state.keys()
             or any(value is not state[name] for name, value in vars(twin).items())
+            or any(_ids(value) != _ids(state[name]) for name, value in shared.items())
             or not all(map(torch.equal, tensors, values))
         ):
-            raise NotRecognized("it changes its input or its own state")
+            raise NotRecognized(_CHANGES)
         if not isinstance(output, Tensor) or output.shape != x.shape or output.dtype not in _TYPES:
             raise NotRecognized(_DIFFERENT)
         return output
+
+
+def _ids(container: Any) -> list[int]:
+    return sorted(map(id, container.values() if isinstance(container, dict) else container))
 
 
 def _agree(actual: Tensor, expected: Tensor) -> bool:
@@ -191,9 +198,19 @@ def _weight_of(module: torch.nn.Module) -> tuple[str | None, list[int]]:
     return name, [len(weight)]
 
 
+def _require_fit_to_run(module: torch.nn.Module) -> None:
+    """Judges by its code alone, since a run of any other layer might leave traces."""
+    code = Snapshot(module, live=set())
+    if code.stores:
+        raise NotRecognized(_CHANGES)
+    if not code.names & _REDUCTIONS:
+        raise NotRecognized(_DIFFERENT)
+
+
 def recognize(module: torch.nn.Module) -> Form:
     """What the module computes, or else raises NotRecognized."""
     name, widths = _weight_of(module)
+    _require_fit_to_run(module)
     with (
         torch.inference_mode(False),
         torch.enable_grad(),

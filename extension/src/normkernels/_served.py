@@ -250,6 +250,8 @@ def channel_norm(
     if count == 1:
         return None
     if per_sample:
+        if is_recorded(input, weight, bias):  # torch saves copies, so a step may change these
+            weight, bias = (None if p is None else p.clone() for p in (weight, bias))
         native = _native.eager_group_norm if eager else _native.group_norm_forward
         results = _on_channels(native, data, None, weight, bias, eps)
     else:

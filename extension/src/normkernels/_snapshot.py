@@ -1,12 +1,15 @@
 """Notices when a layer's code, or anything that it reads, is no longer what was examined."""
 
+import dis
+import random
 import types
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
+from torch.nn.utils import parametrize
 
-from ._recognition import NotRecognized
+from ._form import NotRecognized
 
 _CONSTANT = (
     *(type(None), int, float, str, bytes, torch.dtype, torch.device),
@@ -14,6 +17,9 @@ _CONSTANT = (
 )
 # Where a wrapper of Python's own keeps what it calls.
 _WRAPPED = ("fget", "func", "__func__", "__self__")
+# Where a module keeps the attributes that are not in its `__dict__`.
+_REGISTRIES = ("_parameters", "_buffers", "_modules")
+_STORING = {"STORE_ATTR", "STORE_GLOBAL", "DELETE_ATTR", "append", "extend", "insert"}
 
 
 def _names_in(code: types.CodeType) -> Iterator[str]:
@@ -38,29 +44,31 @@ def _holds_constants(container: Any) -> bool:
 class Snapshot:
     """What can be reached from a layer's `forward` by the names in the code on the way.
 
-    `live` names the attributes that each call reads anew. A pickle holds None in its place.
+    `live` names the attributes that each call reads anew. `subclass` is the class that the layer
+    is about to get. A pickle holds None in a snapshot's place.
     """
 
-    def __init__(self, module: torch.nn.Module, live: set[Any]) -> None:
-        self._names, self._strings = {"forward"}, set[str]()
+    def __init__(self, module: torch.nn.Module, live: set[Any], subclass: Any = object) -> None:
+        self._class, self.names, self._strings = subclass, {"forward"}, set[str]()
+        self.stores = False
+        """Whether that code may change an attribute, a global or a list."""
         self._reached: dict[int, Any] = {id(module): None, id(type(module)): type(module)}
         # Each has a value as it was, after where it is found.
         self._items: dict[tuple[int, str], tuple[Mapping[str, Any], str, Any]] = {}
         self._attributes: dict[int, tuple[Any, str, Any]] = {}
         self._containers: dict[int, tuple[Any, Any]] = {}
         own, size = vars(module), None
-        while size != (size := (len(self._names), len(self._reached))):
-            for name in self._names & own.keys() - live:
+        while size != (size := (len(self.names), len(self._reached))):
+            for name in self.names & own.keys() - live:
                 self._reach(name, own[name])
             for owner in list(self._reached.values()):
                 self._look_into(owner)
         # An attribute that is set later would hide a method, or the default of a `getattr`.
-        names = self._names - live - {"forward"}
-        used = [
-            n
-            for n in names
-            if n in own or n in self._strings or (id(type(module)), n) in self._items
-        ]
+        names = self.names - live - {"forward"}
+        of_class = {n for n in names if n in self._strings or (id(type(module)), n) in self._items}
+        for name in of_class:
+            self._items[id(subclass), name] = vars(subclass), name, None
+        used = of_class | names & {*own, *(name for kind in _REGISTRIES for name in own[kind])}
         self._checks: tuple[Any, ...] = (
             tuple((name, own.get(name)) for name in used),
             *(tuple(found.values()) for found in (self._items, self._attributes, self._containers)),
@@ -69,9 +77,16 @@ class Snapshot:
     def holds_for(self, module: torch.nn.Module) -> bool:
         """Each call of the layer asks this, so it has plain loops."""
         own, items, attributes, containers = self._checks
+        if type(module) is not self._class and (
+            parametrize.type_before_parametrizations(module) is not self._class
+        ):
+            return False
         for name, value in own:
             if module.__dict__.get(name) is not value:
                 return False
+            for kind in _REGISTRIES if value is None else ():
+                if module.__dict__[kind].get(name) is not None:
+                    return False
         for namespace, name, value in items:
             if (namespace[name] if name in namespace else None) is not value:  # noqa: SIM401
                 return False
@@ -87,6 +102,8 @@ class Snapshot:
         return type(None), ()
 
     def _reach(self, name: str, value: Any) -> None:
+        if isinstance(getattr(value, "__self__", value), random.Random):
+            raise NotRecognized(f"it draws random numbers with `{name}`")
         if isinstance(value, tuple):
             for item in value:
                 self._reach(name, item)
@@ -110,12 +127,12 @@ class Snapshot:
             namespaces = [vars(base) for base in bases]
             present = {name for namespace in namespaces for name in namespace}
             for base, namespace in zip(bases, namespaces, strict=True):
-                for name in self._names & (present | self._strings):
+                for name in self.names & (present | self._strings):
                     self._record(base, namespace, name)
         elif owner is not None:
             attributes = getattr(owner, "__dict__", {})
             is_torchs = isinstance(owner, types.ModuleType) and _is_torchs(owner.__name__)
-            for name in self._names & attributes.keys():
+            for name in self.names & attributes.keys():
                 if attributes[name] is owner:
                     continue
                 if not is_torchs or isinstance(attributes[name], types.FunctionType | type(torch)):
@@ -130,7 +147,9 @@ class Snapshot:
         if _is_torchs(function.__globals__.get("__name__")):
             return
         code, namespace = function.__code__, function.__globals__
-        self._names.update(_names_in(code))
+        self.names.update(_names_in(code))
+        operations = (item.opname for item in dis.get_instructions(code))
+        self.stores |= not _STORING.isdisjoint((*operations, *code.co_names))
         self._strings.update(set(_names_in(code)) & set(code.co_consts))
         self._attributes[id(function)] = function, "__code__", code
         for name in namespace.keys() & _names_in(code):

@@ -3,6 +3,7 @@
 
 #include <opforge/kernel.h>
 
+#include <csignal>
 #include <string>
 #include <string_view>
 
@@ -10,6 +11,8 @@ namespace normkernels {
 
 // An error that passed through Python reads "Type: message", and may end with a traceback.
 [[noreturn]] inline void throw_again(const std::string& text) {
+  // Python looks for Ctrl-C as it makes that text, and then only mentions it there.
+  if (text.find("DUE TO EXCEPTION: KeyboardInterrupt") != text.npos) std::raise(SIGINT);
   constexpr std::string_view kSuffix = "Error: ";
   const size_t start = text.find(' ') + 1;
   if (start >= kSuffix.size() && text.find(kSuffix) == start - kSuffix.size()) {
