@@ -41,7 +41,9 @@ class Admission:
     def __init__(self, command: Command, source: str, settings: LaunchSettings) -> None:
         self._settings, self._source, self._kind = settings, source, command.language
         self._folder = Path(settings.folder, "memory")
-        self._usual = _GIB * (1 if settings.aten_headers else 2) * (2 if command.is_nvcc else 1)
+        self._usual = resources.usual_compile_bytes(
+            uses_aten=not settings.aten_headers, is_for_gpu=command.is_nvcc
+        )
         self._at_least, self._asked = 0, _processes_of(command)
         self._processes = self._asked
         self.peak = 0

@@ -22,7 +22,6 @@ class Abi(ABC):
     """Its sources expect the options of torch's own builder."""
     torch_libraries: ClassVar[tuple[str, ...]]
     visibility_options: ClassVar[tuple[str, ...]]
-    gib_per_compile: ClassVar[int]
     header_savings: ClassVar[tuple[str, ...]]
     """Those that can pay."""
 
@@ -46,7 +45,6 @@ class _Stable(Abi):
     uses_aten = is_spelled_like_aten = False
     torch_libraries = ("torch_cpu",)
     visibility_options: ClassVar[tuple[str, ...]] = ("-fvisibility=hidden",)
-    gib_per_compile = 1
     header_savings: ClassVar[tuple[str, ...]] = ()
 
     def cxx_standard(self, torch: Torch) -> int:
@@ -66,7 +64,6 @@ class _Aten(Abi):
     uses_aten = is_spelled_like_aten = True
     torch_libraries = ("torch_cpu", "c10", "torch")
     visibility_options = ()
-    gib_per_compile = 2
     header_savings = ("lean", "precompiled")
 
     def cxx_standard(self, torch: Torch) -> int:

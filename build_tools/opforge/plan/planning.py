@@ -21,6 +21,7 @@ from opforge.project.flags import Choices, Option, Switch
 from opforge.project.model import Project
 from opforge.project.settings import BinarySettings, LibrarySettings, ModuleKind, TestSettings
 from opforge.toolchain.accelerators.interface import GpuCode, Toolkit
+from opforge.toolchain.resources import usual_compile_bytes
 from opforge.toolchain.survey import Toolchain
 from opforge.toolchain.target import Target
 
@@ -100,7 +101,7 @@ def make_plan(
 
 def default_jobs(toolchain: Toolchain, abi: Abi) -> Option:
     """The launcher waits for memory by itself, unless sccache's server runs the compilers."""
-    per_job = _GIB * abi.gib_per_compile * (2 if toolchain.toolkit else 1)  # for a GPU, twice
+    per_job = usual_compile_bytes(uses_aten=abi.uses_aten, is_for_gpu=bool(toolchain.toolkit))
     cores, free = toolchain.resources
     if is_sccache(toolchain.cache_program or "") and free // per_job < cores:
         return Option(str(max(1, free // per_job)), f"{free / _GIB:.1f} GiB of memory is free")

@@ -13,6 +13,11 @@ class Resources(NamedTuple):
     free_bytes: int
 
 
+def usual_compile_bytes(*, uses_aten: bool, is_for_gpu: bool) -> int:
+    """What to expect of a compile that has never been measured."""
+    return (1 << 30) * (2 if uses_aten else 1) * (2 if is_for_gpu else 1)
+
+
 def measure(root: Path = Path("/")) -> Resources:
     cores = [len(os.sched_getaffinity(0))]
     free = [_statistic(root / "proc/meminfo", "MemAvailable:") * 1024 or 1 << 60]

@@ -58,7 +58,7 @@ def in_order(tensor: Tensor, order: list[int]) -> Tensor:
     """A copy, and no view of one, that has its dimensions in this order in memory."""
     strides, step = [0] * len(order), 1
     for dim in reversed(order):
-        strides[dim], step = step, step * torch.sym_max(tensor.shape[dim], 1)
+        strides[dim], step = step, step * tensor.shape[dim]
     return tensor.new_empty_strided(tensor.shape, strides).copy_(tensor)
 
 
