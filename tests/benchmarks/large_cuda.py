@@ -13,7 +13,7 @@ import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
-from timing import measure, seconds, table
+from timing import best_of, measure, seconds, table
 
 TESTS = Path(__file__).resolve().parent.parent
 sys.path[:0] = [str(TESTS), str(TESTS.parent / "build_tools")]
@@ -102,10 +102,15 @@ def limited_to(megabytes):
         group.rmdir()
 
 
-def with_ample_memory(builds, whole):
-    command, how = builds.own()
-    own = measure(*command, **how)
-    yield "Ample memory", seconds(whole.wall), f"{whole.wall / own.wall:.2f} of its own build"
+def with_ample_memory(builds):
+    def own():
+        command, how = builds.own()
+        sample = measure(*command, **how)
+        print(f"{seconds(sample.wall)}: its own build", flush=True)
+        return sample
+
+    ours, theirs = best_of(2, {"ours": lambda: builds.ours()[0], "own": own}).values()
+    yield "Ample memory", seconds(ours.wall), f"{ours.wall / theirs.wall:.2f} of its own build"
 
 
 def under_a_limit(builds, whole):
@@ -142,7 +147,7 @@ def for_one_more_architecture(builds):
 
 
 def main():
-    parts = ("memory", "shards", "architecture")
+    parts = ("limit", "ample", "shards", "architecture")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cuda-python", required=True, help="an interpreter with a CUDA torch")
     parser.add_argument("--other-python", help="another release of Python, with the same torch")
@@ -150,15 +155,17 @@ def main():
     arguments, rows = parser.parse_args(), []
     with tempfile.TemporaryDirectory(prefix="opforge-bench-") as scratch:
         builds, cache = Builds(Path(scratch), arguments.cuda_python), Path(scratch, "ccache")
-        if {"memory", "shards"} & {*arguments.only}:
+        if {"limit", "shards"} & {*arguments.only}:
             whole, single = builds.ours(cache=cache)
             if arguments.other_python:
                 wall = builds.ours(python=arguments.other_python, cache=cache)[0].wall
                 rows.append(("A second Python", seconds(wall), f"{wall / whole.wall:.0%}"))
         if "shards" in arguments.only:
             rows += in_shards(builds, whole, single)
-        if "memory" in arguments.only:
-            rows += [*with_ample_memory(builds, whole), *under_a_limit(builds, whole)]
+        if "limit" in arguments.only:
+            rows += under_a_limit(builds, whole)
+        if "ample" in arguments.only:
+            rows += with_ample_memory(builds)
         if "architecture" in arguments.only:
             rows += for_one_more_architecture(builds)
     print(table(("Case", "opforge", "Compared"), rows))

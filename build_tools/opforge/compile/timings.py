@@ -98,7 +98,7 @@ class Timings:
         slow = [s for s in self._steps if self._kind(s) == "compile" and s.seconds > _SLOW_SECONDS]
         if not plan.toolchain.cache_program:
             yield "Install ccache: a clean build or a second checkout would reuse these objects."
-        if slow and plan.abi.uses_aten:
+        if plan.abi.uses_aten and any(span.notes.get("headers") for span in slow):
             yield "Try USE_STABLE_ABI=1, whose headers compile several times quicker than torch's."
         if slow and plan.abi.uses_aten and plan.header_savings != plan.abi.header_savings:
             yield "Leave USE_LEAN_HEADERS and USE_PCH on."

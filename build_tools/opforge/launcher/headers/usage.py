@@ -24,7 +24,8 @@ class Usage:
         own = [folder for folder in command.include_dirs if os.path.realpath(folder) not in system]
         self._folders, self._torch_headers = [*own, *command.system_dirs], command.torch_headers
         bodies = " ".join(split_macro(word)[1] for word in command.macros)
-        self.words = marked_words(f"#define {bodies}")
+        self._words = marked_words(f"#define {bodies}")
+        self._unscanned: list[str] = []
         self.defined: set[str] = set()
         self.included: set[str] = set()
         """The libraries' headers that its own code names."""
@@ -34,6 +35,14 @@ class Usage:
         self.late_libraries: set[str] = set()
         """Those that only the compiler has found."""
         self._read_own(command.source)
+
+    @property
+    def words(self) -> set[str]:
+        """Found on demand: with a large template library, that takes seconds."""
+        while self._unscanned:
+            text = includes.without_includes(self._unscanned.pop())
+            self._words |= marked_words(_STRING.sub(" ", text))
+        return self._words
 
     @property
     def names(self) -> set[str]:
@@ -66,7 +75,7 @@ class Usage:
                 continue
             self._seen.add(real)
             text = includes.without_comments(preprocessed.read(path))
-            self.words |= marked_words(_STRING.sub(" ", includes.without_includes(text)))
+            self._unscanned.append(text)
             self.defined.update(_DEFINE.findall(text))
             for item in includes.included_by(text):
                 self.computes_includes |= not item.name
