@@ -41,13 +41,11 @@ class Checkout:
     def __init__(self, title, root, command, variables):
         self.title, self.root, self._command, self._variables = title, root, command, variables
 
-    def build(self, case, runs=1):
-        median = median_of(
-            [measure(*self._command, cwd=self.root, **self._variables) for _ in range(runs)]
-        )
-        said = f"{seconds(median.wall)}, {seconds(median.cpu)} of CPU"
+    def build(self, case):
+        sample = measure(*self._command, cwd=self.root, **self._variables)
+        said = f"{seconds(sample.wall)}, {seconds(sample.cpu)} of CPU"
         print(f"{self.title}, {case}: {said}, load {os.getloadavg()[0]:.1f}", flush=True)
-        return median
+        return sample
 
     def edit(self, name):
         with open(self.root / name, "a") as file:
@@ -104,8 +102,9 @@ def rows_of(case, scratch, python, flags, edits):
     checkouts += [with_opforge(case, scratch / n, python, variables | f) for n, f in flags.items()]
     name, first = case.requirement.partition("==")[0], [item.build("cold") for item in checkouts]
     yield row(f"{name}: first build, empty caches", *first)
-    yield row(f"{name}: nothing changed", *(item.build("no-op", NO_OP_RUNS) for item in checkouts))
     # They take turns, because a virtual machine's speed drifts by a third within minutes.
+    rounds = [[item.build("no-op") for item in checkouts] for _ in range(NO_OP_RUNS)]
+    yield row(f"{name}: nothing changed", *map(median_of, zip(*rounds, strict=True)))
     rounds = [[item.edit(case.edited) for item in checkouts] for _ in range(edits)]
     edited = map(median_of, zip(*rounds, strict=True))
     yield row(f"{name}: `{os.path.basename(case.edited)}` edited", *edited)

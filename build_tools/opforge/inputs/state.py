@@ -150,7 +150,7 @@ class Checker:
 
     def changes(self, rows: Iterable[Row]) -> list[str]:
         found: list[str] = []
-        for row in set(rows) - self.unchanged:
+        for row in sorted(set(rows) - self.unchanged):  # neighbouring files are found sooner
             if row not in self._changed:
                 now = renewed(row, self._environ)
                 if now == row or not (paths := differences(row, now)):
