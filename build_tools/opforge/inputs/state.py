@@ -68,7 +68,7 @@ def describe(kind: str, subject: str, environ: Mapping[str, str] = {}) -> Row:
     elif kind == STAMP:
         state = signature(subject) or ""
     elif kind == PRESENCE:
-        state = _presence(subject)
+        state = presence(subject)
     elif kind == LISTING:
         short_cut, state = _listing(*subject.split(_SEPARATOR))
     elif kind == OUTPUT:
@@ -198,7 +198,7 @@ def _digest(path: str) -> str:
     return digest.hexdigest()
 
 
-def _presence(path: str) -> str:
+def presence(path: str) -> str:
     try:
         mode = os.lstat(path).st_mode
     except (OSError, ValueError):

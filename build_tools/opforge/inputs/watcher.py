@@ -217,6 +217,8 @@ class Watcher:
         frame: Any = sys._getframe(2)
         if frame.f_code.co_name in _SHOW_TIMES:
             return True
+        if frame.f_code is state.presence.__code__:  # or any new file in $HOME would count
+            return False
         while (file := frame.f_code.co_filename).startswith(_STANDARD_LIBRARY):
             if is_installed(file) or frame.f_code.co_name not in _SHOW_SIZE_OR_TIMES:
                 return False

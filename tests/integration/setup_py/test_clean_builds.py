@@ -106,6 +106,14 @@ def test_a_no_op_notices_that_an_installed_file_is_gone(plain):
     assert answer_after(plain) == "121 21"
 
 
+def test_a_new_file_in_a_folder_above_does_not_slow_a_no_op(plain, tmp_path):
+    plain.edit("setup.py", "# MORE", "os.path.realpath(__file__)")
+    for name in "abc":
+        (tmp_path / name).touch()
+        imports = plain.opforge("rebuild", PYTHONPROFILEIMPORTTIME=1).stderr
+    assert ("opforge.cli.idle" in imports, "opforge.cli.running" in imports) == (True, False)
+
+
 def test_its_own_variables_arrive_unchanged_and_its_warnings_show(plain):
     more = (
         "print('seen', *map(os.getenv, ('DEBUG', 'USE_CUDA', 'MAX_JOBS'))); print('WARNING: slow')"
