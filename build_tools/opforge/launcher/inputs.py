@@ -186,7 +186,8 @@ def answers(command: Command, folder: str, settings: LaunchSettings, environ: En
     """What no file shows, so that each check has to ask for it."""
     # Machines with different processors may share a home folder.
     items = command.expanded(folder)
-    asked = [state.output_of("/", _PROCESSOR)] * any(map(is_native, items))
+    is_tuned = any(item.words == ("-mtune=native",) for item in items)
+    asked = [state.output_of("/", _PROCESSOR)] * (is_tuned or any(map(is_native, items)))
     program = process.which(command.program[0], environ)
     if program and _is_script(program):
         usual = _HIPCC_DRY_RUN if program.endswith("hipcc") else _DRY_RUN

@@ -28,6 +28,7 @@ NOT_COMPARED = re.compile(
     r"(?:-o|-MF|-MT|--dependency-output|-isystem) \S+|\S+\.(?:o|c|cc|cpp|cu)"
     r"|-c|-M?MD|--generate-dependencies-with-compile|-shared|--compress-mode=size|-[IL]\S*torch/(?:include\S*|lib)"
     r"|(?:-Xcompiler=)?(?:-ffile-prefix-map=\S+|-fno-canonical-system-headers)"
+    r"|--objdir-as-tempdir|--frandom-seed=seed\w+"
     r"|-Wl,(?:-rpath|-z,noexecstack)\S*|-Xlinker --dependency-file\S*"
 )
 
@@ -49,7 +50,7 @@ def noted(notes, root):
     for compiler, *words in map(json.loads, lines):
         if "-c" in words and words[words.index("-o") + 1].startswith(f"{root}/"):
             # Its own ninja runs among the objects, where such a folder has no header.
-            words = [word for word in words if not re.match(r"-I(?!/|\.\.)", word)]
+            words = [word for word in words if not re.match(r"-I(?!/|\.\.|$)", word)]
         text = re.sub(rf"{re.escape(str(root))}/|(?<=\s|I)(\.\./)+", "", " ".join(words))
         text = re.sub(rf"{re.escape(str(root))}|(?<= -[IL])\.\.?(?= )", "", text)
         if "-shared" in words:
@@ -61,6 +62,9 @@ def noted(notes, root):
         options = re.sub(rf"(?<!\S)(?:{NOT_COMPARED.pattern})(?!\S)", "", text).split()
         options = [re.sub(r"(?<=^-[IL])\./|/$", "", word) for word in options]
         options = [re.sub(r"\+\+1[147]$", "++20", word) for word in options]  # a correction
+        if "-arch=compute_50" in options:  # another, since nvcc has dropped it
+            options.remove("-arch=compute_50")
+            options.append("--generate-code=arch=compute_75,code=compute_75")
         if "-shared" in words:  # opforge adds the toolkit's folders, and names a library's version
             options = [re.sub(r"^-l:lib(\w+)\.so.*", r"-l\1", word) for word in options]
             options = list(dict.fromkeys(word for word in options if not word.startswith("-L")))
@@ -84,8 +88,8 @@ def test_the_commands_and_the_wheel_agree(requirement, cuda_python, stand_ins, t
     )
     if is_new and requirement.startswith("mmcv"):
         pytest.skip("its setup.py fails by itself from Python 3.13 on")
-    if requirement.startswith(("torchpairwise", "tvdcn")):
-        pytest.skip("its own build demands an older torch")
+    if requirement.startswith(("megablocks", "torchpairwise", "tvdcn")):
+        pytest.skip("it demands an older torch")
     (stand_ins["NOTES"] / "commands").unlink(missing_ok=True)
     root = unpack_from_index(requirement, tmp_path / "project")
     cache = tmp_path / "cache"
