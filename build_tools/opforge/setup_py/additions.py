@@ -28,10 +28,8 @@ def links_torch(command: Command) -> bool:
 
 def corrected(written: list[str], toolchain: Toolchain, origin: str) -> tuple[Command, list[str]]:
     """With a sentence for each change."""
-    command, headers = (
-        Command(written),
-        os.path.realpath(f"{toolchain.target.torch.prefix}/include"),
-    )
+    command = Command(written)
+    headers = os.path.realpath(f"{toolchain.target.torch.prefix}/include")
     sees_torch = headers in map(os.path.realpath, command.values("-I", "-isystem"))
     is_stable = re.search("TORCH_(TARGET_VERSION|STABLE_ONLY)", " ".join(command.values("-D")))
     words, notes = corrections.corrected(

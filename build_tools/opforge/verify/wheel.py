@@ -33,9 +33,9 @@ def unpacked(path: Path) -> Iterator[UnpackedWheel]:
             for_windows=file.is_for_windows,
         )
         if record:
-            required, of_system = (
-                map(os.path.basename, record.required_libraries),
-                record.system_libraries,
+            found = replace(
+                found,
+                required_libraries=[*map(os.path.basename, record.required_libraries)],
+                system_libraries=record.system_libraries,
             )
-            found = replace(found, required_libraries=[*required], system_libraries=of_system)
         yield UnpackedWheel(file, folder, record, found)

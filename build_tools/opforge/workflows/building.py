@@ -118,15 +118,21 @@ def show_timings(request: BuildRequest, plan: BuildPlan, timeline: Timeline, log
         Timings(plan, timeline).show(log)
 
 
+def _preferred_by_pip(wheel: Path) -> list[Path]:
+    """pip takes a wheel for its own Python before an abi3 one of the same version."""
+    name, version, *_, abi, platform = wheel.name.split("-")
+    if abi != "abi3":
+        return []
+    return sorted(wheel.parent.glob(f"{name}-{version}-cp3*-cp3*-{platform}"))
+
+
 def report_wheel(wheel: Path, plan: BuildPlan, work: str, started: float, log: Logger) -> None:
     from opforge.verify import sizes
 
     libraries = sizes.of_libraries(wheel) if plan.toolchain.toolkit else ()
     for library in (item for item in libraries if item.architectures):
         log.field("size", f"{library.member}: {sizes.described(library.by_part)}")
-    name, version, *_, abi, platform = wheel.name.split("-")
-    for_one_python = wheel.parent.glob(f"{name}-{version}-cp3*-cp3*-{platform}")
-    for other in sorted(for_one_python) if abi == "abi3" else ():
+    for other in _preferred_by_pip(wheel):
         log.warn(f"pip prefers {other.name}, which is in the same folder; delete it if it is old")
     size = size_text(wheel.stat().st_size)
     log.done(f"Built {wheel} ({size}; {work or 'nothing compiled'})", started)
